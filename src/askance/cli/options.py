@@ -1,0 +1,30 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+Seed = Annotated[int, typer.Option(min=0, help="Seed of all randomness.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Use only the first N frames.")]
+Device = Annotated[
+    str | None,
+    typer.Option(help="cpu, cuda or cuda:N. The default is a GPU if there is one.", show_default=False),
+]
+Precision = Annotated[
+    Literal["float32", "bfloat16", "float16"], typer.Option(help="The number format that networks run in.")
+]
+Protocol = Annotated[
+    Literal["default", "paper"], typer.Option(help="'paper' follows the paper wherever our default differs.")
+]
+Workers = Annotated[
+    int, typer.Option(min=1, metavar="N", help="Processes to use, each with its own detector.")
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster; 'local' starts one."),
+]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.", show_default=False)]
+OutFile = Annotated[Path, typer.Option(metavar="FILE", help="The file to write.", show_default=False)]

@@ -1,0 +1,44 @@
+"""What commands print: JSON for programs, tables for people, and notes on standard error."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+import typer
+
+
+def print_json(document: object, *, one_line: bool = False) -> None:
+    typer.echo(json.dumps(document, indent=None if one_line else 2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> None:
+    """Aligned columns that are never cut to fit: the first `text_columns` to the left, numbers to the right."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            cell.ljust(width) if column < text_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        typer.secho("  ".join(cells).rstrip(), bold=line is header)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        typer.echo(f"Note: {note}", err=True)
+
+
+@contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """Send what users' detectors, their native libraries and child processes print to standard error."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

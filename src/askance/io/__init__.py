@@ -1,0 +1,1 @@
+"""What both sensors read with: text, settings, model specs, pickles and robot logs."""

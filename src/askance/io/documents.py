@@ -1,0 +1,47 @@
+"""Reading JSON documents into Pydantic models, with errors that name the file and the field."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from askance.errors import InputError
+from askance.io.files import read_text
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+
+
+def validated(model: type[Model], content: object, source: object) -> Model:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+        raise InputError(f"{source}: {'; '.join(faults)}") from error
+
+
+def check_format(content: object, name: str, version: int, source: object) -> None:
+    """Refuse `content` unless its `format` is `name` and its `format_version` is at most `version`."""
+    if not isinstance(content, dict) or content.get("format") != name:
+        raise InputError(f"{source} is not an {name} file")
+    found = content.get("format_version")
+    if not isinstance(found, int) or found < 1:
+        raise InputError(f"{source} has no valid format_version")
+    if found > version:
+        raise InputError(
+            f"{source} has format version {found}, and this Askance reads up to {version}; upgrade Askance"
+        )
+
+
+def read_versioned(path: Path, model: type[Model]) -> Model:
+    """Open a file that Askance saved. `model` gives `format` and `format_version` as field defaults."""
+    content, fields = read_json(path), model.model_fields
+    check_format(content, fields["format"].default, fields["format_version"].default, path)
+    return validated(model, content, path)

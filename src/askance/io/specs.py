@@ -1,0 +1,68 @@
+"""The text that names a model, and the loading of users' own Python detectors."""
+
+import importlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+from askance.errors import InputError
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """`WEIGHTS[@CONFIG]`, `hf:NAME`, `python:module:factory` or `cmd:COMMAND`."""
+
+    kind: Literal["file", "hf", "python", "cmd"]
+    target: str
+    config: Path | None = None
+
+    @classmethod
+    def parse(cls, model: str | Path) -> "ModelSpec":
+        text = str(model)
+        for kind in ("hf", "python", "cmd"):
+            if text.startswith(f"{kind}:"):
+                return cls(kind, text.removeprefix(f"{kind}:"))
+        # A folder's name may hold an "@" too, so the split is where the left side is a file.
+        for end in (len(text), *(index for index, letter in enumerate(text) if letter == "@")):
+            weights = Path(text[:end]).expanduser()
+            if weights.is_file():
+                return cls("file", str(weights), _find_config(weights, text[end + 1 :]))
+        raise InputError(
+            f"no model file at {text!r}. A model is a weights file (with @CONFIG where it needs one), "
+            "hf:NAME, python:module:factory or cmd:COMMAND"
+        )
+
+
+def _find_config(weights: Path, name: str) -> Path | None:
+    if not name:
+        return None
+    given = Path(name).expanduser()
+    for candidate in (given, weights.parent / given):
+        if candidate.is_file():
+            return candidate
+    below = sorted(weights.parent.glob(f"cfgs/*/{given.name}")) if given.name == name else []
+    if len(below) != 1:
+        raise InputError(f"no configuration file {name!r}, here or beside {weights}")
+    return below[0]
+
+
+def call_factory(target: str) -> Any:
+    """Import `module:factory`, where the module is a name or a `.py` path, and return `factory()`."""
+    module_name, _, factory_name = target.rpartition(":")
+    if not module_name or not factory_name:
+        raise InputError(f"'python:{target}' is not of the form python:module:factory")
+    try:
+        return getattr(_import(module_name), factory_name)()
+    except Exception as error:
+        raise InputError(f"python:{target} failed to load: {type(error).__name__}: {error}") from error
+
+
+def _import(name: str) -> ModuleType:
+    # A console script, unlike `python -m`, does not look in the current folder.
+    folder = Path(name).resolve().parent if name.endswith(".py") else Path.cwd()
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    return importlib.import_module(Path(name).stem if name.endswith(".py") else name)

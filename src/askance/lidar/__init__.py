@@ -1,0 +1,1 @@
+"""Audit and harden 3D detectors against changes of object size."""

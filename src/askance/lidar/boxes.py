@@ -1,0 +1,111 @@
+"""Columns of 3D boxes: what a dataset labels, and what a detector finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from askance.arrays import Array, Floats, Names
+from askance.errors import InputError
+from askance.geometry.jit import as_rows
+from askance.limits import MAX_BOXES_PER_FRAME, check_limit
+
+
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    #: (N, 7): x, y, z of the centre, length, width, height, yaw.
+    boxes: Floats
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        """The rows that a mask, slice or index array selects."""
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """All rows of one or more `parts`. An optional column survives if every part has it."""
+        columns: dict[str, Any] = {}
+        for field in fields(cls):
+            pieces = [getattr(part, field.name) for part in parts]
+            columns[field.name] = None if any(piece is None for piece in pieces) else np.concatenate(pieces)
+        return cls(**columns)
+
+
+def _checked_boxes(boxes: ArrayLike, source: object) -> Floats:
+    rows = as_rows(boxes, 7, f"{source}: boxes")
+    check_limit(len(rows), MAX_BOXES_PER_FRAME, "boxes in one frame", source)
+    valid = np.isfinite(rows).all(axis=1) & (rows[:, 3:6] > 0).all(axis=1)
+    if not valid.all():
+        raise InputError(f"{source}: the box {rows[~valid][0].tolist()} is not finite with positive sides")
+    return rows
+
+
+def _checked_column(values: ArrayLike, kind: type, count: int, name: str, source: object) -> Array:
+    column: Array = np.asarray(values, dtype=kind)
+    if column.shape != (count,):
+        raise InputError(f"{source}: {count} boxes came with {name} of shape {column.shape}")
+    return column
+
+
+@dataclass(frozen=True, eq=False)
+class Objects(_Columns):
+    """The labelled objects of one frame, of every class."""
+
+    labels: Names
+    #: The same for one physical object in every frame of a dataset; None where the data does not say.
+    track_ids: Names | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        boxes: ArrayLike,
+        labels: ArrayLike,
+        track_ids: ArrayLike | None = None,
+        *,
+        source: object = "labels",
+    ) -> "Objects":
+        """Build from outside data, refusing what is misshapen in the name of `source`."""
+        rows = _checked_boxes(boxes, source)
+        tracks = None if track_ids is None else _checked_column(track_ids, str, len(rows), "tracks", source)
+        return cls(rows, _checked_column(labels, str, len(rows), "labels", source), tracks)
+
+    @classmethod
+    def none(cls) -> "Objects":
+        return cls(np.empty((0, 7)), np.empty(0, str))
+
+    @property
+    def sizes_m(self) -> Floats:
+        """ScAR's size: the cube root of each box's volume."""
+        return np.cbrt(self.boxes[:, 3:6].prod(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Detections(_Columns):
+    """What a detector found in one frame."""
+
+    scores: Floats
+    labels: Names
+    #: (N, 2) in m/s along x and y, from detectors that estimate it.
+    velocities: Floats | None = None
+
+    @classmethod
+    def checked(
+        cls, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, *, source: object = "detections"
+    ) -> "Detections":
+        """Build from outside data. Boxes are (N, 7), or (N, 9) with a velocity at the end."""
+        rows = np.asarray(boxes, dtype=np.float64)
+        rows, velocities = (rows[:, :7], rows[:, 7:]) if rows.shape[1:] == (9,) else (rows, None)
+        rows = _checked_boxes(rows, source)
+        confidences = _checked_column(scores, float, len(rows), "scores", source)
+        if not np.isfinite(confidences).all():
+            raise InputError(f"{source}: a score is not a finite number")
+        return cls(rows, confidences, _checked_column(labels, str, len(rows), "labels", source), velocities)
+
+    @classmethod
+    def none(cls) -> "Detections":
+        return cls(np.empty((0, 7)), np.empty(0), np.empty(0, str))

@@ -1,0 +1,1 @@
+"""3D detectors: the protocol, and adapters to users models."""

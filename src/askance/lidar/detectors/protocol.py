@@ -1,0 +1,42 @@
+"""What Askance asks of a 3D detector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from askance.arrays import Floats
+from askance.lidar.boxes import Detections
+from askance.lidar.scene import XYZI
+
+
+@dataclass(frozen=True)
+class DetectorCard:
+    """What a detector needs and gives."""
+
+    name: str
+    #: The class names that it can answer with; None if it does not say.
+    classes: tuple[str, ...] | None = None
+    #: The point fields that it is given, in this order.
+    fields: tuple[str, ...] = XYZI
+    #: The top of the intensity range that it was trained on; None takes intensity as stored.
+    intensity_max: float | None = None
+    #: Whether it was trained on scans cropped to the labelled view, and so is given those.
+    crops_to_view: bool = False
+    #: A hash of all that its answers depend on: weights, settings, code, device and precision.
+    #: None if that cannot be known; its answers are then reused only on request.
+    fingerprint: str | None = None
+    #: SHA-256 of the weights file, for the record.
+    weights_sha256: str | None = None
+    #: Where and how it runs, for the record, such as "cpu, float32".
+    runtime: str | None = None
+    #: How many clouds it likes to get in one call.
+    batch_size: int = 1
+
+
+class Detector(Protocol):
+    """A batch of (P, fields) float32 clouds in, one Detections each out. Clouds may be empty."""
+
+    @property
+    def card(self) -> DetectorCard: ...
+
+    def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]: ...

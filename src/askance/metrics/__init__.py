@@ -1,0 +1,1 @@
+"""Detection scores and their confidence intervals."""

@@ -1,0 +1,1 @@
+"""Running work over frames: caching, whole outputs, progress, seeds and provenance."""

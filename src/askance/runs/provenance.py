@@ -1,0 +1,29 @@
+"""What a result records about the software and machine that made it."""
+
+import platform
+import sys
+
+from pydantic import BaseModel
+
+import askance
+
+# Libraries whose version can move a figure. Only those that the run imported are recorded.
+_LIBRARIES = ("numpy", "scipy", "numba", "torch", "transformers", "onnxruntime", "cv2", "av", "ultralytics")
+
+
+class Environment(BaseModel, frozen=True):
+    askance: str
+    python: str
+    platform: str
+    libraries: dict[str, str]
+
+    @classmethod
+    def current(cls) -> "Environment":
+        return cls(
+            askance=askance.__version__,
+            python=platform.python_version(),
+            platform=f"{platform.system()} {platform.machine()}",
+            libraries={
+                name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules
+            },
+        )
