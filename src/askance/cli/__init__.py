@@ -1,1 +1,1 @@
-"""The command line: parse, call the library, print. Heavy imports wait inside commands, for a quick --help."""
+"""The command line: parse, call the library, print. Heavy imports wait inside the commands."""

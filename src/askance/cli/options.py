@@ -18,7 +18,7 @@ Protocol = Annotated[
     Literal["default", "paper"], typer.Option(help="'paper' follows the paper wherever our default differs.")
 ]
 Workers = Annotated[
-    int, typer.Option(min=1, metavar="N", help="Processes to use, each with its own detector.")
+    int | None, typer.Option(min=1, metavar="N", help="Processes to use, each with its own detector.")
 ]
 Ray = Annotated[
     str | None,

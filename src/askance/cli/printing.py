@@ -14,7 +14,7 @@ def print_json(document: object, *, one_line: bool = False) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> None:
-    """Aligned columns that are never cut to fit: the first `text_columns` to the left, numbers to the right."""
+    """Aligned columns, never cut to fit: the first `text_columns` to the left, numbers to the right."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

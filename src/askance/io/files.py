@@ -38,7 +38,7 @@ def visible_names(folder: Path, suffixes: Collection[str] = ("",)) -> list[str]:
 
 
 def path_within(root: Path, relative: str, source: object) -> Path:
-    """`root / relative`, for a path that a data file (`source`) names. One that leaves the root is refused."""
+    """`root / relative`, for a path that a data file (`source`) names. Leaving the root is refused."""
     normal = Path(os.path.normpath(relative))
     if normal.anchor or normal.parts[:1] == ("..",):
         raise InputError(f"{source}: the path {relative!r} leaves {root}")

@@ -1,6 +1,6 @@
 """One LiDAR frame with its labels, whatever format it came from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -81,6 +81,16 @@ class Scene:
             boxes = self.objects.boxes.copy()
             boxes[:, [0, 1, 2, 6]] = pose
             yield slice(*self.sweeps.starts[index : index + 2]), boxes, self.sweeps.origins[index]
+
+    def with_sweep_points(self, clouds: Sequence[Floats], rows: Sequence[Ints]) -> "Scene":
+        """The scene with new points: for each sweep a cloud, and the row of this scene that each came from."""
+        points, sources = (part[0] if len(part) == 1 else np.concatenate(part) for part in (clouds, rows))
+        return replace(
+            self,
+            points=points,
+            source_rows=sources if self.source_rows is None else self.source_rows[sources],
+            sweeps=self.sweeps and replace(self.sweeps, starts=np.cumsum([0, *map(len, clouds)])),
+        )
 
     def keeping(self, kept: Mask) -> "Scene":
         """The scene with only the points that the mask keeps."""

@@ -1,0 +1,32 @@
+"""Arguments and options that the LiDAR commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Data = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A dataset's root, or a robot log.", show_default=False)
+]
+Split = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The split to read, or 'all' for every frame.", show_default=False),
+]
+Every = Annotated[int, typer.Option(min=1, metavar="N", help="Use one frame in N.")]
+Topic = Annotated[str | None, typer.Option(metavar="NAME", help="The point cloud topic of a robot log.")]
+IntensityMax = Annotated[
+    float | None, typer.Option(metavar="TOP", help="The top of the scans' intensity range, such as 255.")
+]
+Classes = Annotated[
+    str | None, typer.Option(metavar="A,B", help="The classes to scale and score.", show_default=False)
+]
+Scaling = Annotated[
+    str | None,
+    typer.Option(
+        metavar="STYLE", help="How objects are scaled: grounded, rescan or paper.", show_default=False
+    ),
+]
+
+
+def listed(names: str | None) -> list[str] | None:
+    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]

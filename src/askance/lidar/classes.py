@@ -1,0 +1,51 @@
+"""Class names: which spellings mean the same, and how closely each class must be found."""
+
+from collections.abc import Collection, Iterable
+
+from askance.errors import InputError
+
+_SYNONYMS = {
+    "vehicle": "car",
+    "vehicle.car": "car",
+    "person": "pedestrian",
+    "bicyclist": "cyclist",
+}
+_VEHICLES = {"car", "van", "truck", "bus", "tram", "trailer", "construction_vehicle"}
+
+
+def plain_name(name: str) -> str:
+    """One spelling for names that plainly mean the same class, such as `car`, `Car` and `Vehicle`."""
+    lower = name.strip().lower().removeprefix("type_")
+    return _SYNONYMS.get(lower, lower)
+
+
+def find_class(name: str, known: Collection[str]) -> str | None:
+    """The member of `known` that `name` means. The closest spelling wins."""
+    for spelling in (str, str.lower, plain_name):
+        for candidate in sorted(known):
+            if spelling(candidate) == spelling(name):
+                return candidate
+    return None
+
+
+def chosen_classes(
+    asked: Iterable[str] | None, present: Collection[str], usual: Iterable[str]
+) -> tuple[str, ...]:
+    """The classes to work on, in the dataset's spelling: those `asked` for, else its `usual` ones, else all."""
+    if not present:
+        raise InputError("these frames have no labelled objects")
+    if asked is None:
+        return tuple(name for name in usual if name in present) or tuple(sorted(present))
+    chosen = []
+    for name in [asked] if isinstance(asked, str) else asked:
+        if (match := find_class(name, present)) is None:
+            raise InputError(
+                f"no object of class {name!r} in these frames; they have {', '.join(sorted(present))}"
+            )
+        chosen.append(match)
+    return tuple(dict.fromkeys(chosen))
+
+
+def iou_threshold(name: str) -> float:
+    """The 3D IoU at which an object counts as found: 0.7 for vehicles and 0.5 for the rest, as in KITTI."""
+    return 0.7 if plain_name(name) in _VEHICLES else 0.5

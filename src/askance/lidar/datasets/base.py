@@ -1,0 +1,127 @@
+"""What every dataset format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from askance.arrays import Ints
+from askance.errors import InputError
+from askance.lidar.boxes import Detections, Objects
+from askance.lidar.scene import Scene
+from askance.metrics.intervals import Interval, Resampling
+
+
+@dataclass(frozen=True)
+class DatasetOptions:
+    """How a dataset was opened. See `open_dataset`."""
+
+    split: str | None = None
+    usual_split: str = "val"
+    limit: int | None = None
+    every: int = 1
+    intensity_max: float | None = None
+    topic: str | None = None
+
+    def narrow(self, frame_ids: Sequence[str], source: object) -> tuple[str, ...]:
+        if not frame_ids:
+            raise InputError(f"{source} has no frames")
+        return tuple(frame_ids[:: self.every][: self.limit])
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A dataset's own benchmark figures."""
+
+    #: The JSON document, in percentages.
+    figures: dict[str, Any]
+    #: The same for people: a header, then rows of text.
+    table: list[list[str]]
+    #: What the one figure per class in `headlines` is, such as "3D AP, moderate, R40".
+    headline_name: str
+    headlines: dict[str, float | None]
+    headline_intervals: dict[str, Interval] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class FrameResampling:
+    """A resampling of drives or frames, with the unit of each of a dataset's `frame_ids`."""
+
+    resampling: Resampling
+    frame_units: Ints
+
+
+class Dataset(ABC):
+    """Frames on disk, read on demand. Instances can be pickled, to reach workers."""
+
+    #: The format's name in results and messages.
+    format: ClassVar[str]
+    #: The classes that its benchmark scores; they are the default wherever classes are chosen.
+    usual_classes: ClassVar[tuple[str, ...]] = ()
+
+    #: The split in use; None if the data has none.
+    split: str | None
+    frame_ids: tuple[str, ...]
+    labelled: bool
+
+    def __init__(self, root: Path, options: DatasetOptions) -> None:
+        self.root, self.options = root, options
+
+    def __len__(self) -> int:
+        return len(self.frame_ids)
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, path: Path) -> bool:
+        """Whether `path` has this format's layout."""
+
+    @abstractmethod
+    def objects(self, frame_id: str) -> Objects:
+        """A frame's labels, without reading its scan."""
+
+    @abstractmethod
+    def scene(self, frame_id: str) -> Scene:
+        """A frame's scan, with the objects that `objects` gives."""
+
+    def drive_id(self, frame_id: str) -> str | None:
+        """The recording that a frame is from, where the data says."""
+        return None
+
+    @abstractmethod
+    def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> Any:
+        """Write a scaled version of one of this dataset's scenes under `out`, in this format.
+
+        Copies after the first get new frame ids. Workers call this side by side, so whatever several frames
+        share is returned as a small picklable record, for `finish_writing`.
+        """
+
+    @abstractmethod
+    def copy_id(self, frame_id: str, copy: int) -> str:
+        """The id that `write_scene` gives a frame."""
+
+    @abstractmethod
+    def finish_writing(self, out: Path, records: Sequence[Any]) -> None:
+        """Write the splits and tables that make `out` a whole dataset."""
+
+    @abstractmethod
+    def write_predictions(self, out: Path, predictions: Iterable[tuple[str, Detections]]) -> None:
+        """Write each frame's detections into the folder `out`, as this format's tools expect them."""
+
+    @abstractmethod
+    def read_predictions(self, path: Path) -> Mapping[str, Detections]:
+        """The detections of each of `frame_ids`, in the frame of reference of its scene."""
+
+    @abstractmethod
+    def evaluate(
+        self,
+        predictions: Mapping[str, Detections],
+        *,
+        scaled: Mapping[str, Objects] | None = None,
+        intervals: FrameResampling | None = None,
+    ) -> Evaluation:
+        """Score detections for each of `frame_ids`, against the labels or their `scaled` versions."""
+
+    def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
+        return self.evaluate(self.read_predictions(path), intervals=intervals)

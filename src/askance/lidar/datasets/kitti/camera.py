@@ -1,0 +1,183 @@
+"""KITTI's calibration: between its camera's frame, in which labels are stored, and the LiDAR's."""
+
+import functools
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from askance.arrays import Floats, Names
+from askance.errors import InputError
+from askance.geometry import box_corners
+from askance.io.files import read_text
+from askance.lidar.datasets.kitti import labels as kitti
+from askance.lidar.datasets.kitti.labels import LabelRows
+from askance.lidar.scene import FieldOfView
+from askance.limits import MAX_FRAME_TEXT_BYTES
+
+# Each matrix's shape, and the spellings that KITTI's own benchmarks and converters use.
+_MATRICES = {
+    "P2": ((3, 4), ("p2", "p_rect_02")),
+    "R0_rect": ((3, 3), ("r0_rect", "r_rect", "r_rect_00")),
+    "Tr_velo_to_cam": ((3, 4), ("tr_velo_to_cam", "tr_velo_cam")),
+}
+# KITTI has one calibration and one image size for each day of recording, told apart by focal length.
+_IMAGE_SIZES = {
+    721.54: (1242, 375),
+    707.05: (1224, 370),
+    718.34: (1238, 374),
+    707.09: (1226, 370),
+    718.86: (1241, 376),
+}
+# The camera has x right, y down and z forward.
+_CAMERA_AXES = np.array([[0.0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
+_NEAREST_DEPTH_M = 0.1
+
+
+def _transformed(matrix: Floats, points: Floats) -> Floats:
+    return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def _wrapped(angles: Floats) -> Floats:
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+def upright_boxes(values: Floats, lidar_from_camera: Floats = _CAMERA_AXES.T) -> Floats:
+    """(N, 7) boxes from label values. By default the axes are only renamed, which keeps overlaps exact."""
+    boxes = np.empty((len(values), 7))
+    boxes[:, :3] = _transformed(lidar_from_camera, values[:, kitti.LOCATION])
+    boxes[:, 3:6] = values[:, kitti.SIZE][:, ::-1]
+    boxes[:, 2] += boxes[:, 5] / 2
+    boxes[:, 6] = _wrapped(-values[:, kitti.ROTATION] - np.pi / 2)
+    return boxes
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    #: (3, 4), from the rectified camera frame to pixels.
+    projection: Floats
+    #: (4, 4), to the rectified camera frame.
+    camera_from_lidar: Floats
+    #: Width and height in pixels.
+    image_size: tuple[int, int]
+
+    @functools.cached_property
+    def lidar_from_camera(self) -> Floats:
+        return np.linalg.inv(self.camera_from_lidar)
+
+    @functools.cached_property
+    def view(self) -> FieldOfView:
+        """The image's frustum. Like OpenPCDet, it divides by the rectified depth to get pixels."""
+        (u, v, _), depth = self.projection, np.array([0.0, 0, 1, 0])
+        width, height = self.image_size
+        return FieldOfView(
+            np.array([u, width * depth - u, v, height * depth - v, depth]) @ self.camera_from_lidar
+        )
+
+    def boxes(self, values: Floats) -> Floats:
+        """(N, 7) boxes in the LiDAR's frame."""
+        return upright_boxes(values, self.lidar_from_camera)
+
+    def image_boxes(self, values: Floats) -> Floats:
+        """(N, 4) bounds in the image of the 3D boxes in label values."""
+        corners = _transformed(_CAMERA_AXES, box_corners(upright_boxes(values)))
+        corners[..., 2] = np.maximum(corners[..., 2], _NEAREST_DEPTH_M)
+        pixels = _transformed(self.projection, corners)[..., :2] / corners[..., 2:]
+        return self._clipped(np.concatenate([pixels.min(axis=1), pixels.max(axis=1)], axis=1))
+
+    def _clipped(self, image_boxes: Floats) -> Floats:
+        return np.clip(image_boxes, 0, np.array(self.image_size * 2) - 1)
+
+    def rows(self, names: Names, boxes: Floats, scores: Floats | None = None) -> LabelRows:
+        """Rows for boxes in the LiDAR's frame. Those with scores have unknown truncation and occlusion."""
+        values = np.full((len(boxes), kitti.WIDTH), 0.0 if scores is None else -1.0)
+        bottoms = boxes[:, :3] - boxes[:, 5:6] * [0, 0, 0.5]
+        values[:, kitti.LOCATION] = location = _transformed(self.camera_from_lidar, bottoms)
+        values[:, kitti.SIZE] = boxes[:, 5:2:-1]
+        values[:, kitti.ROTATION] = _wrapped(-boxes[:, 6] - np.pi / 2)
+        values[:, kitti.ALPHA] = _wrapped(
+            values[:, kitti.ROTATION] - np.arctan2(location[:, 0], location[:, 2])
+        )
+        values[:, kitti.IMAGE_BOX] = self.image_boxes(values)
+        values[:, kitti.SCORE] = np.nan if scores is None else scores
+        return LabelRows(names, values, np.zeros(len(boxes), int))
+
+    def resized(self, labels: LabelRows, boxes: Floats) -> LabelRows:
+        """`labels` with new LiDAR `boxes` for their objects. All else in a row stays as it was annotated.
+
+        An annotated image box is tighter than a projected one, so its edges move as the projection's do.
+        """
+        rows = np.flatnonzero(labels.real)
+        changed = ~np.isclose(self.boxes(labels.values[rows]), boxes, rtol=0, atol=1e-9).all(axis=1)
+        rows, values = rows[changed], labels.values.copy()
+        old, new = values[rows], self.rows(labels.names[rows], boxes[changed]).values
+        moved = self._clipped(old[:, kitti.IMAGE_BOX] + new[:, kitti.IMAGE_BOX] - self.image_boxes(old))
+        usable = (moved[:, 2:] > moved[:, :2]).all(axis=1) & ~labels.lacking_image_box[rows]
+        values[rows, kitti.IMAGE_BOX] = np.where(usable[:, None], moved, new[:, kitti.IMAGE_BOX])
+        for columns in (kitti.SIZE, kitti.LOCATION):
+            values[rows, columns] = new[:, columns]
+        return replace(labels, values=values)
+
+    def text(self) -> str:
+        """The calibration in the order that readers who go by line number expect."""
+        matrices = {f"P{index}": self.projection for index in range(4)}
+        matrices |= {
+            "R0_rect": np.eye(3),
+            "Tr_velo_to_cam": self.camera_from_lidar[:3],
+            "Tr_imu_to_velo": np.eye(4)[:3],
+        }
+        return calibration_text(matrices)
+
+
+def calibration_text(matrices: dict[str, Floats]) -> str:
+    return "".join(
+        f"{key}: {' '.join(f'{value:.12e}' for value in matrix.flat)}\n" for key, matrix in matrices.items()
+    )
+
+
+def parse_calibration(text: str) -> dict[str, Floats]:
+    """All seven matrices under their usual names and in their usual order, whatever the file's are."""
+    lines = (line.replace(":", " ").split() for line in text.splitlines())
+    cells = {line[0].lower(): line[1:] for line in lines if line}
+
+    def matrix(
+        key: str, shape: tuple[int, int], spellings: tuple[str, ...], otherwise: Floats | None = None
+    ) -> Floats:
+        found = next((cells[spelling] for spelling in spellings if spelling in cells), None)
+        if found is None and otherwise is None:
+            raise InputError(f"it has no {key}")
+        try:
+            return np.asarray_chkfinite(otherwise if found is None else found, float).reshape(shape)
+        except ValueError as error:
+            raise InputError(f"{key} is not {shape[0] * shape[1]} finite numbers") from error
+
+    needed = {key: matrix(key, *form) for key, form in _MATRICES.items()}
+    cameras = {f"P{index}": matrix(f"P{index}", (3, 4), (f"p{index}",), needed["P2"]) for index in range(4)}
+    imu = matrix("Tr_imu_to_velo", (3, 4), ("tr_imu_to_velo", "tr_imu_velo"), np.eye(4)[:3])
+    return cameras | needed | {"Tr_imu_to_velo": imu}
+
+
+@functools.lru_cache(maxsize=256)
+def _camera(text: str, image_size: tuple[int, int] | None) -> Camera:
+    matrices = parse_calibration(text)
+    projection, camera_from_lidar = matrices["P2"], np.eye(4)
+    camera_from_lidar[:3] = matrices["R0_rect"] @ matrices["Tr_velo_to_cam"]
+    if abs(np.linalg.det(camera_from_lidar) - 1) > 0.1:
+        raise InputError("R0_rect and Tr_velo_to_cam are not rotations")
+    centred = (round(2 * projection[0, 2]), round(2 * projection[1, 2]))
+    size = image_size or _IMAGE_SIZES.get(round(float(projection[0, 0]), 2), centred)
+    return Camera(projection, camera_from_lidar, size)
+
+
+def read_camera(path: Path, image_size: tuple[int, int] | None) -> Camera:
+    """Frames with the same calibration share one Camera. An unknown image size is inferred from it."""
+    text = read_text(path, MAX_FRAME_TEXT_BYTES)
+    try:
+        return _camera(text, image_size)
+    except InputError as error:
+        raise InputError(f"{path} is no KITTI calibration: {error}") from error
+
+
+def tidy_calibration(path: Path) -> str:
+    """A calibration file's content in the one form that OpenPCDet can read."""
+    return calibration_text(parse_calibration(read_text(path, MAX_FRAME_TEXT_BYTES)))
