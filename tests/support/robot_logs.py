@@ -1,0 +1,71 @@
+"""Writing small robot logs."""
+
+import numpy as np
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_typestore
+
+KINDS = ("ros1", "sqlite3", "mcap")
+_FIELD_TYPES = {"i1": 1, "u1": 2, "i2": 3, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 8}
+
+
+def cloud_message(records, height=1, padding=0):
+    """A PointCloud2 of a structured array, with `padding` bytes after each row."""
+    rows = np.frombuffer(records.tobytes(), np.uint8).reshape(height, -1)
+    rows = np.pad(rows, ((0, 0), (0, padding)))
+    return "PointCloud2", {
+        "height": height,
+        "width": len(records) // height,
+        "fields": [
+            (name, offset, _FIELD_TYPES[kind.str[1:]], 1)
+            for name, (kind, offset) in records.dtype.fields.items()
+        ],
+        "is_bigendian": records.dtype["x"].str[0] == ">",
+        "point_step": records.itemsize,
+        "row_step": rows.shape[1],
+        "data": rows.ravel(),
+        "is_dense": False,
+    }
+
+
+def image_message(pixels, encoding="rgb8", padding=0):
+    rows = np.pad(np.frombuffer(pixels.tobytes(), np.uint8).reshape(len(pixels), -1), ((0, 0), (0, padding)))
+    return "Image", {
+        "height": pixels.shape[0],
+        "width": pixels.shape[1],
+        "encoding": encoding,
+        "is_bigendian": int(pixels.dtype.str[0] == ">"),
+        "step": rows.shape[1],
+        "data": rows.ravel(),
+    }
+
+
+def compressed_message(content, file_format="jpeg"):
+    return "CompressedImage", {"format": file_format, "data": np.frombuffer(content, np.uint8)}
+
+
+def write_log(folder, kind, messages):
+    """Write (topic, seconds, message) triples as one of `KINDS`, and return the log's path."""
+    ros1 = kind == "ros1"
+    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
+    path = folder / ("drive.bag" if ros1 else "drive")
+    writer = (
+        rosbag1.Writer(path)
+        if ros1
+        else rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[kind.upper()])
+    )
+    connections = {}
+    with writer:
+        for topic, seconds, (name, values) in messages:
+            kind_name, time_ns = f"sensor_msgs/msg/{name}", round(seconds * 1e9)
+            if topic not in connections:
+                connections[topic] = writer.add_connection(topic, kind_name, typestore=store)
+            stamp = store.types["builtin_interfaces/msg/Time"](*divmod(time_ns, 10**9))
+            header = store.types["std_msgs/msg/Header"](*([0] if ros1 else []), stamp, "sensor")
+            if "fields" in values:
+                fields = [store.types["sensor_msgs/msg/PointField"](*field) for field in values["fields"]]
+                values = values | {"fields": fields}
+            serialize = store.serialize_ros1 if ros1 else store.serialize_cdr
+            raw = serialize(store.types[kind_name](header, **values), kind_name)
+            # Recording lags the stamp.
+            writer.write(connections[topic], time_ns + 5_000_000, raw)
+    return path / "drive.mcap" if kind == "mcap" else path
