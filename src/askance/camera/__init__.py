@@ -1,0 +1,1 @@
+"""Attacks on 2D detectors, and a monitor that notices them."""

@@ -1,0 +1,110 @@
+"""What a detector finds in one image, and what the labels say is there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from askance.arrays import Floats, Ints, Mask, Names
+from askance.errors import InputError
+from askance.limits import MAX_BOXES_PER_FRAME, check_limit
+
+# Datasets and models spell the same classes differently. The names on the right are COCO's.
+_SYNONYMS = {
+    "bike": "bicycle",
+    "motor": "motorcycle",
+    "motorbike": "motorcycle",
+    "pedestrian": "person",
+    "rider": "person",
+    "vehicle": "car",
+}
+
+
+def plain_class(name: str) -> str:
+    """One spelling for `Car`, `car` and `Vehicle`, and for `motorbike`, `motor` and `motorcycle`."""
+    words = name.strip().lower().replace("_", " ")
+    return _SYNONYMS.get(words, words)
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Columns of K boxes. Index with a mask or with indices to take some of them."""
+
+    #: (K, 4) as x1, y1, x2, y2 in pixels. The distances also take (K, 7) boxes in 3D.
+    boxes: Floats
+    scores: Floats
+    labels: Names
+
+    @classmethod
+    def from_arrays(
+        cls, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, source: object = "detections"
+    ) -> "Detections":
+        """Checked columns, from anything that NumPy can read."""
+        try:
+            rows, values = np.array(boxes, np.float64, order="C"), np.array(scores, np.float64)
+            names = np.array(labels, np.str_)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{source}: boxes and scores must be arrays of numbers ({error})") from error
+        if rows.size == 0:
+            rows = np.empty((0, 4))
+        if rows.ndim != 2 or rows.shape[1] not in (4, 7):
+            raise InputError(f"{source}: boxes must have shape (K, 4), not {rows.shape}")
+        if not values.shape == names.shape == (len(rows),):
+            raise InputError(
+                f"{source}: {len(rows)} boxes came with scores of shape {values.shape} "
+                f"and labels of shape {names.shape}"
+            )
+        check_limit(len(rows), MAX_BOXES_PER_FRAME, "boxes", source)
+        if not (np.isfinite(rows).all() and np.isfinite(values).all()):
+            raise InputError(f"{source}: a box or a score is not a finite number")
+        if rows.shape[1] == 4 and (rows[:, 2:] < rows[:, :2]).any():
+            raise InputError(f"{source}: a box has x2 < x1 or y2 < y1; boxes are corners, x1 y1 x2 y2")
+        return cls(rows, values, names)
+
+    @classmethod
+    def empty(cls) -> "Detections":
+        return cls(np.empty((0, 4)), np.empty(0), np.empty(0, np.str_))
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, which: Mask | Ints | slice) -> "Detections":
+        return Detections(self.boxes[which], self.scores[which], self.labels[which])
+
+    @property
+    def areas(self) -> Floats:
+        """Each box's area or, in 3D, its volume."""
+        sides = self.boxes[:, 2:] - self.boxes[:, :2] if self.boxes.shape[1] == 4 else self.boxes[:, 3:6]
+        areas: Floats = sides.prod(axis=1)
+        return areas
+
+    def plainly_named(self) -> "Detections":
+        names = [plain_class(label) for label in self.labels.tolist()]
+        return Detections(self.boxes, self.scores, np.array(names, np.str_))
+
+    def of_class(self, *names: str) -> "Detections":
+        wanted = {plain_class(name) for name in names}
+        return self[np.array([plain_class(label) in wanted for label in self.labels.tolist()], bool)]
+
+    def confident(self, min_score: float) -> "Detections":
+        """The boxes that score `min_score` or more, best first, each under its best class only."""
+        best: dict[bytes, int] = {}
+        passing = np.flatnonzero(self.scores >= min_score)
+        for index in passing[np.argsort(-self.scores[passing], kind="stable")]:
+            best.setdefault(self.boxes[index].tobytes(), index)
+        return self[np.array(list(best.values()), int)]
+
+    def moved(self, scale: Sequence[float], offset: Sequence[float] = (0, 0)) -> "Detections":
+        """With each x and y multiplied by `scale` and then shifted. A negative scale mirrors."""
+        corners = self.boxes.reshape(-1, 2, 2) * scale + offset
+        corners.sort(axis=1)
+        return Detections(corners.reshape(-1, 4), self.scores, self.labels)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "boxes": self.boxes.round(3).tolist(),
+            "scores": self.scores.round(5).tolist(),
+            "labels": self.labels.tolist(),
+        }

@@ -1,0 +1,111 @@
+"""Loading detectors. PyTorch, transformers and ONNX Runtime are imported only for the models that need them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from askance.camera.detectors.custom import CallableDetector
+from askance.camera.detectors.protocol import MIN_SCORE, SCORE_FLOOR, Detector
+from askance.camera.detectors.ultralytics import UltralyticsDetector
+from askance.errors import InputError, needs_extra
+from askance.io.specs import ModelSpec, call_factory
+from askance.limits import check_limit
+
+__all__ = ["DEFAULT_MODEL", "Detector", "as_detector", "load_detector"]
+
+DEFAULT_MODEL = "hf:facebook/detr-resnet-50"
+MAX_INPUT_SIDE = 8192
+
+
+def load_detector(
+    model: str | Path = DEFAULT_MODEL,
+    *,
+    size: int | None = None,
+    min_score: float = MIN_SCORE,
+    device: str | None = None,
+    precision: str = "float32",
+) -> Detector:
+    """`hf:NAME`, a Darknet `.weights` file, an `.onnx` file or `python:module:factory`.
+
+    `size` is the longest side of what the model sees. A box counts as found from `min_score`.
+    """
+    if not SCORE_FLOOR < min_score < 1:
+        raise InputError(f"the least score must lie between {SCORE_FLOOR} and 1, not {min_score}")
+    if size is not None:
+        if size < 32:
+            raise InputError(f"an input size of {size} pixels is too small; the least is 32")
+        check_limit(size, MAX_INPUT_SIDE, "pixels a side", "the input size")
+    loader = _Loader(str(model), size, min_score, device, precision)
+    return loader()
+
+
+def as_detector(
+    model: Any, name: str | None = None, size: int | None = None, device: str | None = None
+) -> Detector:
+    """A detector from a model's name, a callable, a module with `candidates`, or an `ultralytics.YOLO`."""
+    if isinstance(model, Detector):
+        return model
+    if isinstance(model, str | Path):
+        return load_detector(model, size=size, device=device)
+    name = name or f"python:{type(model).__module__}:{getattr(model, '__name__', type(model).__name__)}"
+    if type(model).__module__.startswith("ultralytics."):
+        return UltralyticsDetector(model, name, size, device)
+    if hasattr(model, "candidates"):
+        from askance.camera.detectors.custom_network import CustomNetworkDetector
+
+        return CustomNetworkDetector(model, name, size)
+    return CallableDetector(model, name, size)
+
+
+@dataclass(frozen=True)
+class _Loader:
+    """All that a worker needs to load the same detector."""
+
+    model: str
+    size: int | None
+    min_score: float
+    device: str | None
+    precision: str
+
+    def __call__(self) -> Detector:
+        with needs_extra("camera", f"The model {self.model}"):
+            detector = self._load(ModelSpec.parse(self.model))
+        detector.min_score, detector.reload = self.min_score, self
+        return detector
+
+    def _load(self, spec: ModelSpec) -> Detector:
+        suffix = Path(spec.target).suffix.lower() if spec.kind == "file" else None
+        if spec.kind == "hf" or suffix == ".weights":
+            return self._load_network(spec)
+        if self.precision != "float32":
+            raise InputError(
+                f"{self.model} sets its own number format; --precision is for hf: and Darknet models"
+            )
+        if spec.kind == "python":
+            return as_detector(call_factory(spec.target), self.model, self.size, self.device)
+        if suffix == ".onnx":
+            from askance.camera.detectors.onnx import OnnxDetector
+
+            return OnnxDetector(Path(spec.target), self.size, self.device)
+        if suffix == ".pt":
+            raise InputError(
+                f"opening {spec.target} would run the code in its pickle. If you trust it, write "
+                "`def load(): return ultralytics.YOLO(PATH)` in a module and name it as python:module:load, "
+                "or export it to ONNX"
+            )
+        raise InputError(
+            f"{self.model} is no camera model: name hf:NAME, a Darknet .weights file, an .onnx file "
+            "or python:module:factory"
+        )
+
+    def _load_network(self, spec: ModelSpec) -> Detector:
+        from askance.runs.devices import Runtime
+
+        runtime = Runtime.resolve(self.device, self.precision)
+        if spec.kind == "hf":
+            from askance.camera.detectors.huggingface import HuggingFaceDetector
+
+            return HuggingFaceDetector(spec.target, self.size, runtime)
+        from askance.camera.detectors.darknet import DarknetDetector
+
+        return DarknetDetector(Path(spec.target), spec.config, self.size, runtime)

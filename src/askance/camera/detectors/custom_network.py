@@ -1,0 +1,39 @@
+"""Users' own detectors that have gradients."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from askance.camera.detectors.custom import calling, wants_bgr
+from askance.camera.detectors.network import Candidates, NetworkDetector
+from askance.errors import InputError
+from askance.runs.devices import Runtime
+
+
+class CustomNetworkDetector(NetworkDetector):
+    """`model.candidates(batch)` takes (batch, 3, height, width) from 0 to 1, and gives boxes and scores.
+
+    The boxes are (batch, N, 4) in the batch's pixels, and the scores (batch, N, len(model.class_names)).
+    The model stays on the device and in the number format that it came in.
+    """
+
+    def __init__(self, model: Any, name: str, size: int | None) -> None:
+        if not getattr(model, "class_names", None):
+            raise InputError(f"{name} has candidates(), so it also needs class_names")
+        self.name, self.input_size, self.class_names = name, size, list(model.class_names)
+        self.nms_iou = getattr(model, "nms_iou", self.nms_iou)
+        self._model, self._bgr = model, wants_bgr(model)
+        weights = model.parameters() if isinstance(model, torch.nn.Module) else iter(())
+        weight = next(weights, torch.empty(0))
+        super().__init__(self._candidates, Runtime(weight.device, weight.dtype))
+
+    def _candidates(self, pixels: Tensor) -> Candidates:
+        with calling(self._model, self.name):
+            boxes, scores = self._model.candidates((pixels.flip(1) if self._bgr else pixels).contiguous())
+            if scores.numel() and not (scores.min() >= 0 and scores.max() <= 1):
+                raise InputError(f"{self.name} gave a score that is not from 0 to 1")
+            height, width = pixels.shape[2:]
+            return Candidates(
+                boxes.float() / torch.tensor([width, height] * 2).to(boxes.device), scores.float()
+            )

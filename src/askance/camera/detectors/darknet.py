@@ -1,0 +1,177 @@
+"""Darknet's YOLO networks as PyTorch modules."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from askance.camera.detectors import darknet_config as cfg
+from askance.camera.detectors.class_names import names_beside
+from askance.camera.detectors.network import Candidates, NetworkDetector, corners, frozen
+from askance.errors import InputError
+from askance.runs.devices import Runtime
+from askance.runs.hashing import file_sha256, fingerprint
+
+# What OpenCV's importer adds to the variance. Darknet's forks differ among themselves by less.
+_BATCH_NORM_EPSILON = 1e-6
+_ACTIVATIONS = {
+    "leaky": functools.partial(nn.LeakyReLU, 0.1, inplace=True),
+    "linear": nn.Identity,
+    "logistic": nn.Sigmoid,
+    "mish": nn.Mish,
+    "relu": functools.partial(nn.ReLU, inplace=True),
+    "swish": nn.SiLU,
+}
+
+
+class DarknetDetector(NetworkDetector):
+    """Images are stretched to the network's input, as Darknet and OpenCV do."""
+
+    recordable = True
+
+    def __init__(self, weights: Path, config: Path | None, size: int | None, runtime: Runtime) -> None:
+        path = config or _config_beside(weights)
+        self.config = cfg.read_config(path, size)
+        self.name = f"{weights.absolute()}@{path.absolute()}" if config else str(weights.absolute())
+        self.class_names = names_beside(weights, self.config.classes)
+        self.input_size = max(self.config.width, self.config.height)
+        network = Darknet(self.config, _read_weights(weights, path, self.config))
+        layers = [(layer.settings.model_dump(), layer.sources) for layer in self.config.layers]
+        shape = round(self.config.width / self.config.height, 3)
+        self.sha256 = fingerprint(file_sha256(weights), layers, shape, self.class_names)
+        super().__init__(frozen(network, runtime), runtime)
+
+    def working_size(self, width: int, height: int) -> tuple[int, int]:
+        return self.config.width, self.config.height
+
+
+def _config_beside(weights: Path) -> Path:
+    if (own := weights.with_suffix(".cfg")).is_file():
+        return own
+    others = [path for path in weights.parent.glob("*.cfg") if path.name[0] != "."]
+    if len(others) != 1:
+        raise InputError(f"there is no {own.name} beside {weights}; name the configuration as WEIGHTS@CONFIG")
+    return others[0]
+
+
+def _read_weights(path: Path, config_path: Path, config: cfg.DarknetConfig) -> Tensor:
+    version = np.fromfile(path, "<i4", 3).tolist()
+    if len(version) < 3:
+        raise InputError(f"{path} is too short to be a Darknet weights file")
+    # From version 0.2 the count of images seen takes eight bytes.
+    header = 20 if version[0] * 10 + version[1] >= 2 else 16
+    expected, found = header + 4 * sum(layer.weight_count for layer in config.layers), path.stat().st_size
+    if found != expected:
+        raise InputError(
+            f"{path} has {found:,} bytes, and the network in {config_path} needs {expected:,}: "
+            "the file is cut short, or belongs to another configuration"
+        )
+    return torch.from_numpy(np.fromfile(path, "<f4", offset=header))
+
+
+class Darknet(nn.Module):
+    def __init__(self, config: cfg.DarknetConfig, weights: Tensor) -> None:
+        super().__init__()
+        shares = weights.split([layer.weight_count for layer in config.layers])
+        self.layers = nn.ModuleList(map(_module, config.layers, shares, [config] * len(shares)))
+        self.sources = [layer.sources for layer in config.layers]
+        self.last_use = {source: index for index, sources in enumerate(self.sources) for source in sources}
+
+    def forward(self, pixels: Tensor) -> Candidates:
+        outputs, heads = {-1: pixels}, []
+        for index, (layer, sources) in enumerate(zip(self.layers, self.sources, strict=True)):
+            inputs = [outputs[source] for source in sources]
+            if isinstance(layer, _Head):
+                heads.append(layer(*inputs))
+                outputs[index] = inputs[0]
+            else:
+                outputs[index] = layer(*inputs)
+            outputs = {key: value for key, value in outputs.items() if self.last_use.get(key, 0) > index}
+        return Candidates(*(torch.cat(parts, dim=1) for parts in zip(*heads, strict=True)))
+
+
+def _module(layer: cfg.Layer, weights: Tensor, config: cfg.DarknetConfig) -> nn.Module:
+    match settings := layer.settings:
+        case cfg.Convolutional():
+            conv = _convolution(settings, layer.channels_in, weights)
+            return nn.Sequential(conv, _ACTIVATIONS[settings.activation]())
+        case cfg.Maxpool(size=size):
+            before, after = (size - 1) // 2, size // 2
+            padding = nn.ConstantPad2d((before, after, before, after), -torch.inf)
+            return nn.Sequential(padding, nn.MaxPool2d(size, settings.stride))
+        case cfg.Upsample():
+            return nn.Upsample(scale_factor=settings.stride)
+        case cfg.Route():
+            return _Route(settings)
+        case cfg.Shortcut():
+            return _Shortcut(settings)
+        case cfg.Yolo():
+            return _Head(settings, config)
+    return nn.Identity()
+
+
+def _convolution(settings: cfg.Convolutional, channels: int, weights: Tensor) -> nn.Conv2d:
+    """With its batch norm folded in. The file holds biases, then scales, means and variances, then kernels."""
+    filters = settings.filters
+    conv = nn.Conv2d(
+        channels,
+        filters,
+        settings.size,
+        settings.stride,
+        settings.border,
+        groups=settings.groups,
+        device="meta",
+    )
+    bias, kernels = weights[:filters], weights[-conv.weight.numel() :].reshape(conv.weight.shape)
+    if settings.batch_normalize:
+        scale, mean, variance = weights[filters : 4 * filters].reshape(3, filters)
+        gain = scale / (variance + _BATCH_NORM_EPSILON).sqrt()
+        bias, kernels = bias - mean * gain, kernels * gain[:, None, None, None]
+    conv.weight, conv.bias = nn.Parameter(kernels.clone()), nn.Parameter(bias.clone())
+    return conv
+
+
+class _Route(nn.Module):
+    def __init__(self, settings: cfg.Route) -> None:
+        super().__init__()
+        self.groups, self.group = settings.groups, settings.group_id
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        parts = [features.chunk(self.groups, dim=1)[self.group] for features in inputs]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+class _Shortcut(nn.Module):
+    def __init__(self, settings: cfg.Shortcut) -> None:
+        super().__init__()
+        self.activation: nn.Module = _ACTIVATIONS[settings.activation]()
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        total: Tensor = self.activation(functools.reduce(torch.add, inputs))
+        return total
+
+
+class _Head(nn.Module):
+    """Candidates row by row and cell by cell, with each cell's anchors together."""
+
+    anchors: Tensor
+
+    def __init__(self, settings: cfg.Yolo, config: cfg.DarknetConfig) -> None:
+        super().__init__()
+        self.reach, self.new_coords = settings.scale_x_y, settings.new_coords
+        sizes = [settings.anchors[2 * anchor : 2 * anchor + 2] for anchor in settings.mask]
+        self.register_buffer("anchors", torch.tensor(sizes) / torch.tensor([config.width, config.height]))
+
+    def forward(self, features: Tensor) -> Candidates:
+        batch, _, rows, columns = features.shape
+        raw = features.float().permute(0, 2, 3, 1).reshape(batch, rows, columns, len(self.anchors), -1)
+        # With new_coords, the layer before has already applied the logistic function.
+        squashed = raw if self.new_coords else raw.sigmoid()
+        within = squashed[..., :2] * self.reach - (self.reach - 1) / 2
+        x = (within[..., 0] + torch.arange(columns, device=raw.device)[:, None]) / columns
+        y = (within[..., 1] + torch.arange(rows, device=raw.device)[:, None, None]) / rows
+        growth = (2 * raw[..., 2:4]) ** 2 if self.new_coords else raw[..., 2:4].clamp(max=20).exp()
+        boxes = corners(torch.stack([x, y], dim=-1), growth * self.anchors)
+        return Candidates(boxes.flatten(1, 3), (squashed[..., 4:5] * squashed[..., 5:]).flatten(1, 3))

@@ -1,0 +1,121 @@
+"""ONNX exports in the YOLOv5 and YOLOv8 output layouts."""
+
+import ast
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from askance.arrays import Array, Floats
+from askance.camera.detections import Detections
+from askance.camera.detectors.class_names import names_beside
+from askance.camera.detectors.protocol import NMS_IOU, Detector, select_boxes
+from askance.camera.images import size_of
+from askance.errors import InputError
+from askance.limits import MAX_IMAGE_PIXELS, check_limit
+from askance.runs.hashing import file_sha256, fingerprint
+
+_DEFAULT_SIDE = 640
+_PADDING_GREY = 114
+_NUMBER_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+
+
+class OnnxDetector(Detector):
+    """Images are letterboxed, as both families are trained.
+
+    YOLOv5 gives (batch, N, 5 + classes) with an objectness; YOLOv8 gives (batch, 4 + classes, N).
+    """
+
+    class_names: Sequence[str]
+
+    def __init__(self, path: Path, size: int | None, device: str | None) -> None:
+        self.name = str(path.absolute())
+        self._session, self.runtime = _open(path, device)
+        self._input = self._session.get_inputs()[0]
+        shape = self._input.shape
+        if len(shape) != 4 or shape[1] != 3 or self._input.type not in _NUMBER_TYPES:
+            raise InputError(f"{path} takes {self._input.type} {shape}, not float (batch, 3, height, width)")
+        self._height, self._width = (n if isinstance(n, int) else size or _DEFAULT_SIDE for n in shape[2:])
+        self.input_size = max(self._width, self._height)
+        if size not in (None, self.input_size):
+            raise InputError(
+                f"{path} was exported for {self._width} × {self._height}, and takes no other size"
+            )
+        self._fixed_batch = shape[0] if isinstance(shape[0], int) else None
+        self.batch_size = self._fixed_batch or self.batch_size
+        check_limit(self.batch_size * self._width * self._height, MAX_IMAGE_PIXELS, "input pixels", path)
+        blank = self._run(self._canvases(1))[0]
+        self.class_names = _stored_names(self._session, path) or names_beside(
+            path, self._decode(blank)[1].shape[1]
+        )
+        # Large exports keep their weights in a second file.
+        beside = map(file_sha256, sorted(path.parent.glob(f"{path.name}[._]data")))
+        self.sha256 = fingerprint(file_sha256(path), *beside, self.class_names)
+
+    def working_size(self, width: int, height: int) -> tuple[int, int]:
+        scale = min(self._width / width, self._height / height)
+        return max(round(width * scale), 1), max(round(height * scale), 1)
+
+    def _propose(self, images: Sequence[Array]) -> list[Detections]:
+        width, height = size_of(images[0])
+        left, top = (self._width - width) // 2, (self._height - height) // 2
+        canvases = self._canvases(len(images))
+        canvases[: len(images), top : top + height, left : left + width] = images
+        return [
+            select_boxes(*self._decode(output), self.class_names, NMS_IOU, self.name).moved(
+                (1, 1), (-left, -top)
+            )
+            for output in self._run(canvases)[: len(images)]
+        ]
+
+    def _canvases(self, count: int) -> Array:
+        return np.full((self._fixed_batch or count, self._height, self._width, 3), _PADDING_GREY, np.uint8)
+
+    def _run(self, canvases: Array) -> Array:
+        pixels = canvases.transpose(0, 3, 1, 2).astype(_NUMBER_TYPES[self._input.type], order="C") / 255
+        try:
+            return np.asarray(self._session.run(None, {self._input.name: pixels})[0], np.float32)
+        except Exception as error:
+            raise InputError(f"{self.name} failed on a batch of shape {pixels.shape}: {error}") from error
+
+    def _decode(self, output: Array) -> tuple[Floats, Floats]:
+        if output.ndim != 2 or min(output.shape) < 5:
+            raise InputError(
+                f"{self.name} gives {output.shape} an image, which is neither YOLOv5's nor YOLOv8's"
+            )
+        # There are far more candidates than classes, which tells the layouts apart.
+        with_objectness = output.shape[0] > output.shape[1]
+        rows = output if with_objectness else output.T
+        if rows[:, 4:].min() < -1e-3 or rows[:, 4:].max() > 1 + 1e-3 or output.shape == (300, 6):
+            raise InputError(
+                f"{self.name} does not give raw boxes with class scores from 0 to 1; export it without NMS"
+            )
+        scores = rows[:, 4:5] * rows[:, 5:] if with_objectness else rows[:, 4:]
+        centres, sizes = rows[:, :2], rows[:, 2:4]
+        return np.hstack([centres - sizes / 2, centres + sizes / 2]), scores
+
+
+def _open(path: Path, device: str | None) -> tuple[Any, str]:
+    has_gpu = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    kind, _, index = (device or ("cuda" if has_gpu else "cpu")).partition(":")
+    if kind != "cpu" and not (kind == "cuda" and has_gpu):
+        raise InputError(f"ONNX Runtime cannot use the device {device!r} here; a GPU needs onnxruntime-gpu")
+    provider = (
+        "CPUExecutionProvider" if kind == "cpu" else ("CUDAExecutionProvider", {"device_id": index or 0})
+    )
+    try:
+        return onnxruntime.InferenceSession(path, providers=[provider]), kind
+    except Exception as error:
+        raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
+
+
+def _stored_names(session: Any, path: Path) -> tuple[str, ...]:
+    """Both exporters store a Python literal, such as `{0: 'person', 1: 'bicycle'}`."""
+    text = session.get_modelmeta().custom_metadata_map.get("names", "()")
+    try:
+        names = ast.literal_eval(text)
+        return tuple(str(names[index]) for index in range(len(names)))
+    except (SyntaxError, ValueError, TypeError, KeyError, MemoryError, RecursionError) as error:
+        raise InputError(f"{path}: its class names cannot be read ({text[:60]!r})") from error

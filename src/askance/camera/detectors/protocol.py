@@ -1,0 +1,113 @@
+"""What the rest of the package asks of a detector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from askance.arrays import Array, Floats
+from askance.camera.detections import Detections, plain_class
+from askance.camera.images import as_rgb, size_of
+from askance.errors import InputError
+from askance.geometry import nms_2d
+
+#: The score from which a box counts as found.
+MIN_SCORE = 0.5
+#: Weaker boxes are still evidence of what the detector nearly saw, down to this score.
+SCORE_FLOOR = 0.01
+NMS_IOU = 0.45
+_MOST_BEFORE_NMS = 3000
+
+
+class Detector(ABC):
+    """A batch of RGB images in, boxes in those images' pixels out."""
+
+    #: The text that loads this model again, such as `hf:facebook/detr-resnet-50`.
+    name: str
+    #: A hash of all that defines the model. Without one, nothing is cached.
+    sha256: str | None = None
+    #: The longest side of what the model sees, or None if it takes images as they are.
+    input_size: int | None = None
+    class_names: Sequence[str] | None = None
+    min_score: float = MIN_SCORE
+    runtime: str = "cpu"
+    batch_size: int = 4
+    #: Loads the same detector again. Workers are sent this, rather than the weights.
+    reload: Callable[[], "Detector"] | None = None
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if self.reload is None:
+            return super().__reduce_ex__(protocol)
+        return self.reload, (), {"min_score": self.min_score}
+
+    def working_size(self, width: int, height: int) -> tuple[int, int]:
+        """The size at which the model sees an image. An image of that size keeps it."""
+        if self.input_size is None:
+            return width, height
+        scale = self.input_size / max(width, height)
+        return max(round(width * scale), 1), max(round(height * scale), 1)
+
+    def shrink(self, image: Array) -> Array:
+        """The pixels that the model sees, which are also the ones that squeezers work on."""
+        size = self.working_size(*size_of(image))
+        return image if size == size_of(image) else self._resize(image, size)
+
+    def _resize(self, image: Array, size: tuple[int, int]) -> Array:
+        return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
+
+    @abstractmethod
+    def _propose(self, images: Sequence[Array]) -> list[Detections]:
+        """Boxes for images that share one working size."""
+
+    def propose(self, images: Sequence[ArrayLike]) -> list[Detections]:
+        """Boxes down to the score floor. A box appears under each class that reaches the floor."""
+        frames = [as_rgb(image) for image in images]
+        by_size: dict[tuple[int, int], list[int]] = {}
+        for index, frame in enumerate(frames):
+            by_size.setdefault(self.working_size(*size_of(frame)), []).append(index)
+        found = {}
+        for size, indices in by_size.items():
+            for start in range(0, len(indices), self.batch_size):
+                batch = indices[start : start + self.batch_size]
+                proposed = self._propose([self.shrink(frames[index]) for index in batch])
+                for index, boxes in zip(batch, proposed, strict=True):
+                    found[index] = boxes.moved(np.divide(size_of(frames[index]), size).tolist())
+        return [found[index] for index in range(len(frames))]
+
+    def __call__(self, images: Sequence[ArrayLike]) -> list[Detections]:
+        """One box for each object found."""
+        return [found.confident(self.min_score) for found in self.propose(images)]
+
+    def class_indices(self, name: str) -> list[int]:
+        """Where the class stands among `class_names`, under any of its plain spellings."""
+        names = self.class_names or ()
+        indices = [index for index, own in enumerate(names) if plain_class(own) == plain_class(name)]
+        if names and not indices:
+            raise InputError(f"{self.name} has no class {name!r}. Its classes are: {', '.join(names)}")
+        return indices
+
+
+def select_boxes(
+    boxes: Floats, scores: Floats, class_names: Sequence[str], nms_iou: float | None, model: str
+) -> Detections:
+    """Proposals from a network's (N, 4) boxes and (N, classes) scores, suppressed within each class."""
+    if scores.shape != (len(boxes), len(class_names)) or boxes.shape[1:] != (4,):
+        raise InputError(
+            f"{model} has {len(class_names)} class names, "
+            f"but gave boxes of shape {boxes.shape} and scores of shape {scores.shape}"
+        )
+    # Written so that a NaN passes, and is refused below rather than taken for an empty road.
+    rows, classes = np.divmod(np.flatnonzero(~(scores < SCORE_FLOOR)), len(class_names))
+    if not (np.isfinite(scores[rows, classes]).all() and np.isfinite(boxes[rows]).all()):
+        raise InputError(f"{model} gave a box or a score that is not a finite number")
+    best = np.argsort(-scores[rows, classes], kind="stable")[:_MOST_BEFORE_NMS]
+    rows, classes = rows[best], classes[best]
+    found = Detections(
+        boxes[rows].astype(np.float64),
+        scores[rows, classes].astype(np.float64),
+        np.array([class_names[index] for index in classes.tolist()], np.str_),
+    )
+    return found if nms_iou is None else found[nms_2d(found.boxes, found.scores, nms_iou, classes)]

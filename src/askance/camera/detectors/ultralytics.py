@@ -1,0 +1,34 @@
+"""Ultralytics models, for users who have that package."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from askance.arrays import Array
+from askance.camera.detections import Detections
+from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, Detector
+
+_DEFAULT_SIZE = 640
+
+
+class UltralyticsDetector(Detector):
+    """`model` is an `ultralytics.YOLO`, which does its own letterboxing and suppression."""
+
+    def __init__(self, model: Any, name: str, size: int | None, device: str | None) -> None:
+        self.name, self.input_size, self.runtime = name, size or _DEFAULT_SIZE, device or "ultralytics"
+        self.class_names = [model.names[index] for index in range(len(model.names))]
+        self._model, self._device = model, device
+
+    def _propose(self, images: Sequence[Array]) -> list[Detections]:
+        results = self._model.predict(
+            [np.ascontiguousarray(image[..., ::-1]) for image in images],  # Arrays are taken to be BGR.
+            imgsz=self.input_size,
+            conf=SCORE_FLOOR,
+            iou=NMS_IOU,
+            device=self._device,
+            verbose=False,
+        )
+        names = np.array(self.class_names)
+        found = (result.boxes.cpu().numpy() for result in results)
+        return [Detections.from_arrays(b.xyxy, b.conf, names[b.cls.astype(int)], self.name) for b in found]
