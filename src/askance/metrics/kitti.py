@@ -71,7 +71,8 @@ def _overlapping_pairs(
     for i, frame in enumerate(frames):
         for j in range(starts[frame], starts[frame + 1]):
             if dont_care[i]:
-                if (shared := shared_area_2d(image_boxes[i], found_2d[j])) > 0:
+                shared = shared_area_2d(image_boxes[i], found_2d[j])
+                if shared > 0:
                     excused[j] = max(excused[j], shared / area_2d(found_2d[j]))
                 continue
             image = pair_iou_2d(image_boxes[i], found_2d[j])

@@ -65,6 +65,8 @@ class Dataset(ABC):
     split: str | None
     frame_ids: tuple[str, ...]
     labelled: bool
+    #: Whether the scenes come from Askance's simulator, which reports then say.
+    simulated: bool = False
 
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         self.root, self.options = root, options
