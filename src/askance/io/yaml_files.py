@@ -1,0 +1,58 @@
+"""Reading YAML as plain data of a bounded size."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from askance.errors import InputError
+from askance.io.files import read_text
+from askance.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES, check_limit
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def _check_expansion(text: str, source: Path) -> None:
+    """Measure the document with its aliases written out, from its events, before anything is built."""
+    values = 0
+    anchored: dict[str | None, tuple[int, int]] = {}
+    # For each open collection: its anchor, the values before it, and the depth of its deepest child.
+    opened: list[tuple[str | None, int]] = []
+    deepest = [0]
+    for event in yaml.parse(text, _Loader):
+        depth = 0
+        if getattr(event, "tag", None) is not None:
+            raise InputError(f"{source}: the YAML tag {event.tag} is not allowed; use plain values")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchored:
+                raise InputError(f"{source}: the alias *{event.anchor} is undefined or contains itself")
+            size, depth = anchored[event.anchor]
+            values += size
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = 1, 0
+            values += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            deepest.append(0)
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, before), depth = opened.pop(), deepest.pop() + 1
+            anchored[anchor] = values - before, depth
+        deepest[-1] = max(deepest[-1], depth)
+        check_limit(len(opened) + depth, MAX_CONFIG_DEPTH, "levels of nesting", source)
+        check_limit(values, MAX_CONFIG_VALUES, "values", source)
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    """The mapping in a YAML file. Tags, loops of aliases and documents past the limits are refused."""
+    text = read_text(path, MAX_CONFIG_BYTES)
+    try:
+        _check_expansion(text, path)
+        content = yaml.load(text, _Loader)
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} does not hold a mapping of settings")
+    return content

@@ -1,0 +1,15 @@
+"""PointPillars, SECOND, Part-A2 and the compact network, in PyTorch. Importing this imports PyTorch."""
+
+from askance.lidar.networks.architectures import ARCHITECTURES, build_network, stock_settings
+from askance.lidar.networks.checkpoints import load_network, save_network
+from askance.lidar.networks.detector import NetworkDetector, load_network_detector
+
+__all__ = [
+    "ARCHITECTURES",
+    "NetworkDetector",
+    "build_network",
+    "load_network",
+    "load_network_detector",
+    "save_network",
+    "stock_settings",
+]

@@ -1,0 +1,88 @@
+"""A network as a detector: arrays of points in, boxes out."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from askance.arrays import Floats
+from askance.errors import InputError
+from askance.lidar.boxes import Detections
+from askance.lidar.detectors.protocol import DetectorCard
+from askance.lidar.networks.checkpoints import load_network
+from askance.lidar.networks.network import Clouds, Network
+from askance.limits import MAX_POINTS_PER_SCAN, check_limit
+from askance.runs.devices import Runtime
+from askance.runs.hashing import code_fingerprint, file_sha256, fingerprint
+
+_GPU_BATCH = 16
+
+
+def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | None) -> DetectorCard:
+    settings = network.settings
+    weights = (
+        [weights_sha256]
+        if weights_sha256
+        else [value.cpu().numpy() for value in network.state_dict().values()]
+    )
+    code = code_fingerprint("lidar/networks", "geometry", "runs/devices.py")
+    return DetectorCard(
+        name=name,
+        classes=settings.classes,
+        fields=settings.fields,
+        intensity_max=settings.intensity_max,
+        crops_to_view=settings.crops_to_view,
+        fingerprint=fingerprint(*weights, settings.model_dump_json(), code, torch.__version__, str(runtime)),
+        weights_sha256=weights_sha256,
+        runtime=str(runtime),
+        # Alone in its batch, a frame's answer cannot depend on its neighbours, not even by rounding.
+        batch_size=1 if runtime.device.type == "cpu" else _GPU_BATCH,
+    )
+
+
+class NetworkDetector:
+    """Runs a frozen copy of `network`, which stays as it is."""
+
+    def __init__(
+        self, network: Network, name: str, runtime: Runtime, weights_sha256: str | None = None
+    ) -> None:
+        self.card = _card(network, name, runtime, weights_sha256)
+        self._runtime, self._network = runtime, copy.deepcopy(network)
+        self._network.freeze(runtime)
+
+    def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
+        checked, size = [self._checked(cloud) for cloud in clouds], self.card.batch_size
+        batches = (checked[start : start + size] for start in range(0, len(checked), size))
+        return [found for batch in batches for found in self._detect(batch)]
+
+    def _checked(self, cloud: Floats) -> Floats:
+        points, fields = np.asarray(cloud, dtype=np.float32), self.card.fields
+        if points.ndim != 2 or points.shape[1] != len(fields):
+            raise InputError(
+                f"{self.card.name} takes a list of clouds of shape (points, {len(fields)}), with "
+                f"{', '.join(fields)}; it was given one of shape {points.shape}"
+            )
+        check_limit(len(points), MAX_POINTS_PER_SCAN, "points in a scan", self.card.name)
+        return points
+
+    def _detect(self, clouds: Sequence[Floats]) -> list[Detections]:
+        with torch.inference_mode(), self._runtime.computing():
+            found = self._network.detect(Clouds.of(clouds).to(self._runtime.device))
+            columns = [found.boxes, found.scores[..., None], found.labels[..., None], found.valid[..., None]]
+            table = torch.cat(columns, dim=2).cpu().numpy()
+        names, source = np.array(self.card.classes), f"{self.card.name} ({self.card.runtime})"
+        kept = (rows[(rows[:, 9] > 0) & (len(cloud) > 0)] for rows, cloud in zip(table, clouds, strict=True))
+        return [
+            Detections.checked(rows[:, :7], rows[:, 7], names[rows[:, 8].astype(int)], source=source)
+            for rows in kept
+        ]
+
+
+def load_network_detector(
+    weights: Path, config: Path | None = None, *, device: str | None = None, precision: str = "float32"
+) -> NetworkDetector:
+    """A detector from a weights file, with OpenPCDet's YAML file `config` where it needs one."""
+    runtime = Runtime.resolve(device, precision)
+    return NetworkDetector(load_network(weights, config), weights.stem, runtime, file_sha256(weights))

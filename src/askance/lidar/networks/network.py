@@ -1,0 +1,74 @@
+"""What every architecture takes and offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from askance.arrays import Floats
+from askance.lidar.networks.folding import fold_norms
+from askance.lidar.networks.settings import NetworkSettings
+from askance.lidar.networks.suppression import ScoredBoxes, suppress
+from askance.runs.devices import Runtime
+
+
+@dataclass(frozen=True, eq=False)
+class Clouds:
+    """A batch of clouds, end to end."""
+
+    #: (N, fields) float32.
+    points: Tensor
+    #: The points in each cloud.
+    lengths: tuple[int, ...]
+
+    @classmethod
+    def of(cls, clouds: Sequence[Floats]) -> "Clouds":
+        return cls(torch.from_numpy(np.concatenate(clouds, dtype=np.float32)), tuple(map(len, clouds)))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def pin_memory(self) -> "Clouds":
+        return Clouds(self.points.pin_memory(), self.lengths)
+
+    def to(self, device: torch.device | str, non_blocking: bool = True) -> "Clouds":
+        to_gpu = torch.device(device).type != "cpu"
+        return Clouds(self.points.to(device, non_blocking=non_blocking and to_gpu), self.lengths)
+
+    def frames(self) -> Tensor:
+        """(N,): the cloud that each point belongs to."""
+        lengths = torch.tensor(self.lengths).to(self.points.device, non_blocking=True)
+        return torch.repeat_interleave(lengths, output_size=len(self.points))
+
+
+class Network(nn.Module):
+    """A detector's layers. `forward(clouds)` gives the raw outputs that training needs."""
+
+    #: The settings for KITTI. Their type is the one that saved settings are read with.
+    stock: ClassVar[NetworkSettings]
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        #: The axes of sparse weights in the checkpoint that this came from, and so in those saved from it.
+        self.sparse_layout = "ozyxi"
+
+    def candidates(self, clouds: Clouds) -> ScoredBoxes:
+        """Each cloud's boxes before the score threshold and NMS, in any order."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def detect(self, clouds: Clouds) -> ScoredBoxes:
+        return suppress(self.candidates(clouds), self.settings.suppression)
+
+    def freeze(self, runtime: Runtime) -> None:
+        """Rearrange the layers for speed on `runtime`. From then on only `detect` serves."""
+        self.eval().requires_grad_(False)
+        fold_norms(self)
+        self.to(runtime.device)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+                layer.to(runtime.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,0 +1,199 @@
+"""Part-A2 with anchors (Shi et al., TPAMI 2020)."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from askance.lidar.networks import stock
+from askance.lidar.networks.anchor_network import AnchorNetwork
+from askance.lidar.networks.anchors import AnchorOutputs, decode_boxes
+from askance.lidar.networks.constants import constant
+from askance.lidar.networks.network import Clouds
+from askance.lidar.networks.roi_pooling import pool_cells, turned
+from askance.lidar.networks.second import SparseEncoder
+from askance.lidar.networks.settings import PartA2Settings, RefinementSettings
+from askance.lidar.networks.sparse.layers import (
+    InverseConv,
+    ResidualBlock,
+    SparseSequence,
+    SubmanifoldConv,
+    block,
+)
+from askance.lidar.networks.sparse.sites import SparseTensor
+from askance.lidar.networks.suppression import ScoredBoxes, suppress
+from askance.lidar.networks.voxelising import VoxelBatch
+
+
+def refined_boxes(codes: Tensor, proposals: Tensor) -> Tensor:
+    """Decode boxes whose offsets are given along and across their proposals."""
+    local = decode_boxes(codes, torch.cat([torch.zeros_like(proposals[..., :3]), proposals[..., 3:]], dim=-1))
+    offsets = torch.stack([*turned(local[..., 0], local[..., 1], proposals[..., 6]), local[..., 2]], dim=-1)
+    return torch.cat([offsets + proposals[..., :3], local[..., 3:]], dim=-1)
+
+
+class SparseUNet(SparseEncoder):
+    """SECOND's encoder, and a decoder back to features for each voxel."""
+
+    def __init__(self, settings: PartA2Settings) -> None:
+        super().__init__(settings)
+        widths = settings.sparse_widths
+        for level, width in enumerate(widths[:4], 1):
+            self.add_module(f"conv_up_t{level}", ResidualBlock(width))
+            self.add_module(f"conv_up_m{level}", block(SubmanifoldConv(2 * width, width)))
+            if level > 1:
+                self.add_module(f"inv_conv{level}", block(InverseConv(width, widths[level - 2])))
+        self.conv5 = SparseSequence(block(SubmanifoldConv(widths[0], widths[0])))
+
+    def decode(self, levels: Sequence[SparseTensor]) -> Tensor:
+        below = levels[3]
+        for level in (4, 3, 2, 1):
+            lateral = self.get_submodule(f"conv_up_t{level}")(levels[level - 1])
+            joined = torch.cat([below.features, lateral.features], dim=1)
+            mixed = self.get_submodule(f"conv_up_m{level}")(SparseTensor(joined, lateral.sites)).features
+            up = self.get_submodule(f"inv_conv{level}") if level > 1 else self.conv5
+            below = up(SparseTensor(mixed + (joined[:, 0::2] + joined[:, 1::2]), lateral.sites))
+        return below.features
+
+
+class PointHead(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.cls_layers = nn.Sequential(nn.Linear(width, 1))
+        self.part_reg_layers = nn.Sequential(nn.Linear(width, 3))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.cls_layers(features)[:, 0], self.part_reg_layers(features)
+
+
+class RowConv(nn.Conv1d):
+    """A linear layer whose weights have the shape of OpenPCDet's 1D convolution."""
+
+    def __init__(self, in_width: int, out_width: int, bias: bool = False) -> None:
+        super().__init__(in_width, out_width, 1, bias=bias)
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return nn.functional.linear(rows, self.weight.squeeze(2), self.bias)
+
+
+def _hidden_layers(in_width: int, widths: Sequence[int], dropout: float, dropped: int) -> list[nn.Module]:
+    """Dropout follows the first `dropped` layers."""
+    layers: list[nn.Module] = []
+    for index, width in enumerate(widths):
+        layers += [RowConv(in_width, width), nn.BatchNorm1d(width), nn.ReLU()]
+        layers += [nn.Dropout(dropout)] if index < dropped else []
+        in_width = width
+    return layers
+
+
+class RefinementHead(nn.Module):
+    def __init__(self, voxel_width: int, settings: RefinementSettings) -> None:
+        super().__init__()
+        inner, outer = settings.branch_widths
+        self.conv_part, self.conv_rpn = (
+            SparseSequence(block(SubmanifoldConv(width, inner)), block(SubmanifoldConv(inner, outer)))
+            for width in (4, voxel_width)
+        )
+        shared, dropout = settings.shared_widths, settings.dropout
+        self.shared_fc_layer = nn.Sequential(
+            *_hidden_layers(
+                2 * outer * settings.pool_size**3, shared, dropout, len(shared) - 1 if dropout else 0
+            )
+        )
+        self.cls_layers, self.reg_layers = (
+            nn.Sequential(
+                *_hidden_layers(shared[-1], widths, dropout, 1),
+                RowConv((*shared, *widths)[-1], out, bias=True),
+            )
+            for widths, out in ((settings.confidence_widths, 1), (settings.box_widths, 7))
+        )
+        nn.init.uniform_(self.reg_layers[-1].get_parameter("weight"), -0.0017, 0.0017)
+
+    def forward(self, parts: SparseTensor, features: SparseTensor) -> tuple[Tensor, Tensor]:
+        cells = torch.cat([self.conv_rpn(features).features, self.conv_part(parts).features], dim=1)
+        proposal, x, y, z = parts.sites.coords.unbind(dim=1)
+        grids = cells.new_zeros(parts.sites.frames, cells.shape[1], *parts.sites.shape)
+        grids[proposal, :, x, y, z] = cells
+        shared = self.shared_fc_layer(grids.flatten(1))
+        return self.cls_layers(shared), self.reg_layers(shared)
+
+
+class _VoxelOutputs(NamedTuple):
+    voxels: VoxelBatch
+    centres: Tensor
+    features: Tensor
+    foreground_logits: Tensor
+    part_logits: Tensor
+
+
+class PartA2Outputs(NamedTuple):
+    anchors: AnchorOutputs
+    #: (V, 3), and (V,): the frame of each.
+    voxel_centres: Tensor
+    voxel_frames: Tensor
+    #: (V,) and (V, 3).
+    foreground_logits: Tensor
+    part_logits: Tensor
+    #: R for each frame.
+    proposals: ScoredBoxes
+    #: (B, R), and (B, R, 7) for `refined_boxes`.
+    confidence_logits: Tensor
+    refinement_codes: Tensor
+
+
+class PartA2(AnchorNetwork):
+    stock = stock.PART_A2
+    settings: PartA2Settings
+
+    def __init__(self, settings: PartA2Settings) -> None:
+        super().__init__(settings, settings.sparse_widths[-1] * settings.encoded_depth)
+        self.backbone_3d = SparseUNet(settings)
+        self.point_head = PointHead(settings.sparse_widths[0])
+        self.roi_head = RefinementHead(settings.sparse_widths[0], settings.refinement)
+
+    def _first_stage(self, clouds: Clouds) -> tuple[SparseTensor, _VoxelOutputs]:
+        voxels, device = self.voxelize(clouds), clouds.points.device
+        levels = self.backbone_3d(voxels, len(clouds))
+        features = self.backbone_3d.decode(levels)
+        size = constant(self.settings.voxels.size_m, device, torch.float32)
+        low = constant(self.settings.bounds_m[:3], device, torch.float32)
+        centres = (voxels.coords[:, 1:].flip(1) + 0.5) * size + low
+        return levels[-1], _VoxelOutputs(voxels, centres, features, *self.point_head(features))
+
+    def _second_stage(self, found: _VoxelOutputs, proposals: ScoredBoxes) -> tuple[Tensor, Tensor]:
+        settings, voxels = self.settings.refinement, found.voxels
+        foreground = found.foreground_logits.detach().float().sigmoid()[:, None]
+        parts = found.part_logits.float().sigmoid() * (foreground >= settings.foreground_threshold)
+        limits = settings.pool_size, settings.max_points_per_cell
+        cells = pool_cells(found.centres, voxels.coords[:, 0], voxels.first_rows, proposals, *limits)
+        logits, codes = self.roi_head(
+            SparseTensor(cells.reduced(torch.cat([parts, foreground], dim=1), "mean"), cells.sites),
+            SparseTensor(cells.reduced(found.features, "max"), cells.sites),
+        )
+        return logits.view(proposals.scores.shape), codes.view(proposals.boxes.shape)
+
+    def forward(  # type: ignore[override]
+        self, clouds: Clouds, choose: Callable[[ScoredBoxes], ScoredBoxes] | None = None
+    ) -> PartA2Outputs:
+        """`choose` gets the proposals that survive NMS, and returns the ones to refine."""
+        encoded, found = self._first_stage(clouds)
+        anchors, settings = self.anchor_outputs(encoded), self.settings.refinement
+        rule = settings.training_proposals if self.training else settings.proposals
+        proposals = suppress(self.dense_head.best_boxes(anchors, rule.most_before), rule)
+        proposals = proposals if choose is None else choose(proposals)
+        by_voxel = found.centres, found.voxels.coords[:, 0], found.foreground_logits, found.part_logits
+        return PartA2Outputs(anchors, *by_voxel, proposals, *self._second_stage(found, proposals))
+
+    def candidates(self, clouds: Clouds) -> ScoredBoxes:
+        encoded, found = self._first_stage(clouds)
+        rule = self.settings.refinement.proposals
+        proposals = suppress(self.best_boxes(encoded, rule), rule)
+        logits, codes = self._second_stage(found, proposals)
+        scores = logits.float().sigmoid().masked_fill(~proposals.valid, -1)
+        return ScoredBoxes(refined_boxes(codes, proposals.boxes), scores, proposals.labels)

@@ -1,0 +1,65 @@
+"""The gathered matrix product under every sparse convolution, and its gradients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from askance.lidar.networks.sparse.sites import Wiring
+
+#: Features and a table in, features out.
+Product = Callable[[Tensor, Tensor], Tensor]
+
+
+def _pairs(column: Tensor) -> tuple[Tensor, Tensor]:
+    """The input and output rows that one tap connects."""
+    outputs = (column >= 0).nonzero()[:, 0]
+    return column[outputs], outputs
+
+
+def prepared_product(weights: Tensor, bias: Tensor | None = None, relu: bool = False) -> Product:
+    """The product with (taps, in, out) weights, by the fastest means that their device has."""
+
+    def tap_by_tap(features: Tensor, table: Tensor) -> Tensor:
+        total = weights.new_zeros(table.shape[1], weights.shape[2])
+        for matrix, (inputs, outputs) in zip(weights, map(_pairs, table), strict=True):
+            total.index_add_(0, outputs, features.index_select(0, inputs).to(matrix.dtype) @ matrix)
+        total = total if bias is None else total + bias.to(total.dtype)
+        return total.relu_() if relu else total
+
+    return tap_by_tap
+
+
+def _weight_gradient(features: Tensor, table: Tensor, gradient: Tensor) -> Tensor:
+    taps = map(_pairs, table)
+    return torch.stack(
+        [features.index_select(0, ins).T @ gradient.index_select(0, outs) for ins, outs in taps]
+    )
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, features: Tensor, weights: Tensor, wiring: Wiring) -> Tensor:
+        context.save_for_backward(features, weights)
+        context.wiring = wiring
+        return prepared_product(weights)(features, wiring.table)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        (features, weights), wiring = context.saved_tensors, context.wiring
+        gradient, by_features, by_weights = gradient.contiguous(), None, None
+        if context.needs_input_grad[0]:
+            by_features = prepared_product(weights.transpose(1, 2))(gradient, wiring.reverse.table)
+        if context.needs_input_grad[1]:
+            by_weights = _weight_gradient(features, wiring.table, gradient)
+        return by_features, by_weights, None
+
+
+def convolve(features: Tensor, weights: Tensor, wiring: Wiring) -> Tensor:
+    """(inputs, in) features and (taps, in, out) weights give (outputs, out). It follows autocast on a GPU."""
+    reduced = features.is_cuda and torch.is_autocast_enabled("cuda")
+    dtype = torch.get_autocast_dtype("cuda") if reduced else weights.dtype
+    with torch.autocast(features.device.type, enabled=False):
+        result: Tensor = _Convolution.apply(features.to(dtype).contiguous(), weights.to(dtype), wiring)  # type: ignore[no-untyped-call]
+    return result
