@@ -5,6 +5,7 @@ from torch import Tensor
 
 from askance.lidar.networks.anchors import AnchorHead, AnchorOutputs
 from askance.lidar.networks.bev import BevBackbone
+from askance.lidar.networks.cpu.skipping import SkippingBackbone
 from askance.lidar.networks.network import Clouds, Network
 from askance.lidar.networks.settings import AnchorSettings, Suppression
 from askance.lidar.networks.sparse.layers import freeze_sparse_layers
@@ -25,6 +26,7 @@ class AnchorNetwork(Network):
         self.register_buffer("global_step", torch.zeros(1, dtype=torch.int64))
         self.backbone_2d = BevBackbone(encoded_width, settings.stages)
         self.dense_head = AnchorHead(self.backbone_2d.out_width, settings)
+        self._skipping: SkippingBackbone | None = None
 
     def voxelize(self, clouds: Clouds) -> VoxelBatch:
         settings, grid = self.settings, self.settings.voxels
@@ -44,6 +46,8 @@ class AnchorNetwork(Network):
 
     def best_boxes(self, encoded: SparseTensor, rule: Suppression) -> ScoredBoxes:
         """At least the anchors' boxes that `rule` would consider."""
+        if self._skipping is not None and encoded.sites.frames == 1:
+            return self._skipping.best_boxes(encoded, rule)
         return self.dense_head.best_boxes(self.anchor_outputs(encoded), rule.most_before)
 
     def forward(self, clouds: Clouds) -> AnchorOutputs:
@@ -55,3 +59,5 @@ class AnchorNetwork(Network):
     def freeze(self, runtime: Runtime) -> None:
         super().freeze(runtime)
         freeze_sparse_layers(self, runtime.dtype if runtime.device.type == "cuda" else torch.float32)
+        if (runtime.device.type, runtime.dtype) == ("cpu", torch.float32):
+            self._skipping = SkippingBackbone(self.backbone_2d, self.dense_head)

@@ -18,7 +18,7 @@ class BevBackbone(nn.Module):
     def __init__(self, in_width: int, stages: Sequence[BevStage]) -> None:
         super().__init__()
         self.blocks, self.deblocks = nn.ModuleList(), nn.ModuleList()
-        self.out_width = sum(stage.up_width for stage in stages)
+        self.in_width, self.out_width = in_width, sum(stage.up_width for stage in stages)
         for stage in stages:
             # OpenPCDet pads in a layer of its own, which counts in the names of the weights.
             layers = [

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from askance.lidar.networks.cpu.products import RowProduct
 from askance.lidar.networks.sparse.sites import Wiring
 
 #: Features and a table in, features out.
@@ -20,6 +22,12 @@ def _pairs(column: Tensor) -> tuple[Tensor, Tensor]:
 
 def prepared_product(weights: Tensor, bias: Tensor | None = None, relu: bool = False) -> Product:
     """The product with (taps, in, out) weights, by the fastest means that their device has."""
+    if weights.device.type == "cpu" and weights.dtype == torch.float32:
+        product = RowProduct(weights.detach().numpy(), None if bias is None else bias.detach().numpy(), relu)
+        width = weights.shape[2]
+        return lambda rows, table: torch.from_numpy(
+            np.ascontiguousarray(product(rows.detach().float().numpy(), table.numpy())[:, :width])
+        )
 
     def tap_by_tap(features: Tensor, table: Tensor) -> Tensor:
         total = weights.new_zeros(table.shape[1], weights.shape[2])

@@ -1,0 +1,115 @@
+"""Matrix products that read their rows where they lie, so that nothing is gathered or scattered."""
+
+import numpy as np
+
+from askance.arrays import Floats, Ints
+from askance.geometry.jit import kernel
+from askance.lidar.networks.cpu.lanes import (
+    LANES,
+    aligned_rows,
+    fma,
+    load,
+    load_one,
+    padded,
+    relu,
+    splat,
+    store,
+    widened,
+)
+from askance.lidar.networks.cpu.threads import share_out
+
+#: Rows summed at once. Their sums fill twelve of AVX2's sixteen registers.
+GROUP = 6
+# Outputs that stay in the second-level cache while every tap adds to them.
+_CHUNK = 384
+
+
+def panels(weights: Floats) -> Floats:
+    """(taps, in, out) as (taps, out / LANES, in, LANES), the order in which `multiply` reads them."""
+    taps, depth, width = weights.shape
+    wide = widened(weights, padded(width)).reshape(taps, depth, -1, LANES)
+    return widened(wide.transpose(0, 2, 1, 3), LANES)
+
+
+@kernel
+def multiply(
+    rows: Floats, sources: Ints, matrix: Floats, out: Floats, targets: Ints, count: int, add: bool
+) -> None:
+    """Set, or add to, the row of `out` at each target: the row at its source times the panels of `matrix`.
+
+    Sources and targets are offsets in values. They are filled up to a whole group here, so need room for that.
+    """
+    for spare in range(count, -(-count // GROUP) * GROUP):
+        sources[spare], targets[spare] = sources[count - 1], targets[count - 1]
+    depth = matrix.shape[1]
+    for panel in range(len(matrix)):
+        column, start = panel * LANES, panel * depth * LANES
+        for at in range(0, count, GROUP):
+            a, b, c = sources[at], sources[at + 1], sources[at + 2]
+            d, e, f = sources[at + 3], sources[at + 4], sources[at + 5]
+            sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = splat(0)
+            for step in range(depth):
+                weights = load(matrix, start + step * LANES)
+                sum_a = fma(load_one(rows, a + step), weights, sum_a)
+                sum_b = fma(load_one(rows, b + step), weights, sum_b)
+                sum_c = fma(load_one(rows, c + step), weights, sum_c)
+                sum_d = fma(load_one(rows, d + step), weights, sum_d)
+                sum_e = fma(load_one(rows, e + step), weights, sum_e)
+                sum_f = fma(load_one(rows, f + step), weights, sum_f)
+            a, b, c = targets[at] + column, targets[at + 1] + column, targets[at + 2] + column
+            d, e, f = targets[at + 3] + column, targets[at + 4] + column, targets[at + 5] + column
+            if add:
+                sum_a, sum_b, sum_c = sum_a + load(out, a), sum_b + load(out, b), sum_c + load(out, c)
+                sum_d, sum_e, sum_f = sum_d + load(out, d), sum_e + load(out, e), sum_f + load(out, f)
+            store(out, a, sum_a)
+            store(out, b, sum_b)
+            store(out, c, sum_c)
+            store(out, d, sum_d)
+            store(out, e, sum_e)
+            store(out, f, sum_f)
+
+
+@kernel
+def _gathered(
+    rows: Floats, table: Ints, taps: Floats, bias: Floats, rectify: bool, out: Floats, first: int, last: int
+) -> None:
+    width = out.shape[1]
+    sources, targets = np.empty(_CHUNK + GROUP, np.int64), np.empty(_CHUNK + GROUP, np.int64)
+    for start in range(first, last, _CHUNK):
+        stop = min(start + _CHUNK, last)
+        for row in range(start, stop):
+            for column in range(0, width, LANES):
+                store(out, row * width + column, load(bias, column))
+        for tap in range(len(table)):
+            count = 0
+            for row in range(start, stop):
+                sources[count], targets[count] = table[tap, row] * rows.shape[1], row * width
+                count += table[tap, row] >= 0
+            multiply(rows, sources, taps[tap], out, targets, count, True)
+        if rectify:
+            for offset in range(start * width, stop * width, LANES):
+                store(out, offset, relu(load(out, offset)))
+
+
+class RowProduct:
+    """`out[i] = bias + sum over k of rows[table[k, i]] @ weights[k]`, less the taps at -1; then maybe ReLU.
+
+    Output rows are padded with zeros to `width`. Input rows may be padded too.
+    """
+
+    def __init__(self, weights: Floats, bias: Floats | None = None, rectify: bool = False) -> None:
+        self.width = padded(weights.shape[2])
+        self._taps, self._rectify = panels(weights), rectify
+        self._bias = widened(np.zeros(0) if bias is None else bias, self.width)
+
+    def fill(self, rows: Floats, table: Ints, out: Floats, first: int, last: int) -> None:
+        """Compute `out[first:last]` on this thread. The arrays must be contiguous float32 and int32."""
+        assert rows.shape[1] >= self._taps.shape[2]
+        assert table.shape == (len(self._taps), len(out))
+        _gathered(rows, table, self._taps, self._bias, self._rectify, out, first, last)
+
+    def __call__(self, rows: Floats, table: Ints, out: Floats | None = None) -> Floats:
+        rows, table = np.ascontiguousarray(rows, np.float32), np.ascontiguousarray(table, np.int32)
+        result = aligned_rows(table.shape[1], self.width) if out is None else out
+        share_out(len(result), 48, lambda first, last: self.fill(rows, table, result, first, last))
+        return result
