@@ -1,12 +1,14 @@
 """What every dataset format provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from askance.arrays import Ints
+import numpy as np
+
+from askance.arrays import Floats, Ints
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.scene import Scene
@@ -23,6 +25,8 @@ class DatasetOptions:
     every: int = 1
     intensity_max: float | None = None
     topic: str | None = None
+    sweeps: int | None = None
+    labels_only: bool = False
 
     def narrow(self, frame_ids: Sequence[str], source: object) -> tuple[str, ...]:
         if not frame_ids:
@@ -45,12 +49,25 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
 
 
+def percent_cell(value: float | None, interval: Interval | None = None) -> str:
+    """A figure as it stands in an Evaluation's table."""
+    if value is None:
+        return "-"
+    return f"{value:.2f}" if interval is None else f"{value:.2f} ({interval[0]:.0f}-{interval[1]:.0f})"
+
+
 @dataclass(frozen=True)
 class FrameResampling:
     """A resampling of drives or frames, with the unit of each of a dataset's `frame_ids`."""
 
     resampling: Resampling
     frame_units: Ints
+
+    def percent_interval(self, replicated: Floats, value: float, object_frames: Ints) -> Interval:
+        """The interval of a percentage that rests on objects in `object_frames`."""
+        unit_count = len(np.unique(self.frame_units[object_frames]))
+        low, high = self.resampling.interval(replicated, value, unit_count)
+        return max(low, 0.0), min(high, 100.0)
 
 
 class Dataset(ABC):
@@ -65,6 +82,8 @@ class Dataset(ABC):
     split: str | None
     frame_ids: tuple[str, ...]
     labelled: bool
+    #: What users should know about how it was read, such as frames that were left out.
+    notes: tuple[str, ...] = ()
     #: Whether the scenes come from Askance's simulator, which reports then say.
     simulated: bool = False
 
@@ -73,6 +92,17 @@ class Dataset(ABC):
 
     def __len__(self) -> int:
         return len(self.frame_ids)
+
+    def _choose_frames(self, frame_ids: Sequence[str], scanned: Container[str]) -> tuple[str, ...]:
+        """The frames to use of a split, for formats whose labels may cover more than was downloaded."""
+        present = [frame_id for frame_id in frame_ids if frame_id in scanned]
+        if present and len(present) < len(frame_ids) and not self.options.labels_only:
+            absent = len(frame_ids) - len(present)
+            self.notes += (f"{absent:,} of {len(frame_ids):,} frames have no scan, and are left out.",)
+            frame_ids = present
+        return self.options.narrow(
+            frame_ids, f"the {self.split} split of {self.root}" if self.split else self.root
+        )
 
     @classmethod
     @abstractmethod

@@ -19,6 +19,8 @@ def open_dataset(
     every: int = 1,
     intensity_max: float | None = None,
     topic: str | None = None,
+    sweeps: int | None = None,
+    labels_only: bool = False,
 ) -> Dataset:
     """Open the dataset at `path`.
 
@@ -28,16 +30,19 @@ def open_dataset(
         every: Keep one frame in this many.
         intensity_max: The top of the scans' intensity range, where the format does not state it.
         topic: The point cloud topic of a robot log.
+        sweeps: How many turns of the sensor make a nuScenes cloud; 10 by default.
+        labels_only: No scan will be read, so keep the labelled frames whose scans are absent.
     """
     root = Path(path).expanduser().absolute()
     if not root.exists():
         raise InputError(f"there is no dataset at {path}")
-    if every < 1 or (limit is not None and limit < 1):
-        raise InputError("limit and every must be at least 1")
+    if any(count is not None and count < 1 for count in (limit, every, sweeps)):
+        raise InputError("limit, every and sweeps must be at least 1")
     if intensity_max is not None and not 0 < intensity_max < math.inf:
         raise InputError(f"the top of the intensity range must be above 0, not {intensity_max}")
+    options = DatasetOptions(split, usual_split, limit, every, intensity_max, topic, sweeps, labels_only)
     for dataset_type in FORMATS:
         if dataset_type.recognises(root):
-            return dataset_type(root, DatasetOptions(split, usual_split, limit, every, intensity_max, topic))
+            return dataset_type(root, options)
     names = ", ".join(dataset_type.format for dataset_type in FORMATS)
     raise InputError(f"{path} does not have the layout of any format that Askance reads ({names})")
