@@ -1,3 +1,214 @@
+"""`askance lidar`: the commands that look at data and detectors."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from askance.cli import lidar_options as opt
+from askance.cli.options import (
+    Device,
+    Json,
+    Limit,
+    NoCache,
+    OutFolder,
+    Precision,
+    Protocol,
+    Ray,
+    Seed,
+    Workers,
+)
+from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
+
 app = typer.Typer(no_args_is_help=True)
+
+_BARS = " ▁▂▃▄▅▆▇█"
+
+
+def _sparkline(counts: list[int]) -> str:
+    pairs = [a + b for a, b in zip(counts[::2], counts[1::2], strict=True)]
+    return "".join(_BARS[-(-count * (len(_BARS) - 1) // max(pairs))] for count in pairs)
+
+
+@app.command()
+def sizes(
+    data: opt.Data,
+    split: opt.Split = None,
+    classes: opt.Classes = None,
+    limit: Limit = None,
+    every: opt.Every = 1,
+    json: Json = False,
+) -> None:
+    """Show how narrowly the labelled objects' sizes are spread."""
+    from askance import lidar
+
+    dataset = lidar.open_dataset(data, split, limit=limit, every=every, labels_only=True)
+    analysis = lidar.sizes(dataset, opt.listed(classes), progress=True)
+    if json:
+        print_json(analysis.model_dump())
+        return
+    scales = list(next(iter(analysis.classes.values())).js_distance_when_scaled)
+    print_table(
+        [
+            "Class",
+            "Count",
+            "Size m",
+            "Std m",
+            "90% within m",
+            *(f"JS x{scale}" for scale in scales),
+            "0.5 to 1.5 of the mean",
+        ],
+        (
+            [
+                name,
+                f"{found.count:,}",
+                f"{found.mean_size_m:.3f}",
+                f"{found.std_size_m:.3f}",
+                "{:.2f} to {:.2f}".format(*found.central_90_m),
+                *(f"{distance:.2f}" for distance in found.js_distance_when_scaled.values()),
+                _sparkline(found.histogram.counts),
+            ]
+            for name, found in analysis.classes.items()
+        ),
+    )
+    print_notes(
+        [
+            f"{analysis.frames:,} frames, split {analysis.split or 'all'}. Size is the cube root of volume. "
+            "JS is the Jensen-Shannon distance (at most 0.83) to the same objects with their lengths scaled."
+        ]
+    )
+
+
+@app.command()
+def detect(
+    data: opt.Data,
+    model: Annotated[str, typer.Option(metavar="M", help=opt.MODEL_HELP, show_default=False)],
+    out: OutFolder,
+    repair: opt.Repair = False,
+    split: opt.Split = None,
+    limit: Limit = None,
+    every: opt.Every = 1,
+    topic: opt.Topic = None,
+    sweeps: opt.Sweeps = None,
+    intensity_max: opt.IntensityMax = None,
+    device: Device = None,
+    precision: Precision = "float32",
+    workers: Workers = None,
+    ray: Ray = None,
+    no_cache: NoCache = False,
+    resume: opt.Resume = False,
+    json: Json = False,
+) -> None:
+    """Run a detector, and write its predictions in the dataset's own format."""
+    from askance import lidar
+
+    dataset = lidar.open_dataset(
+        data, split, limit=limit, every=every, topic=topic, sweeps=sweeps, intensity_max=intensity_max
+    )
+    print_notes(dataset.notes)
+    with quiet_stdout():
+        detector = lidar.load_detector(model, device, precision)
+        found = lidar.detect(
+            dataset,
+            detector,
+            out,
+            repair=repair,
+            cache=not no_cache,
+            resume=resume,
+            workers=workers,
+            ray=ray,
+            progress=True,
+        )
+    boxes = sum(map(len, found.values()))
+    if json:
+        print_json({"out": str(out), "frames": len(found), "boxes": boxes})
+    else:
+        typer.echo(f"Wrote {boxes:,} boxes in {len(found):,} frames to {out}")
+
+
+@app.command()
+def evaluate(
+    data: opt.Data,
+    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="Their folder or file.")],
+    split: opt.Split = None,
+    classes: opt.Classes = None,
+    limit: Limit = None,
+    every: opt.Every = 1,
+    intervals: Annotated[bool, typer.Option("--intervals", help="Add 95% intervals.")] = False,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Score predictions by the dataset's own benchmark."""
+    from askance import lidar
+
+    dataset = lidar.open_dataset(data, split, limit=limit, every=every, labels_only=True)
+    evaluation = lidar.evaluate(
+        dataset, predictions, classes=opt.listed(classes), intervals=intervals, seed=seed
+    )
+    notes = [*dataset.notes, *evaluation.notes]
+    if json:
+        print_json({**evaluation.figures, "split": dataset.split, "frames": len(dataset), "notes": notes})
+    else:
+        print_table(evaluation.table[0], evaluation.table[1:])
+    print_notes(notes)
+
+
+@app.command()
+def attack(
+    data: opt.Data,
+    attack: Annotated[str, typer.Option(metavar="A", help=opt.ATTACK_HELP, show_default=False)],
+    out: OutFolder,
+    model: Annotated[str | None, typer.Option(metavar="M", help=f"For model:SIGMA. {opt.MODEL_HELP}")] = None,
+    classes: opt.Classes = None,
+    protocol: Protocol = "default",
+    scaling: opt.Scaling = None,
+    min_score: opt.MinScore = 0.1,
+    seed: Seed = 0,
+    split: opt.Split = None,
+    limit: Limit = None,
+    every: opt.Every = 1,
+    sweeps: opt.Sweeps = None,
+    intensity_max: opt.IntensityMax = None,
+    device: Device = None,
+    precision: Precision = "float32",
+    workers: Workers = None,
+    ray: Ray = None,
+    no_cache: NoCache = False,
+    resume: opt.Resume = False,
+    json: Json = False,
+) -> None:
+    """Write an attacked copy of the data, in its own format, with a manifest of every scale."""
+    from askance import lidar
+
+    dataset = lidar.open_dataset(
+        data, split, limit=limit, every=every, sweeps=sweeps, intensity_max=intensity_max
+    )
+    print_notes(dataset.notes)
+    with quiet_stdout():
+        manifest = lidar.attack(
+            dataset,
+            attack,
+            out,
+            None if model is None else lidar.load_detector(model, device, precision),
+            classes=opt.listed(classes),
+            protocol=protocol,
+            scaling=scaling,
+            min_score=min_score,
+            seed=seed,
+            cache=not no_cache,
+            resume=resume,
+            workers=workers,
+            ray=ray,
+            progress=True,
+        )
+    if json:
+        print_json({"out": str(out), "frames": len(manifest.frames), **manifest.settings})
+        return
+    print_table(
+        ["Class", "Objects", "Mean |sigma|", "Realised phi"],
+        (
+            [name, f"{of['objects']:,}", f"{of['mean_abs_sigma']:.4f}", f"{of['realised_phi'] or 0:.3f}"]
+            for name, of in manifest.settings["classes"].items()
+        ),
+    )
+    typer.echo(f"Wrote {len(manifest.frames):,} frames to {out}")

@@ -26,6 +26,20 @@ Scaling = Annotated[
         metavar="STYLE", help="How objects are scaled: grounded, rescan or paper.", show_default=False
     ),
 ]
+Sweeps = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Sweeps in a nuScenes cloud; 10 by default.")
+]
+MinScore = Annotated[float, typer.Option(help="Predictions that score less do not find an object.")]
+Repair = Annotated[bool, typer.Option("--repair", help="Query at five zooms and fuse the boxes.")]
+Resume = Annotated[
+    bool,
+    typer.Option(
+        "--resume", help="Reuse the last run's answers from a detector that cannot be fingerprinted."
+    ),
+]
+
+MODEL_HELP = "WEIGHTS[@CONFIG], python:module:factory or cmd:COMMAND."
+ATTACK_HELP = "Such as blind:-0.2, distribution:0.4 or model:0.2; blind:0.2,0,0 scales length alone."
 
 
 def listed(names: str | None) -> list[str] | None:

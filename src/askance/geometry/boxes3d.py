@@ -19,7 +19,7 @@ def box_corners(boxes: ArrayLike) -> Floats:
     rows = as_rows(boxes, 7)
     x, y, z = np.moveaxis(_CORNER_SIGNS * rows[:, None, 3:6] / 2, -1, 0)
     cos, sin = np.cos(rows[:, 6:]), np.sin(rows[:, 6:])
-    return np.stack([x * cos - y * sin, x * sin + y * cos, z], axis=-1) + rows[:, None, :3]
+    return np.asarray(np.stack([x * cos - y * sin, x * sin + y * cos, z], axis=-1) + rows[:, None, :3])
 
 
 @kernel

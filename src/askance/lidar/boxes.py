@@ -79,9 +79,13 @@ class Objects(_Columns):
         return cls(np.empty((0, 7)), np.empty(0, str))
 
     @property
+    def volumes_m3(self) -> Floats:
+        return np.asarray(self.boxes[:, 3:6].prod(axis=1))
+
+    @property
     def sizes_m(self) -> Floats:
         """ScAR's size: the cube root of each box's volume."""
-        return np.cbrt(self.boxes[:, 3:6].prod(axis=1))
+        return np.cbrt(self.volumes_m3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +102,7 @@ class Detections(_Columns):
         cls, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, *, source: object = "detections"
     ) -> "Detections":
         """Build from outside data. Boxes are (N, 7), or (N, 9) with a velocity at the end."""
-        rows = np.asarray(boxes, dtype=np.float64)
+        rows: Floats = np.asarray(boxes, dtype=np.float64)
         rows, velocities = (rows[:, :7], rows[:, 7:]) if rows.shape[1:] == (9,) else (rows, None)
         rows = _checked_boxes(rows, source)
         confidences = _checked_column(scores, float, len(rows), "scores", source)

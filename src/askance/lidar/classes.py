@@ -1,6 +1,6 @@
 """Class names: which spellings mean the same, and how closely each class must be found."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from askance.errors import InputError
 
@@ -31,7 +31,7 @@ def find_class(name: str, known: Collection[str]) -> str | None:
 def chosen_classes(
     asked: Iterable[str] | None, present: Collection[str], usual: Iterable[str]
 ) -> tuple[str, ...]:
-    """The classes to work on, in the dataset's spelling: those `asked` for, else its `usual` ones, else all."""
+    """The classes to work on, in the data's spelling: those `asked` for, else its `usual` ones, else all."""
     if not present:
         raise InputError("these frames have no labelled objects")
     if asked is None:
@@ -49,3 +49,19 @@ def chosen_classes(
 def iou_threshold(name: str) -> float:
     """The 3D IoU at which an object counts as found: 0.7 for vehicles and 0.5 for the rest, as in KITTI."""
     return 0.7 if plain_name(name) in _VEHICLES else 0.5
+
+
+def detectable_classes(
+    wanted: Sequence[str], known: Sequence[str] | None, detector: str, *, insist: bool
+) -> tuple[str, ...]:
+    """Those of the dataset's `wanted` classes that a detector knows: at least one, and all if we `insist`."""
+    if known is None:
+        return tuple(wanted)
+    shared = tuple(name for name in wanted if find_class(name, known))
+    if not shared or (insist and len(shared) < len(wanted)):
+        missing = ", ".join(name for name in wanted if name not in shared)
+        raise InputError(
+            f"{detector} has the classes {', '.join(known)}, none of which plainly means the dataset's "
+            f"{missing}. Choose others with --classes, or rename the detector's classes"
+        )
+    return shared

@@ -75,7 +75,7 @@ def export_scaled(
     pool: Pool,
     progress: bool = False,
 ) -> Manifest:
-    """Fill the empty `folder`. `plans` gives each frame's id and, for each copy of it, its objects' scales."""
+    """Fill the empty `folder`. `plans` gives each frame's id and its objects' scales in each copy."""
     written = []
     with progress_bar("Writing", len(dataset), progress) as advance:
         for copies in pool.map(_FrameWriter(dataset, folder, style), plans):

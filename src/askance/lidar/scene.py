@@ -34,7 +34,7 @@ class FieldOfView:
     def touches_boxes(self, boxes: Floats) -> Mask:
         """False for the boxes that lie wholly beyond one plane."""
         sides = box_corners(boxes) @ self.planes[:, :3].T + self.planes[:, 3]
-        return np.asarray((sides >= 0).any(axis=1).all(axis=1))
+        return np.asarray(np.all(np.any(sides >= 0, axis=1), axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +83,9 @@ class Scene:
             yield slice(*self.sweeps.starts[index : index + 2]), boxes, self.sweeps.origins[index]
 
     def with_sweep_points(self, clouds: Sequence[Floats], rows: Sequence[Ints]) -> "Scene":
-        """The scene with new points: for each sweep a cloud, and the row of this scene that each came from."""
-        points, sources = (part[0] if len(part) == 1 else np.concatenate(part) for part in (clouds, rows))
+        """The scene with new points: for each sweep a cloud, and the row here that each came from."""
+        single = len(clouds) == 1
+        points, sources = (clouds[0], rows[0]) if single else (np.concatenate(clouds), np.concatenate(rows))
         return replace(
             self,
             points=points,

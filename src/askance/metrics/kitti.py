@@ -172,7 +172,8 @@ def _figures(scores: Floats, changes: Floats, hits: Mask, units: Ints, weights: 
             max(sampled[step, 1], sampled[step + 1, 1]),
         )
     r11, r40 = sampled[::4].sum(axis=0) / 11, sampled[1:].sum(axis=0) / RECALL_STEPS
-    return 100 * np.array([r11[0], r40[0], r11[1], r40[1], area / objects, true / objects])
+    figures: Floats = 100 * np.array([r11[0], r40[0], r11[1], r40[1], area / objects, true / objects])
+    return figures
 
 
 @kernel

@@ -1,12 +1,15 @@
 """Outputs that appear whole or not at all, and never replace what Askance did not write."""
 
+import glob
 import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from askance.errors import InputError
 from askance.io.files import read_text
@@ -51,17 +54,28 @@ def whole_folder(out: Path, kind: str, inputs: Iterable[Path | str] = ()) -> Ite
     # An existing folder may be a mount point or the current folder, so it is filled, not renamed.
     home, prefix = (out, _PARTIAL) if out.exists() else (out.parent, f"{_PARTIAL}-{out.name}")
     home.mkdir(parents=True, exist_ok=True)
+    _clear_abandoned(home, prefix)
     staging = home / f"{prefix}-{secrets.token_hex(6)}"
-    (staging / "new").mkdir(parents=True)
+    staging.mkdir()
     try:
-        yield staging / "new"
-        _publish(staging, out, kind, written)
+        with FileLock(staging / "lock"):
+            (staging / "new").mkdir()
+            yield staging / "new"
+            _publish(staging, out, kind, written)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def _clear_abandoned(home: Path, prefix: str) -> None:
+    """Remove what killed runs left half written. A live run holds its lock."""
+    for staging in home.glob(f"{glob.escape(prefix)}-*"):
+        if (staging / "new").is_dir():
+            with suppress(Timeout), FileLock(staging / "lock", blocking=False):
+                shutil.rmtree(staging, ignore_errors=True)
+
+
 def _files_below(folder: Path) -> set[str]:
-    found = set()
+    found: set[str] = set()
     for parent, folders, names in os.walk(folder):
         base = Path(parent).relative_to(folder)
         links = [name for name in folders if Path(parent, name).is_symlink()]

@@ -1,5 +1,6 @@
 """Doing the same work on many items: in this process, in several, or on a Ray cluster."""
 
+import logging
 import os
 import pickle
 import sys
@@ -109,7 +110,7 @@ class Pool:
                 yield pending.popleft().result()
         except loky.BrokenProcessPool as error:
             raise InputError(
-                "a worker died, perhaps for lack of memory. Finished work is cached: run again, with fewer workers"
+                "a worker died, perhaps for lack of memory. Finished work is cached; try fewer workers"
             ) from error
         finally:
             executor.shutdown(kill_workers=bool(pending))
@@ -122,10 +123,8 @@ class Pool:
         started_here = not ray.is_initialized()
         if started_here:
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-            local = (
-                {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
-            )
-            ray.init(address, log_to_driver=False, logging_level="error", **local)
+            private: dict[str, Any] = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+            ray.init(address, logging_level=logging.ERROR, **(private if address == "local" else {}))
         available = ray.cluster_resources().get("GPU" if gpu else "CPU", 0)
         actors = []
         try:
@@ -145,7 +144,7 @@ class Pool:
                 if pending >= _AHEAD * count:
                     pending -= 1
                     yield pool.get_next()
-            while pool.has_next():
+            for _ in range(pending):
                 yield pool.get_next()
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None

@@ -1,1 +1,1 @@
-"""3D detectors: the protocol, and adapters to users models."""
+"""3D detectors: the protocol, adapters for users' models, and querying them."""

@@ -59,7 +59,7 @@ def _viewed(rows: LabelRows) -> ViewedBoxes:
             values[:, column].copy()
             for column in (kitti.IMAGE_BOX, kitti.ALPHA, kitti.TRUNCATION, kitti.OCCLUSION)
         ),
-        scores=np.nan_to_num(values[:, kitti.SCORE], nan=1.0),
+        np.nan_to_num(values[:, kitti.SCORE], nan=1.0),
     )
 
 
@@ -173,8 +173,9 @@ def score_rows(
     ]
     if few:
         notes.append(
-            f"{', '.join(few)}: a difficulty level has {RECALL_STEPS} objects or fewer. By its own definition "
-            "KITTI's AP is low on so few, even for perfect predictions; read the all-point AP and recall instead."
+            f"{', '.join(few)}: a difficulty level has {RECALL_STEPS} objects or fewer. By its own "
+            "definition KITTI's AP is low on so few, even for perfect predictions; read the all-point AP "
+            "and recall instead."
         )
     headlines, headline_intervals = (
         {name: document[key][name]["3d"]["R40"]["moderate"] for name in CLASSES if key in document}

@@ -1,0 +1,154 @@
+"""Writing an attacked copy of a dataset, or attacking one of its scenes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from askance.arrays import Floats
+from askance.errors import InputError
+from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
+from askance.lidar.attacks.distribution import realised_phi
+from askance.lidar.auditing.spool import abs_sigmas
+from askance.lidar.census import Census
+from askance.lidar.classes import detectable_classes
+from askance.lidar.datasets import Dataset
+from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
+from askance.lidar.detectors.oracle import Oracle
+from askance.lidar.export import Manifest, export_scaled
+from askance.lidar.matching import MIN_SCORE
+from askance.lidar.scaling import scale_scene
+from askance.lidar.scene import Scene
+from askance.runs.output import whole_folder
+from askance.runs.pool import Pool
+from askance.runs.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class _Searching:
+    dataset: Dataset
+    oracle: Oracle
+    attack: QueryAttack
+    rules: Rules
+
+    def __call__(self, frame_ids: Sequence[str]) -> list[Floats]:
+        scenes = [self.dataset.scene(frame_id) for frame_id in frame_ids]
+        with self.oracle.session(scenes) as session:
+            return [plan.scales for plan in self.attack.plan(scenes, session.ask, self.rules)]
+
+
+class _Planner:
+    """An attack made ready for one dataset."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        attack: Attack,
+        detector: AnyDetector | None,
+        classes: Sequence[str] | None,
+        rules: Rules,
+        *,
+        cache: bool,
+        resume: bool,
+    ) -> None:
+        self._dataset, self._attack, self.census = dataset, attack, Census.of_labels(dataset)
+        wanted, self.oracle = self.census.classes(classes, dataset.usual_classes), None
+        if isinstance(attack, QueryAttack):
+            if detector is None:
+                raise InputError(f"{attack.name} queries a detector; name one with --model")
+            self.oracle = Oracle.of(
+                as_detector(detector), self.census.class_names, cache=cache, resume=resume
+            )
+            card = self.oracle.detector.card
+            wanted = detectable_classes(wanted, card.classes, card.name, insist=classes is not None)
+        self.rules = replace(rules, classes=wanted)
+
+    def scales(self, frame_ids: Sequence[str], pool: Pool, progress: bool) -> Iterator[Floats]:
+        if not isinstance(self._attack, QueryAttack):
+            everyone = self._attack.scales(self.census.objects, self.rules)
+            yield from (everyone[self.census.rows(frame_id)] for frame_id in frame_ids)
+            return
+        assert self.oracle is not None
+        work = _Searching(self._dataset, self.oracle, self._attack, self.rules)
+        with progress_bar("Searching", len(frame_ids), progress) as advance:
+            for batch in pool.map(work, self.oracle.batches(frame_ids), gpu=self.oracle.on_gpu):
+                yield from batch
+                advance(len(batch))
+
+    def summary(self, scales: Floats) -> dict[str, dict[str, float | None]]:
+        objects, by_class = self.census.objects, {}
+        for name in self.rules.classes:
+            volumes, own = (
+                objects.volumes_m3[objects.labels == name],
+                scales[objects.labels == name],
+            )
+            by_class[name] = {
+                "objects": len(own),
+                "mean_abs_sigma": float(abs_sigmas(own).mean()),
+                "realised_phi": realised_phi(volumes, volumes * own.prod(axis=1)),
+            }
+        return by_class
+
+
+def attack(
+    dataset: Dataset,
+    attack: str,
+    out: Path | str,
+    detector: AnyDetector | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    protocol: str = "default",
+    scaling: str | None = None,
+    min_score: float = MIN_SCORE,
+    seed: int = 0,
+    cache: bool = True,
+    resume: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
+    progress: bool = False,
+) -> Manifest:
+    """Write the scenes that `audit` would test for one attack, in the dataset's own format."""
+    chosen, pool = parse_attack(attack, protocol), Pool(workers, ray)
+    rules = Rules.checked(protocol, scaling, min_score, seed)
+    planner = _Planner(dataset, chosen, detector, classes, rules, cache=cache, resume=resume)
+    model = planner.oracle and planner.oracle.detector
+    with whole_folder(
+        Path(out), "lidar attack", [dataset.root, *(weight_files(model) if model else [])]
+    ) as folder:
+        scales = list(planner.scales(dataset.frame_ids, pool, progress))
+        settings = {
+            "attack": chosen.name,
+            "protocol": protocol,
+            "seed": seed,
+            "model": model and {"name": model.card.name, "weights_sha256": model.card.weights_sha256},
+            "classes": planner.summary(np.concatenate(scales)),
+        }
+        plans = ((frame_id, [own]) for frame_id, own in zip(dataset.frame_ids, scales, strict=True))
+        return export_scaled(
+            dataset, plans, folder, style=rules.scaling, settings=settings, pool=pool, progress=progress
+        )
+
+
+def attack_scene(
+    dataset: Dataset,
+    frame_id: str,
+    attack: str,
+    detector: AnyDetector | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    protocol: str = "default",
+    scaling: str | None = None,
+    seed: int = 0,
+) -> Scene:
+    """One frame as `attack` would write it."""
+    if frame_id not in dataset.frame_ids:
+        raise InputError(
+            f"no frame {frame_id!r}; the frames run from {dataset.frame_ids[0]} to {dataset.frame_ids[-1]}"
+        )
+    rules = Rules.checked(protocol, scaling, seed=seed)
+    planner = _Planner(
+        dataset, parse_attack(attack, protocol), detector, classes, rules, cache=False, resume=False
+    )
+    [scales] = planner.scales([frame_id], Pool(), progress=False)
+    return scale_scene(dataset.scene(frame_id), scales, rules.scaling)

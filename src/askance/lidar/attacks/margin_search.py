@@ -1,0 +1,154 @@
+"""Finding, in few queries, the least shrinking and growth that break each object of one frame.
+
+An object's IoU against σ is a tent with noise on it, and the first dip below the threshold often comes
+well before the tent's own crossing. So bisection is the wrong tool. Instead each object keeps a Gaussian
+process over a grid of σ, whose prior comes from the clean predicted box, and each query goes where it is
+expected to lower the object's known margins most.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtr
+
+from askance.arrays import Floats, Ints, Mask
+from askance.geometry import iou_3d
+from askance.lidar.attacks.base import Plan, Rules
+from askance.lidar.boxes import Detections, Objects
+from askance.lidar.matching import Matches, match
+from askance.lidar.scaling.boxes import scaled_boxes
+
+_STEP = 0.005
+# The share of a change in size that a detector's box is at first expected to follow.
+_FOLLOWING = 0.35
+# Spreads of IoU: of the slope on each side, of a smooth wander and its reach in σ, and of flicker.
+_SLOPE, _WANDER, _REACH, _FLICKER = 0.7, 0.03, 0.04, 0.015
+# A vanished box says that the object broke, not by how much.
+_LOWEST_SLACK = -0.12
+# What a gain on the side that breaks later is worth, beside one on the side that the attack will use.
+_OTHER_SIDE = 0.15
+# An object that has not broken yet is searched as if its margin were this many times the limit.
+_UNBROKEN = 1.5
+_WORTHWHILE = 2e-5
+_RECHECKS = 2
+
+
+class MarginSearch:
+    """Call `next_scales` and `observe` in turn until the first gives None; then take the `plan`."""
+
+    def __init__(
+        self, objects: Objects, clean: Detections, limits: Sequence[float], rules: Rules, budget: int
+    ) -> None:
+        matches = match(objects, clean, rules.min_score)
+        self._count, self._left = len(objects), budget
+        self._rows = np.flatnonzero(rules.targets(objects) & matches.found)
+        self._limit = max(limits)
+        self._direction = np.array(limits) / self._limit
+        self._zero = int(np.clip(round(self._limit / _STEP), 10, 80))
+        self._sigmas = np.arange(-self._zero, self._zero + 1) * (self._limit / self._zero)
+
+        #: Each object's IoU less its threshold at each σ: as seen, NaN if not, and as believed.
+        self._seen = np.full((len(self._rows), len(self._sigmas)), np.nan)
+        self._mean = self._prior_ious(objects, matches, rules) - matches.thresholds[self._rows, None]
+        self._covariance = self._prior_covariance()
+        self._variance = np.tile(self._covariance.diagonal(), (len(self._rows), 1))
+        self._updates: list[Floats] = []
+        self._asked = np.full(len(self._rows), self._zero)
+        self._rechecking = False
+        #: The best whole scene that was really queried: how many it broke, less its total |σ|, and its steps.
+        self._best: tuple[tuple[int, float], Ints] = (0, 0.0), self._asked
+        self._absorb(matches)
+
+    def _scales(self, steps: Ints) -> Floats:
+        scales = np.ones((self._count, 3))
+        scales[self._rows] += np.outer(self._sigmas[steps], self._direction)
+        return scales
+
+    def _prior_ious(self, objects: Objects, matches: Matches, rules: Rules) -> Floats:
+        change = np.outer(self._sigmas, self._direction)
+        ious = np.empty(self._seen.shape)
+        for curve, label, box in zip(ious, objects.boxes[self._rows], matches.boxes[self._rows], strict=True):
+            truth, guess = (
+                scaled_boxes(
+                    np.tile(start, (len(change), 1)), 1 + share * change, grounded=rules.scaling != "paper"
+                )
+                for start, share in ((label, 1), (box, _FOLLOWING))
+            )
+            curve[:] = iou_3d(truth, guess).diagonal()
+        return ious
+
+    def _prior_covariance(self) -> Floats:
+        a, b = self._sigmas[:, None], self._sigmas
+        wander = _WANDER**2 * np.exp(-np.abs(a - b) / _REACH)
+        return np.asarray(_SLOPE**2 * (a * b).clip(min=0) + wander + _FLICKER**2 * (a == b))
+
+    def _absorb(self, matches: Matches) -> None:
+        """Condition each object's belief on the slack seen at the σ that it was asked at."""
+        every, asked = np.arange(len(self._rows)), self._asked
+        slack = (matches.ious - matches.thresholds)[self._rows]
+        fresh = np.isnan(self._seen[every, asked])
+        self._seen[every, asked] = slack
+        shared = self._covariance[asked] - sum(
+            update * update[every, asked, None] for update in self._updates
+        )
+        spread = np.sqrt(shared[every, asked].clip(min=1e-8))
+        update = shared * (fresh / spread)[:, None]
+        self._mean += update * ((slack.clip(min=_LOWEST_SLACK) - self._mean[every, asked]) / spread)[:, None]
+        self._variance -= update**2
+        self._updates.append(update)
+
+    @property
+    def _broken(self) -> Mask:
+        return np.asarray((self._seen < 0) & (self._sigmas != 0))
+
+    def _margins(self) -> Floats:
+        """(objects, 2) for shrinking and growth; infinite where none is known."""
+        sizes = np.where(self._broken, np.abs(self._sigmas), np.inf)
+        return np.column_stack([sizes[:, : self._zero].min(axis=1), sizes[:, self._zero :].min(axis=1)])
+
+    def _least_breaking(self, slack: float = 0.0) -> Ints:
+        """Each object's least step that broke it, by `slack` if any did; no change if none broke it."""
+        sizes = np.where(self._broken, np.abs(self._sigmas) + (self._seen > -slack), np.inf)
+        return np.where(self._broken.any(axis=1), sizes.argmin(axis=1), self._zero)
+
+    def _expected_gains(self) -> Floats:
+        margins = self._margins().clip(max=_UNBROKEN * self._limit)
+        sizes = np.abs(self._sigmas)
+        overall = (margins.min(axis=1, keepdims=True) - sizes).clip(min=0)
+        own_side = (margins[:, (self._sigmas > 0).astype(int)] - sizes).clip(min=0)
+        chance = ndtr(-self._mean / np.sqrt(self._variance.clip(min=1e-8)))
+        return np.where(np.isnan(self._seen), chance * (overall + _OTHER_SIDE * own_side), 0)
+
+    def next_scales(self) -> Floats | None:
+        if len(self._rows) == 0 or self._left == 0:
+            return None
+        gains = self._expected_gains()
+        exploring = gains.max(axis=1) > _WORTHWHILE
+        if self._rechecking:
+            # Neighbours sway each other, so an object that broke narrowly may hold in the final scene.
+            held = ~self._broken[np.arange(len(self._rows)), self._asked]
+            unbroken = ~self._broken.any(axis=1)
+            fallback = np.where(unbroken & exploring, gains.argmax(axis=1), self._least_breaking(slack=0.01))
+            steps = np.where(held, fallback, self._asked)
+            if (steps == self._asked).all():
+                return None
+        elif exploring.any() and self._left > (_RECHECKS if len(self._rows) > 1 else 0):
+            steps = np.where(exploring, gains.argmax(axis=1), self._least_breaking())
+        else:
+            self._rechecking, steps = True, self._least_breaking()
+            if (steps == self._best[1]).all():
+                return None
+        self._asked = steps
+        self._left -= 1
+        return self._scales(steps)
+
+    def observe(self, matches: Matches) -> None:
+        self._absorb(matches)
+        merit = int((~matches.found[self._rows]).sum()), -float(np.abs(self._sigmas[self._asked]).sum())
+        if merit > self._best[0]:
+            self._best = merit, self._asked
+
+    def plan(self) -> Plan:
+        margins = np.full((self._count, 2), np.nan)
+        margins[self._rows] = self._margins()
+        return Plan(self._scales(self._best[1]), margins)

@@ -1,0 +1,68 @@
+"""The model-aware attack: query the detector for the least change of size that makes it lose each object."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from askance.arrays import Floats
+from askance.lidar.attacks.base import Plan, Probe, QueryAttack, Rules
+from askance.lidar.attacks.margin_search import MarginSearch
+from askance.lidar.matching import match
+from askance.lidar.scaling import scale_scene
+from askance.lidar.scene import Scene
+
+#: The most queries of one frame, the clean one and the rechecks included.
+QUERY_BUDGET = 12
+
+
+@dataclass(frozen=True)
+class ModelAwareAttack(QueryAttack):
+    """Scales the objects themselves. All objects of a frame share each query, and settled frames drop out."""
+
+    name: str
+    #: The most |σ| for length, width and height. The axes move together, in this proportion.
+    limits: tuple[float, ...]
+
+    def plan(self, scenes: Sequence[Scene], probe: Probe, rules: Rules) -> list[Plan]:
+        searches = [
+            MarginSearch(scene.objects, found, self.limits, rules, QUERY_BUDGET - 1)
+            for scene, found in zip(scenes, probe(scenes), strict=True)
+        ]
+        while True:
+            asking = [
+                (scene, search, search.next_scales()) for scene, search in zip(scenes, searches, strict=True)
+            ]
+            trials = [
+                (search, scale_scene(scene, scales, rules.scaling))
+                for scene, search, scales in asking
+                if scales is not None
+            ]
+            if not trials:
+                return [search.plan() for search in searches]
+            for (search, scene), found in zip(trials, probe([scene for _, scene in trials]), strict=True):
+                search.observe(match(scene.objects, found, rules.min_score))
+
+
+def _zoomed(scene: Scene, factor: float) -> Scene:
+    points = scene.points.copy()
+    points[:, :3] *= factor
+    return replace(scene, points=points)
+
+
+@dataclass(frozen=True)
+class WholeSceneAttack(QueryAttack):
+    """The authors' search: five zooms of the whole scene stand in for scaling its objects, unchecked."""
+
+    name: str
+    limit: float
+
+    def plan(self, scenes: Sequence[Scene], probe: Probe, rules: Rules) -> list[Plan]:
+        chosen: list[Floats] = [np.where(rules.targets(scene.objects), np.nan, 1.0) for scene in scenes]
+        for share in (0, -0.5, 0.5, -1, 1):
+            factor = 1 + share * self.limit
+            answers = probe([_zoomed(scene, factor) for scene in scenes])
+            for scene, found, factors in zip(scenes, answers, chosen, strict=True):
+                restored = replace(found, boxes=found.boxes / ([factor] * 6 + [1]))
+                factors[np.isnan(factors) & ~match(scene.objects, restored, rules.min_score).found] = factor
+        return [Plan(np.outer(np.nan_to_num(factors, nan=1.0), np.ones(3))) for factors in chosen]

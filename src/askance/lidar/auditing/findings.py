@@ -1,0 +1,103 @@
+"""What the sweep of blind attacks says of one class: where recall holds, and how boxes follow size."""
+
+import numpy as np
+
+from askance.arrays import Array, Floats
+from askance.lidar.attacks import Attack
+from askance.lidar.attacks.blind import BlindAttack
+from askance.lidar.auditing.results import Edge, Finding, SizeResponse
+from askance.lidar.auditing.summary import ClassSummary, bounded
+from askance.lidar.census import Census
+from askance.runs.hashing import fingerprint
+
+HOLDING_PERCENT = 90.0
+# Between scales further apart than this, a straight line says too little to place the edge.
+_WIDEST_GAP = 0.1 + 1e-9
+_LEAST_SIGMA_TO_FOLLOW = 0.1 - 1e-9
+_LEAST_IN_A_BIN = 5
+
+
+def swept_sigma(attack: Attack) -> float | None:
+    """The σ of a blind attack on all axes alike."""
+    return attack.sigmas[0] if isinstance(attack, BlindAttack) and len(set(attack.sigmas)) == 1 else None
+
+
+def _crossings(sigmas: Floats, kept: Floats) -> tuple[Floats, Array]:
+    """Where each row of `kept`, percentages of clean recall at `sigmas` going out from 0, stops holding.
+
+    Also the index of the first σ that fails, or 0 if none does.
+    """
+    first = (kept < HOLDING_PERCENT).argmax(axis=1)
+    held, failed = (kept[np.arange(len(kept)), index] for index in (first - 1, first))
+    gap = sigmas[first] - sigmas[first - 1]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        along = np.where(
+            (first > 0) & (np.abs(gap) <= _WIDEST_GAP), (held - HOLDING_PERCENT) / (held - failed), 0
+        )
+    return sigmas[first - 1] + along * gap, first
+
+
+class Sweep:
+    """Collects the blind attacks on one class."""
+
+    def __init__(self, summary: ClassSummary) -> None:
+        self._summary = summary
+        #: By σ: the number found, then the same in each replicate.
+        self._found: dict[float, Floats] = {}
+        self._true_m: list[Floats] = []
+        self._predicted_m: list[Floats] = []
+        self._following: list[Floats] = []
+        self._clean_m = np.cbrt(summary.clean["box"][:, 3:6].prod(axis=1))
+        self._note(0.0, summary.clean)
+
+    def add(self, attack: Attack, outcomes: Array) -> None:
+        if sigma := swept_sigma(attack):
+            self._note(sigma, outcomes[self._summary.members])
+
+    def _note(self, sigma: float, outcomes: Array) -> None:
+        summary, found = self._summary, outcomes["found"]
+        self._found[sigma] = np.append(found.sum(), summary.resampling.totals(summary.units, found))
+        predicted_m = np.cbrt(outcomes["box"][:, 3:6].prod(axis=1))
+        covered = ~np.isnan(predicted_m)
+        self._true_m.append((summary.objects.sizes_m[covered] * (1 + sigma)).astype(np.float32))
+        self._predicted_m.append(predicted_m[covered])
+        if abs(sigma) >= _LEAST_SIGMA_TO_FOLLOW:
+            following = np.log(predicted_m / self._clean_m) / np.float32(np.log1p(sigma))
+            self._following.append(following[~np.isnan(following)])
+
+    def _edge(self, side: int) -> Edge | None:
+        sigmas = np.array(sorted((sigma for sigma in self._found if sigma * side >= 0), key=abs))
+        clean = self._found[0.0]
+        if len(sigmas) < 2 or clean[0] == 0:
+            return None
+        found = np.column_stack([self._found[sigma] for sigma in sigmas])[clean > 0]
+        edges, first = _crossings(sigmas, 100 * found / found[:, :1])
+        units = self._summary.units[self._summary.clean["found"]]
+        interval = self._summary.resampling.interval(edges[1:], float(edges[0]), len(np.unique(units)))
+        return Edge(
+            sigma=edges[0], sigma_ci=bounded(interval), fails_at=sigmas[first[0]] if first[0] else None
+        )
+
+    def _response(self) -> SizeResponse:
+        true_m, predicted_m = np.concatenate(self._true_m), np.concatenate(self._predicted_m)
+        bins = np.round(true_m / (0.05 * self._summary.objects.sizes_m.mean()))
+        points = [
+            [true_m[bins == number].mean(), *np.quantile(predicted_m[bins == number], [0.1, 0.5, 0.9])]
+            for number, count in zip(*np.unique(bins, return_counts=True), strict=True)
+            if count >= _LEAST_IN_A_BIN
+        ]
+        true, low, median, high = np.array(points, float).reshape(-1, 4).round(4).T.tolist()
+        return SizeResponse(true_m=true, low_m=low, median_m=median, high_m=high)
+
+    def finding(self, model: str, census: Census) -> Finding:
+        summary, following = self._summary, np.concatenate([np.empty(0), *self._following])
+        frame_ids = [census.frame_ids[frame] for frame in census.frames[summary.members]]
+        return Finding(
+            model=model,
+            class_name=summary.class_name,
+            holds_down_to=self._edge(-1),
+            holds_up_to=self._edge(+1),
+            size_following=float(100 * np.median(following)) if len(following) else None,
+            size_response=self._response(),
+            objects_fingerprint=fingerprint(frame_ids, summary.objects.boxes[:, 3:6].round(3)),
+        )

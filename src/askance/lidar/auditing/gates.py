@@ -1,0 +1,156 @@
+"""Gates for CI: a floor on recall, and no significant drop from a baseline."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.special import stdtr
+
+from askance.arrays import Floats, Ints
+from askance.errors import InputError
+from askance.lidar.attacks import Rules, default_attacks, parse_attack
+from askance.lidar.auditing.conclusion import Audit
+from askance.lidar.auditing.results import CLEAN, AuditResults, Row
+from askance.lidar.auditing.summary import found_flags
+from askance.lidar.classes import find_class
+
+#: The chance that a model which is no worse fails the baseline gate, over all its rows together.
+FALSE_ALARM_RATE = 0.05
+
+
+@dataclass(frozen=True)
+class RecallFloor:
+    attack: str
+    recall: float
+    class_name: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "RecallFloor":
+        """From `blind:0.2=50`, `clean=60`, or `Car/blind:0.2=50` for one class."""
+        subject, _, floor = text.rpartition("=")
+        class_name, _, attack = subject.rpartition("/")
+        try:
+            recall = float(floor)
+        except ValueError:
+            recall = math.nan
+        if not attack or not 0 <= recall <= 100:
+            raise InputError(
+                f"{text!r} is no gate. Write ATTACK=RECALL with a percentage, as in blind:0.2=50"
+            )
+        return cls(
+            CLEAN if attack.strip() == CLEAN else parse_attack(attack).name, recall, class_name or None
+        )
+
+    def failures(self, results: AuditResults) -> list[str]:
+        class_name = self.class_name and (find_class(self.class_name, results.sizes) or self.class_name)
+        rows = results.select(class_name=class_name, attack=self.attack)
+        if not rows:
+            raise InputError(
+                f"the audit has no row for the gate on {self.class_name or 'any class'} under {self.attack}"
+            )
+        return [
+            f"{row.model}, {row.class_name}, {row.attack}: recall {row.recall:.1f} is under {self.recall:g}"
+            for row in rows
+            if row.recall < self.recall
+        ]
+
+
+def _p_of_drop(changes: Floats, units: Ints) -> float:
+    """One-sided p of a mean change below 0, by a t test whose variance is taken between units."""
+    if changes.mean() >= 0:
+        return 1.0
+    _, numbers = np.unique(units, return_inverse=True)
+    # A single unit says nothing of the spread between units; its objects are then the best evidence.
+    numbers = numbers if numbers.any() else np.arange(len(changes))
+    residuals = np.bincount(numbers, changes - changes.mean())
+    count = len(residuals)
+    error = math.sqrt((residuals**2).sum() * count / max(count - 1, 1)) / len(changes)
+    # With no spread at all, the sign test is what remains.
+    return float(stdtr(count - 1, changes.mean() / error)) if error > 1e-12 else 0.5**count
+
+
+def _check_comparable(baseline: AuditResults, protocol: str, scaling: str, min_score: float) -> None:
+    theirs, ours = (
+        (baseline.protocol, baseline.scaling, baseline.thresholds.min_score),
+        (protocol, scaling, min_score),
+    )
+    if theirs != ours:
+        settings = "--protocol {} --scaling {} --min-score {:g}"
+        raise InputError(
+            f"the baseline was made with {settings.format(*theirs)}, not {settings.format(*ours)}"
+        )
+
+
+def _pairs(results: AuditResults, baseline: AuditResults) -> list[tuple[Row, Row]]:
+    old_models = [model.name for model in baseline.provenance.models]
+    old_objects = {(found.model, found.class_name): found.objects_fingerprint for found in baseline.findings}
+    pairs = []
+    for finding in results.findings:
+        old_model = old_models[0] if len(old_models) == 1 else finding.model
+        if (old := old_objects.get((old_model, finding.class_name))) is None:
+            continue
+        if old != finding.objects_fingerprint:
+            raise InputError(
+                f"the baseline scored other {finding.class_name} objects; use the same data and frames"
+            )
+        for row in results.select(finding.model, finding.class_name):
+            pairs += [(row, before) for before in baseline.select(old_model, row.class_name, row.attack)]
+    if not pairs:
+        raise InputError(
+            f"the baseline has no model and class in common with this audit; it has {', '.join(old_models)}"
+        )
+    return pairs
+
+
+def regressions(audit: Audit, baseline: AuditResults | Audit) -> list[str]:
+    """The rows whose recall is significantly below the baseline's, paired by object, by Holm's procedure.
+
+    A baseline of one model is compared with every model; otherwise models are paired by name.
+    """
+    results, baseline = audit.results, baseline.results if isinstance(baseline, Audit) else baseline
+    _check_comparable(baseline, results.protocol, results.scaling, results.thresholds.min_score)
+    tests = []
+    for row, before in _pairs(results, baseline):
+        changes = found_flags(row).astype(float) - found_flags(before)
+        tests.append((_p_of_drop(changes, audit.units[row.model, row.class_name]), row, before))
+    failures = []
+    for rank, (p, row, before) in enumerate(sorted(tests, key=lambda test: test[0])):
+        if p > FALSE_ALARM_RATE / (len(tests) - rank):
+            break
+        failures.append(
+            f"{row.model}, {row.class_name}, {row.attack}: "
+            f"recall fell from {before.recall:.1f} to {row.recall:.1f} (p = {p:.1g})"
+        )
+    return failures
+
+
+@dataclass(frozen=True)
+class Gates:
+    floors: list[RecallFloor]
+    baseline: AuditResults | None
+
+    @classmethod
+    def parse(cls, floors: Iterable[str], baseline: Path | None) -> "Gates":
+        return cls(
+            [RecallFloor.parse(text) for text in floors], AuditResults.load(baseline) if baseline else None
+        )
+
+    def attacks_to_run(
+        self, asked: list[str] | None, protocol: str, scaling: str | None, min_score: float
+    ) -> list[str]:
+        """Those `asked` for, else the baseline's, else the default set; and whichever a floor names.
+
+        A baseline that could not be compared is refused here, before the work.
+        """
+        if self.baseline is not None:
+            rules = Rules.checked(protocol, scaling, min_score)
+            _check_comparable(self.baseline, rules.protocol, rules.scaling, rules.min_score)
+            asked = asked or [row.attack for row in self.baseline.rows]
+        names = [*(asked or default_attacks(protocol)), *(floor.attack for floor in self.floors)]
+        return [name for name in names if name != CLEAN]
+
+    def failures(self, audit: Audit) -> list[str]:
+        below = [failure for floor in self.floors for failure in floor.failures(audit.results)]
+        return below + (regressions(audit, self.baseline) if self.baseline else [])

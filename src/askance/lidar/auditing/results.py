@@ -1,0 +1,190 @@
+"""What an audit reports: the content of `results.json`. Rates are percentages, with 95% intervals."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from askance.io.documents import read_versioned
+from askance.lidar.size_analysis import ClassSizes
+from askance.metrics.intervals import Interval
+from askance.runs.provenance import Environment
+
+CLEAN = "clean"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+
+
+class RangeRecall(_Record):
+    from_m: float
+    to_m: float | None
+    objects: int
+    recall: float
+    recall_ci: Interval
+
+
+class Margins(_Record):
+    """Of the objects found when clean, the percentage broken at or below each |σ|."""
+
+    sigmas: list[float]
+    shrinking: list[float]
+    growth: list[float]
+    either: list[float]
+
+
+class Row(_Record):
+    """One model, class and attack. A figure that is undefined, such as ASR with nothing found, is None."""
+
+    model: str
+    class_name: str = Field(validation_alias="class", serialization_alias="class")
+    attack: str
+    objects: int
+    recall: float
+    recall_ci: Interval
+    #: Against clean recall, in points, paired by object.
+    recall_change: float
+    recall_change_ci: Interval | None
+    #: Of the objects found when clean, those lost. In the clean row: lost on a second clean pass.
+    asr: float | None
+    asr_ci: Interval | None
+    #: ASR in two parts: a box still covers the object, or none does.
+    mis_sized: float | None
+    mis_sized_ci: Interval | None
+    vanished: float | None
+    vanished_ci: Interval | None
+    mean_abs_sigma: float
+    mean_abs_sigma_ci: Interval | None
+    asr_per_sigma: float | None
+    asr_per_sigma_ci: Interval | None
+    #: The queries that the attack made to choose its scales.
+    queries_per_frame: float
+    #: The dataset's own figure, which `AuditResults.ap_name` names.
+    ap: float | None
+    ap_ci: Interval | None
+    #: The Jensen-Shannon distance between the volumes before and after.
+    realised_phi: float | None
+    by_range: list[RangeRecall]
+    #: The scaled sizes, over the bins of the class's clean histogram.
+    size_counts: list[int]
+    margins: Margins | None
+    #: One bit an object, in base64, for paired comparisons with a later audit.
+    found_bits: str
+
+
+class Edge(_Record):
+    """Where recall stops holding, on one side of the real sizes, as σ."""
+
+    sigma: float
+    sigma_ci: Interval | None
+    #: The nearest tested σ at which it no longer holds; None if it held at all of them.
+    fails_at: float | None
+
+
+class SizeResponse(_Record):
+    """Deciles 1, 5 and 9 of predicted size for bins of true size."""
+
+    true_m: list[float]
+    low_m: list[float]
+    median_m: list[float]
+    high_m: list[float]
+
+
+class Finding(_Record):
+    model: str
+    class_name: str = Field(validation_alias="class", serialization_alias="class")
+    #: None for a side on which no blind attack was run, or if nothing is found when clean.
+    holds_down_to: Edge | None
+    holds_up_to: Edge | None
+    #: The median share of a change in an object's size that its predicted box follows.
+    size_following: float | None
+    size_response: SizeResponse
+    #: A hash of which objects were scored. Audits can be paired if it is the same.
+    objects_fingerprint: str
+
+
+class Benchmark(_Record):
+    """The dataset's own figures under one attack, as `lidar evaluate` gives them."""
+
+    model: str
+    attack: str
+    figures: dict[str, Any]
+
+
+class ModelRecord(_Record):
+    name: str
+    #: How it was named; None for an object handed to the API.
+    model: str | None
+    weights_sha256: str | None = None
+    fingerprint: str | None = None
+    runtime: str | None = None
+    repaired: bool = False
+
+
+class DataRecord(_Record):
+    root: str
+    format: str
+    split: str | None
+    frames: int
+    simulated: bool
+    #: A hash of every scan and label that was read.
+    sha256: str
+    invalid_points: int
+    #: What was scored against: the labels or, without any, each detector's own confident boxes.
+    reference: Literal["labels", "detections"]
+
+
+class Thresholds(_Record):
+    iou: dict[str, float]
+    min_score: float
+    #: Recall holds where it is at least this percentage of clean recall.
+    holding_percent: float
+
+
+class Resampled(_Record):
+    unit: Literal["drive", "track", "stretch", "frame"]
+    count: int
+
+
+class Provenance(_Record):
+    data: DataRecord
+    models: list[ModelRecord]
+    seed: int
+    environment: Environment
+    #: The command that repeats the audit; None if a detector or dataset exists only in Python.
+    command: str | None
+
+
+class AuditResults(_Record):
+    format: Literal["askance-lidar-audit"] = "askance-lidar-audit"
+    format_version: int = 1
+    protocol: str
+    scaling: str
+    thresholds: Thresholds
+    resampled: Resampled
+    ap_name: str | None
+    ap_notes: list[str]
+    notes: list[str]
+    rows: list[Row]
+    findings: list[Finding]
+    sizes: dict[str, ClassSizes]
+    benchmarks: list[Benchmark]
+    provenance: Provenance
+
+    @classmethod
+    def load(cls, path: Path | str) -> "AuditResults":
+        """Open a `results.json`, or the one in an audit's folder."""
+        return read_versioned(Path(path) / "results.json" if Path(path).is_dir() else Path(path), cls)
+
+    def select(
+        self, model: str | None = None, class_name: str | None = None, attack: str | None = None
+    ) -> list[Row]:
+        """The rows that match whichever of these are given."""
+        return [
+            row
+            for row in self.rows
+            if model in (None, row.model)
+            and class_name in (None, row.class_name)
+            and attack in (None, row.attack)
+        ]

@@ -1,0 +1,61 @@
+"""Every label of a dataset at once, which is small beside its scans."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from askance.arrays import Ints
+from askance.errors import InputError
+from askance.lidar.boxes import Objects
+from askance.lidar.classes import chosen_classes
+from askance.lidar.datasets import Dataset
+from askance.runs.progress import progress_bar
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    frame_ids: tuple[str, ...]
+    #: The objects of all frames, frame after frame.
+    objects: Objects
+    #: (frames + 1,): frame i holds the rows starts[i]:starts[i + 1].
+    starts: Ints
+
+    @classmethod
+    def of(cls, frames: Mapping[str, Objects]) -> "Census":
+        parts = list(frames.values())
+        # Empty frames may lack the track ids that the others have.
+        objects = Objects.joined([part for part in parts if len(part)] or parts)
+        return cls(tuple(frames), objects, np.cumsum([0, *map(len, parts)]))
+
+    @classmethod
+    def of_labels(cls, dataset: Dataset, progress: bool = False) -> "Census":
+        if not dataset.labelled:
+            raise InputError(f"{dataset.root} has no labels")
+        frames = {}
+        with progress_bar("Reading labels", len(dataset), progress and len(dataset) > 1000) as advance:
+            for frame_id in dataset.frame_ids:
+                frames[frame_id] = dataset.objects(frame_id)
+                advance(1)
+        return cls.of(frames)
+
+    @cached_property
+    def frames(self) -> Ints:
+        """Each object's frame, as an index."""
+        return np.repeat(np.arange(len(self.frame_ids)), np.diff(self.starts))
+
+    @cached_property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(np.unique(self.objects.labels).tolist())
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {frame_id: index for index, frame_id in enumerate(self.frame_ids)}
+
+    def rows(self, frame_id: str) -> slice:
+        index = self._indices[frame_id]
+        return slice(int(self.starts[index]), int(self.starts[index + 1]))
+
+    def classes(self, asked: Iterable[str] | None, usual: Iterable[str]) -> tuple[str, ...]:
+        return chosen_classes(asked, self.class_names, usual)

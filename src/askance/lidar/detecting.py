@@ -1,0 +1,62 @@
+"""Running a detector over a dataset."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from askance.lidar.boxes import Detections
+from askance.lidar.datasets import Dataset
+from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
+from askance.lidar.detectors.oracle import Oracle
+from askance.lidar.repair import RepairedDetector
+from askance.runs.output import whole_folder
+from askance.runs.pool import Pool
+from askance.runs.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class _Detecting:
+    dataset: Dataset
+    oracle: Oracle
+
+    def __call__(self, frame_ids: Sequence[str]) -> list[tuple[str, Detections]]:
+        scenes = [self.dataset.scene(frame_id) for frame_id in frame_ids]
+        with self.oracle.session(scenes) as session:
+            return list(zip(frame_ids, session.ask(scenes), strict=True))
+
+
+def detections(
+    dataset: Dataset, oracle: Oracle, pool: Pool, progress: bool
+) -> Iterator[tuple[str, Detections]]:
+    with progress_bar(f"Detecting with {oracle.detector.card.name}", len(dataset), progress) as advance:
+        for batch in pool.map(
+            _Detecting(dataset, oracle), oracle.batches(dataset.frame_ids), gpu=oracle.on_gpu
+        ):
+            yield from batch
+            advance(len(batch))
+
+
+def detect(
+    dataset: Dataset,
+    detector: AnyDetector,
+    out: Path | str | None = None,
+    *,
+    repair: bool = False,
+    cache: bool = True,
+    resume: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
+    progress: bool = False,
+) -> dict[str, Detections]:
+    """Each frame's detections. With `out`, they are also written there in the dataset's own format."""
+    plain = as_detector(detector)
+    oracle = Oracle.of(
+        RepairedDetector(plain) if repair else plain, dataset.usual_classes, cache=cache, resume=resume
+    )
+    stream = detections(dataset, oracle, Pool(workers, ray), progress)
+    if out is None:
+        return dict(stream)
+    with whole_folder(Path(out), "lidar detect", [dataset.root, *weight_files(plain)]) as folder:
+        found = dict(stream)
+        dataset.write_predictions(folder, found.items())
+    return found

@@ -1,0 +1,47 @@
+"""Turning a scene into the cloud that a detector asked for."""
+
+import numpy as np
+
+from askance.arrays import Floats
+from askance.errors import InputError
+from askance.lidar.detectors.protocol import DetectorCard
+from askance.lidar.scene import Scene
+
+# Stored intensities overshoot their stated range a little in some conversions.
+_OVERSHOOT = 1.5
+
+
+def _intensity_factor(scene: Scene, card: DetectorCard) -> float:
+    if card.intensity_max is None or "intensity" not in card.fields:
+        return 1.0
+    top = scene.intensity_max or card.intensity_max
+    highest = float(scene.points[:, scene.fields.index("intensity")].max(initial=0))
+    if highest > _OVERSHOOT * top:
+        raise InputError(
+            f"frame {scene.frame_id} has intensities up to {highest:g}, where 0..{top:g} was expected, and "
+            f"{card.name} was trained on 0..{card.intensity_max:g}. "
+            "State the scans' range, as in --intensity-max 255"
+        )
+    return card.intensity_max / top
+
+
+def cloud_for(scene: Scene, card: DetectorCard) -> Floats:
+    """The scene's points in the detector's view, fields and intensity range."""
+    points, fields = scene.points, scene.fields
+    if card.crops_to_view and scene.view is not None:
+        visible = scene.view.holds_points(points)
+        points = points if visible.all() else points.compress(visible, axis=0)
+    if "time_lag" in card.fields and "time_lag" not in fields:
+        # A single sweep is the present one.
+        points, fields = np.pad(points, ((0, 0), (0, 1))), (*fields, "time_lag")
+    if missing := [name for name in card.fields if name not in fields]:
+        raise InputError(
+            f"{card.name} needs the point fields {', '.join(missing)}; "
+            f"frame {scene.frame_id} has {', '.join(fields)}"
+        )
+    factor = _intensity_factor(scene, card)
+    if fields != card.fields or factor != 1:
+        points = points.take([fields.index(name) for name in card.fields], axis=1)
+    if factor != 1:
+        points[:, card.fields.index("intensity")] *= factor
+    return points

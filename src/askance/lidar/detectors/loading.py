@@ -1,0 +1,78 @@
+"""From the text that names a model to a detector."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from askance.arrays import Floats
+from askance.errors import InputError, needs_extra
+from askance.io.specs import ModelSpec, call_factory
+from askance.lidar.boxes import Detections
+from askance.lidar.detectors.protocol import Detector, DetectorCard
+from askance.lidar.detectors.python import PythonDetector
+
+#: Whatever the API takes as a detector: a model's name, a Detector, or a callable on a list of clouds.
+AnyDetector = str | Path | Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class LoadedDetector:
+    """A detector that remembers how it was named, so that a worker can load its own copy."""
+
+    model: str
+    device: str | None
+    precision: str
+    detector: Detector = field(repr=False)
+
+    @property
+    def card(self) -> DetectorCard:
+        return self.detector.card
+
+    def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
+        return self.detector(clouds)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_detector, (self.model, self.device, self.precision)
+
+
+def load_detector(model: str | Path, device: str | None = None, precision: str = "float32") -> LoadedDetector:
+    """Load `WEIGHTS[@CONFIG]`, `python:module:factory` or `cmd:COMMAND`.
+
+    `device` and `precision` apply to weights files; other detectors choose their own.
+    """
+    spec = ModelSpec.parse(model)
+    detector: Detector
+    if spec.kind == "file":
+        with needs_extra("torch", "Loading a weights file"):
+            from askance.lidar.networks import load_network_detector
+
+            detector = load_network_detector(
+                Path(spec.target), spec.config, device=device, precision=precision
+            )
+    elif spec.kind == "python":
+        detector = PythonDetector(call_factory(spec.target), spec.target)
+    elif spec.kind == "cmd":
+        from askance.lidar.detectors.command import CommandDetector
+
+        detector = CommandDetector(spec.target)
+    else:
+        raise InputError(
+            f"{model} names a camera model; a LiDAR model is a weights file, python:... or cmd:..."
+        )
+    return LoadedDetector(str(model), device, precision, detector)
+
+
+def as_detector(detector: AnyDetector) -> Detector:
+    if isinstance(detector, str | Path):
+        return load_detector(detector)
+    if type(detector).__module__.startswith("askance.") and hasattr(detector, "card"):
+        return detector
+    return PythonDetector(detector)
+
+
+def weight_files(detector: Detector) -> list[Path]:
+    """The files that a detector was loaded from, which no output may replace."""
+    if not isinstance(detector, LoadedDetector) or (spec := ModelSpec.parse(detector.model)).kind != "file":
+        return []
+    return [Path(spec.target), *filter(None, [spec.config])]

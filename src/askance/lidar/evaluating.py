@@ -1,0 +1,41 @@
+"""A dataset's own benchmark figures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from askance.errors import InputError
+from askance.lidar.auditing.units import frame_resampling
+from askance.lidar.boxes import Detections
+from askance.lidar.classes import chosen_classes
+from askance.lidar.datasets import Dataset, Evaluation
+
+
+def evaluate(
+    dataset: Dataset,
+    predictions: Mapping[str, Detections] | Path | str,
+    *,
+    classes: Sequence[str] | None = None,
+    intervals: bool = False,
+    seed: int = 0,
+) -> Evaluation:
+    """Score prediction files, or what `detect` returned.
+
+    `classes` narrows the table; the figures are the whole benchmark's. `intervals` adds 95% intervals.
+    """
+    resampling, resampled = frame_resampling(dataset, seed) if intervals else (None, None)
+    if isinstance(predictions, Path | str):
+        evaluation = dataset.evaluate_files(Path(predictions), intervals=resampling)
+    elif missing := [frame_id for frame_id in dataset.frame_ids if frame_id not in predictions]:
+        raise InputError(f"{len(missing):,} frames have no predictions; the first is {missing[0]}")
+    else:
+        evaluation = dataset.evaluate(predictions, intervals=resampling)
+    if classes is not None:
+        shown = chosen_classes(classes, evaluation.headlines, ())
+        table = [row for row in evaluation.table if row[0] in shown or row[0] not in evaluation.headlines]
+        evaluation = replace(evaluation, table=table)
+    if resampled is None:
+        return evaluation
+    note = f"The 95% intervals resample {resampled.count:,} units, each a whole {resampled.unit}."
+    figures = evaluation.figures | {"resampled": resampled.model_dump()}
+    return replace(evaluation, figures=figures, notes=[*evaluation.notes, note])

@@ -1,0 +1,42 @@
+"""The page of a LiDAR audit, and the folder that holds it with its tables."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from askance.lidar import Audit
+from askance.report import birds_eye, lidar_charts, lidar_words
+from askance.report.page import render_page
+from askance.runs.output import whole_folder
+
+
+def audit_page(audit: Audit) -> str:
+    results = audit.results
+    return render_page(
+        "lidar.html",
+        results=results,
+        data=results.provenance.data,
+        models=[model.name for model in results.provenance.models],
+        classes=list(results.sizes),
+        cases=audit.cases,
+        charts=lidar_charts,
+        words=lidar_words,
+        pictures=birds_eye,
+    )
+
+
+def audit_folder(out: Path | str, inputs: Iterable[Path | str] = ()) -> AbstractContextManager[Path]:
+    """Enter this before a long audit, so that a folder which cannot be written is refused at once."""
+    return whole_folder(Path(out), "lidar audit", inputs)
+
+
+def write_audit(audit: Audit, folder: Path) -> None:
+    audit.write_tables(folder)
+    (folder / "report.html").write_text(audit_page(audit), "utf-8")
+
+
+def save_audit(audit: Audit, out: Path | str) -> Path:
+    """Write `report.html`, `results.json` and `objects.parquet` into `out`. Returns the page's path."""
+    with audit_folder(out, [audit.results.provenance.data.root]) as folder:
+        write_audit(audit, folder)
+    return Path(out) / "report.html"

@@ -1,0 +1,181 @@
+"""The charts of a LiDAR audit, each for one class."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from askance.lidar.auditing.results import CLEAN, AuditResults, Finding, Row
+from askance.report.lidar_words import signed_percent, sweep
+from askance.report.page import PALETTE, chart, chart_text, translucent
+
+Trace = dict[str, Any]
+_GREY = "#8a94a3"
+_SIGMA_AXIS = {"title": {"text": "Change of object size"}, "tickformat": "+.0%", "hoverformat": "+.1%"}
+
+
+def _percent_axis(title: str) -> dict[str, Any]:
+    return {"title": {"text": title}, "range": [0, 102], "ticksuffix": "%"}
+
+
+def colour_of(results: AuditResults, model: str) -> str:
+    return PALETTE[[record.name for record in results.provenance.models].index(model) % len(PALETTE)]
+
+
+def _line(x: Sequence[float], y: Sequence[float], name: str, colour: str, **style: Any) -> Trace:
+    line = {"color": colour, "width": 2.5, **style.pop("line", {})}
+    return {
+        "x": list(x),
+        "y": np.round(y, 3),
+        "name": chart_text(name),
+        "mode": "lines+markers",
+        "line": line,
+        **style,
+    }
+
+
+def _band(x: Sequence[float], lows: Sequence[float], highs: Sequence[float], colour: str) -> Trace:
+    return {
+        "x": [*x, *reversed(x)],
+        "y": np.round([*lows, *reversed(highs)], 3),
+        "mode": "lines",
+        "line": {"width": 0},
+        "fill": "toself",
+        "fillcolor": translucent(colour, 0.14),
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
+
+
+def _shade(
+    low: float, high: float, colour: str, height: tuple[float, float] = (0, 1), opacity: float = 0.12
+) -> Trace:
+    place = {"x0": low, "x1": high, "yref": "paper", "y0": height[0], "y1": height[1]}
+    return {
+        "type": "rect",
+        "layer": "below",
+        "line": {"width": 0},
+        "fillcolor": translucent(colour, opacity),
+        **place,
+    }
+
+
+def _findings(results: AuditResults, class_name: str) -> list[Finding]:
+    return [finding for finding in results.findings if finding.class_name == class_name]
+
+
+def recall_against_scale(results: AuditResults, class_name: str, height: int) -> Markup:
+    traces, shapes = [], []
+    for index, finding in enumerate(_findings(results, class_name)):
+        rows, colour = sweep(results, finding.model, class_name), colour_of(results, finding.model)
+        lows, highs = zip(*(row.recall_ci for row in rows.values()), strict=True)
+        traces += [
+            _band(list(rows), lows, highs, colour),
+            _line(list(rows), [r.recall for r in rows.values()], finding.model, colour),
+        ]
+        low, high = (edge.sigma if edge else 0 for edge in (finding.holds_down_to, finding.holds_up_to))
+        shapes.append(_shade(low, high, colour, (0.975 - 0.03 * index, 0.995 - 0.03 * index), opacity=1))
+    yaxis = _percent_axis(f"{chart_text(class_name)} recall")
+    return chart(traces, height=height, shapes=shapes, showlegend=True, xaxis=_SIGMA_AXIS, yaxis=yaxis)
+
+
+def predicted_against_true(results: AuditResults, class_name: str) -> Markup | None:
+    findings = [
+        finding for finding in _findings(results, class_name) if len(finding.size_response.true_m) > 1
+    ]
+    if not findings:
+        return None
+    sizes = [size for finding in findings for size in finding.size_response.true_m]
+    ends = [min(sizes), max(sizes)]
+    traces = [_line(ends, ends, "right size", _GREY, mode="lines", line={"dash": "dash", "width": 1.5})]
+    for finding in findings:
+        response, colour = finding.size_response, colour_of(results, finding.model)
+        traces.append(_band(response.true_m, response.low_m, response.high_m, colour))
+        traces.append(_line(response.true_m, response.median_m, finding.model, colour))
+    return chart(
+        traces,
+        shapes=[_shade(*results.sizes[class_name].central_90_m, _GREY)],
+        xaxis={"title": {"text": f"True {chart_text(class_name)} size (m)"}},
+        yaxis={"title": {"text": "Predicted size (m)"}},
+    )
+
+
+def _attack_label(row: Row) -> str:
+    kind, _, value = row.attack.partition(":")
+    return signed_percent(float(value)) if kind == "blind" and "," not in value else row.attack
+
+
+def kinds_of_loss(results: AuditResults, model: str, class_name: str) -> Markup | None:
+    swept = [row for row in sweep(results, model, class_name).values() if row.attack != CLEAN]
+    others = [row for row in results.select(model, class_name) if row.attack != CLEAN and row not in swept]
+    rows = [row for row in swept + others if row.asr is not None]
+    if not rows:
+        return None
+    labels = [_attack_label(row) for row in rows]
+    traces = [
+        {"type": "bar", "x": labels, "y": np.round(shares, 1), "name": name, "marker": {"color": colour}}  # type: ignore[arg-type]
+        for name, colour, shares in (
+            ("mis-sized", "#e69f00", [row.mis_sized for row in rows]),
+            ("vanished", "#3b4252", [row.vanished for row in rows]),
+        )
+    ]
+    return chart(
+        traces,
+        height=320,
+        barmode="stack",
+        xaxis={"type": "category"},
+        yaxis=_percent_axis("Lost, of those found when clean"),
+    )
+
+
+def margins(results: AuditResults, row: Row) -> Markup | None:
+    if row.margins is None:
+        return None
+    limit = max(map(float, row.attack.partition(":")[2].split(",")))
+    traces = [
+        _line(
+            [*row.margins.sigmas, limit],
+            [*shares, shares[-1]],
+            name,
+            colour,
+            mode="lines",
+            line={"shape": "hv"},
+        )
+        for name, shares, colour in (
+            ("by shrinking", row.margins.shrinking, "#cc79a7"),
+            ("by growth", row.margins.growth, "#009e73"),
+            ("either way", row.margins.either, "#1d2430"),
+        )
+    ]
+    xaxis = {"title": {"text": "Change of size, at most"}, "tickformat": ".0%", "range": [0, limit]}
+    return chart(traces, height=320, xaxis=xaxis, yaxis=_percent_axis("Broken, of those found when clean"))
+
+
+def size_histogram(results: AuditResults, class_name: str) -> Markup:
+    """The real sizes, and the sizes under the first model's attacks that treat objects differently."""
+    histogram = results.sizes[class_name].histogram
+    centres = np.convolve(histogram.edges, [0.5, 0.5], "valid").round(4).tolist()
+    traces: list[Trace] = [
+        {"type": "bar", "x": centres, "y": histogram.counts, "name": "clean", "marker": {"color": "#b8c0cc"}}
+    ]
+    rows = results.select(_findings(results, class_name)[0].model, class_name)
+    shown = [
+        row.attack
+        for row in rows
+        if row.attack in ("blind:-0.2", "blind:0.2", "model:0.2", "distribution:0.4")
+    ]
+    attacked = [row for row in rows[1:] if row.attack in shown] or rows[1:5]
+    for row, colour in zip(attacked, PALETTE[2:], strict=False):
+        traces.append(
+            _line(
+                centres,
+                row.size_counts,
+                row.attack,
+                colour,
+                mode="lines",
+                line={"shape": "hvh", "width": 1.5},
+            )
+        )
+    xaxis = {"title": {"text": f"{chart_text(class_name)} size (m)"}}
+    return chart(traces, height=320, bargap=0.05, xaxis=xaxis, yaxis={"title": {"text": "Objects"}})
