@@ -1,0 +1,48 @@
+"""Running one job in several processes of this machine: one for each GPU, or a share of the cores each."""
+
+import os
+import pickle
+import socket
+import tempfile
+from pathlib import Path
+
+import torch
+from torch import distributed, multiprocessing
+
+from askance.errors import InputError
+from askance.lidar.training.loop import Job, run_job
+
+
+def _member(rank: int, size: int, threads: int, packed: bytes, folder: Path) -> None:
+    job = pickle.loads(packed)
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
+    # They meet through a file and talk over loopback, so that nothing listens on the network.
+    for _, interface in socket.if_nameindex():
+        if interface in ("lo", "lo0"):
+            os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
+    backend = "nccl" if job.runtime.device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, (folder / "meeting").as_uri(), world_size=size, rank=rank)
+    try:
+        (folder / f"losses-{rank}").write_text(" ".join(map(repr, run_job(job))), "utf-8")
+    except InputError as error:
+        (folder / "refusal").write_text(str(error), "utf-8")
+        raise
+    distributed.destroy_process_group()
+
+
+def run_in_processes(job: Job, count: int) -> list[float]:
+    if job.runtime.device.type == "cuda" and count > torch.cuda.device_count():
+        raise InputError(f"{count} workers need as many GPUs, and there are {torch.cuda.device_count()}")
+    threads = max(torch.get_num_threads() // count, 1)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        try:
+            # Packed by hand, since PyTorch would put one shared copy of the weights under every process.
+            multiprocessing.spawn(_member, (count, threads, pickle.dumps(job), folder), count)  # type: ignore[attr-defined, no-untyped-call]
+        except multiprocessing.ProcessRaisedException as error:  # type: ignore[attr-defined]
+            if (folder / "refusal").exists():
+                raise InputError((folder / "refusal").read_text("utf-8")) from error
+            raise
+        return list(map(float, (folder / "losses-0").read_text("utf-8").split()))

@@ -1,0 +1,157 @@
+"""The steps of a run, in one process of its team."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from askance.errors import InputError
+from askance.lidar.networks import save_network
+from askance.lidar.networks.network import Network
+from askance.lidar.training.batches import Batch
+from askance.lidar.training.objectives import objective_for
+from askance.lidar.training.recipe import Schedule
+from askance.lidar.training.resuming import SavedState
+from askance.lidar.training.samples import Samples
+from askance.lidar.training.team import join_team, team_mean
+from askance.runs.devices import Runtime
+from askance.runs.progress import progress_bar
+from askance.runs.seeds import rng_for
+
+_WEIGHT_DECAY, _SECOND_BETA, _MAX_GRADIENT_NORM = 0.01, 0.99, 10.0
+# Reading a loss makes the host wait for the GPU, so it is done in bulk.
+_STEPS_BETWEEN_READS = 20
+_MIXED = {torch.float32: "no", torch.bfloat16: "bf16", torch.float16: "fp16"}
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    network: Network
+    samples: Samples
+    schedule: Schedule
+    batch_size: int
+    runtime: Runtime
+    out: Path
+    state: SavedState
+    save_every_s: float
+    loaders: int
+    progress: bool
+
+
+@dataclass(frozen=True)
+class _Batches(Dataset[Batch | InputError]):
+    """One process's share of each step's frames."""
+
+    samples: Samples
+    batch_size: int
+    share: range
+
+    def __getitem__(self, step: int) -> Batch | InputError:
+        try:
+            return Batch.of([self.samples[step * self.batch_size + frame] for frame in self.share])
+        except InputError as error:
+            # Raised in a loader, it would reach the user wrapped in a traceback.
+            return error
+
+
+@contextmanager
+def _accelerator(runtime: Runtime) -> Iterator[Accelerator]:
+    """Accelerate keeps its settings for the life of the process; here they last for one run."""
+    AcceleratorState._reset_state(reset_partial_state=True)
+    pinned = "LOCAL_RANK" not in os.environ and "ACCELERATE_TORCH_DEVICE" not in os.environ
+    if pinned:
+        os.environ["ACCELERATE_TORCH_DEVICE"] = str(runtime.device)
+    try:
+        accelerator = Accelerator(cpu=runtime.device.type == "cpu", mixed_precision=_MIXED[runtime.dtype])
+        on_gpu = accelerator.device.type == "cuda"
+        with (
+            torch.random.fork_rng([accelerator.device] * on_gpu),
+            torch.cuda.device(accelerator.device if on_gpu else -1),
+        ):
+            yield accelerator
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+        if pinned:
+            del os.environ["ACCELERATE_TORCH_DEVICE"]
+
+
+def _batches(job: Job, accelerator: Accelerator, first_step: int) -> Iterator[tuple[int, Batch]]:
+    each, odd = divmod(job.batch_size, accelerator.num_processes)
+    if odd:
+        raise InputError(f"{accelerator.num_processes} processes cannot share --batch-size {job.batch_size}")
+    share = range(each * accelerator.process_index, each * (accelerator.process_index + 1))
+    steps, device = range(first_step, job.schedule.steps), accelerator.device
+    loader = DataLoader(
+        _Batches(job.samples, job.batch_size, share),
+        batch_size=None,
+        sampler=steps,
+        num_workers=job.loaders,
+        pin_memory=device.type == "cuda",
+    )
+    for step, batch in zip(steps, loader, strict=True):
+        if isinstance(batch, InputError):
+            raise batch
+        yield step, batch.to(device)
+
+
+def _seed_step(seed: int, step: int, device: torch.device) -> None:
+    on_gpu = device.type == "cuda"
+    generator = (
+        torch.cuda.default_generators[torch.cuda.current_device()] if on_gpu else torch.default_generator
+    )
+    generator.manual_seed(int(rng_for(seed, "step", step).integers(2**63)))
+
+
+def _read_losses(pending: list[torch.Tensor], done: int) -> list[float]:
+    losses: list[float] = team_mean(torch.stack(pending)).tolist()
+    if not all(map(math.isfinite, losses)):
+        raise InputError(
+            f"training diverged within {len(losses)} steps of step {done}; try a lower --learning-rate, "
+            "or --precision float32"
+        )
+    return losses
+
+
+def run_job(job: Job) -> list[float]:
+    """Train from wherever the job stopped, write its weights, and give the loss of every step."""
+    with _accelerator(job.runtime) as accelerator:
+        network, leads = job.network.to(accelerator.device).train(), accelerator.is_main_process
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        objective = join_team(objective_for(network), accelerator.device)
+        weights = list(objective.parameters())
+        adam = torch.optim.AdamW(weights, weight_decay=_WEIGHT_DECAY, fused=True)
+        losses, pending = job.state.restore(network, adam, accelerator.scaler), []
+        objective, optimizer = accelerator.prepare(objective, adam)
+        saved_at = time.monotonic()
+        with progress_bar("Training", job.schedule.steps - len(losses), job.progress and leads) as advance:
+            for step, batch in _batches(job, accelerator, len(losses)):
+                rate, beta = job.schedule.at(step)
+                adam.param_groups[0].update(lr=rate, betas=(beta, _SECOND_BETA))
+                _seed_step(job.samples.seed, step, accelerator.device)
+                loss = objective(batch)
+                accelerator.backward(loss)
+                accelerator.clip_grad_norm_(weights, _MAX_GRADIENT_NORM)
+                optimizer.step()
+                optimizer.zero_grad()
+                pending.append(loss.detach())
+                advance(1)
+                if len(pending) == _STEPS_BETWEEN_READS or step + 1 == job.schedule.steps:
+                    losses, pending = losses + _read_losses(pending, len(losses)), []
+                    if leads and time.monotonic() - saved_at >= job.save_every_s:
+                        job.state.save(network, adam, accelerator.scaler, losses)
+                        saved_at = time.monotonic()
+        if leads:
+            save_network(network, job.out)
+            job.state.path.unlink(missing_ok=True)
+    return losses

@@ -1,0 +1,91 @@
+"""Pasting objects from a database into a scan, so that nothing but the object gives its box away.
+
+Cutting a box-shaped hole for each object, as is usual, draws the label on the ground. Here an object goes
+only where there is room, leaves the road under it alone, and hides what lies behind its own points.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from askance.arrays import Floats, Ints, Mask
+from askance.geometry import iou_bev, nms_bev
+from askance.geometry.containment import box_members
+from askance.geometry.jit import kernel
+from askance.lidar.boxes import Objects
+from askance.lidar.scene import Scene
+from askance.lidar.training.ground import Ground
+
+# Over the lowest ground points nearby, KITTI's labels stand this high, give or take.
+_LIFT_M, _LIFT_SPREAD_M = 0.03, 0.04
+# What is this low in a box is the road that it was cut from.
+_ROAD_M = 0.08
+# Room is a box, this far off the ground and this much wider on each side, with few points in it.
+_CLEARANCE_M, _MARGIN_M, _FEW_POINTS = 0.25, 0.1, 8
+# Cells of direction, about one beam and one firing of a 64-beam sensor across.
+_AZIMUTHS, _SLOPES, _SLOPE_STEP = 2048, 160, 0.007
+
+
+def find_room(
+    scene: Scene, ground: Ground, boxes: Floats, most: int, rng: np.random.Generator
+) -> tuple[Ints, Floats]:
+    """Which of the candidate `boxes` fit into the scene, at most `most`, and their boxes on its ground."""
+    standing = boxes.copy()
+    standing[:, 2] = ground.heights(boxes) + rng.normal(_LIFT_M, _LIFT_SPREAD_M, len(boxes)) + boxes[:, 5] / 2
+    room = standing + np.array([0, 0, _CLEARANCE_M, 2 * _MARGIN_M, 2 * _MARGIN_M, 0, 0])
+    crowding = np.bincount(box_members(scene.points, room)[1], minlength=len(boxes))
+    free = np.flatnonzero(crowding <= _FEW_POINTS)
+    free = free[~iou_bev(room[free], scene.objects.boxes).any(axis=1)]
+    kept = free[nms_bev(room[free], np.zeros(len(free)), 0.0, most)]
+    return kept, standing[kept]
+
+
+@kernel
+def _direction(points: Floats, row: int, origin: Floats) -> tuple[int, float]:
+    """A point's cell of direction from the sensor, and its distance along the ground."""
+    x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]
+    distance = math.sqrt(x * x + y * y) + 1e-6
+    # Around a diamond, not a circle: as good for binning, and far cheaper than an arc tangent.
+    quarter = y / (abs(x) + abs(y) + 1e-6)
+    azimuth = int(((quarter if x >= 0 else 2 - quarter) + 1) * (_AZIMUTHS / 4)) % _AZIMUTHS
+    slope = int(min(max(z / distance / _SLOPE_STEP + _SLOPES / 2, 0), _SLOPES - 1))
+    return azimuth * _SLOPES + slope, distance
+
+
+@kernel
+def _still_seen(points: Floats, pasted: Floats, protected: Ints, origin: Floats) -> Mask:
+    nearest = np.full(_AZIMUTHS * _SLOPES, np.inf, np.float32)
+    for row in range(len(pasted)):
+        cell, distance = _direction(pasted, row, origin)
+        nearest[cell] = min(nearest[cell], distance)
+    seen = np.empty(len(points), np.bool_)
+    for row in range(len(points)):
+        cell, distance = _direction(points, row, origin)
+        seen[row] = distance < nearest[cell]
+    for row in protected:
+        seen[row] = True
+    return seen
+
+
+def off_the_road(points: Floats, box: Floats) -> Floats:
+    """An object's points, relative to its centre, less the road under it."""
+    return points[points[:, 2] > _ROAD_M - box[5] / 2]
+
+
+def paste(scene: Scene, objects: Objects, clouds: Sequence[Floats]) -> Scene:
+    """The scene with more objects, whose `clouds` are relative to their centres. Its own lose no points."""
+    if not len(objects):
+        return scene
+    pasted = np.concatenate(clouds)
+    pasted[:, :3] += np.repeat(objects.boxes[:, :3].astype(np.float32), list(map(len, clouds)), axis=0)
+    labelled = box_members(scene.points, scene.objects.boxes)[0]
+    scene = scene.keeping(_still_seen(scene.points, pasted, labelled, scene.origin))
+    points, sweeps = np.concatenate([scene.points, pasted]), scene.sweeps
+    if sweeps is not None:
+        still = np.broadcast_to(objects.boxes[:, [0, 1, 2, 6]], (len(sweeps.poses), len(objects), 4))
+        starts = np.append(sweeps.starts[:-1], len(points))
+        sweeps = replace(sweeps, starts=starts, poses=np.concatenate([sweeps.poses, still], axis=1))
+    everything = Objects.joined([scene.objects, objects])
+    return replace(scene, points=points, objects=everything, sweeps=sweeps, source_rows=None)

@@ -1,0 +1,206 @@
+"""From what a user asks for to a job. Whatever can be refused is, before the first step."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from askance.errors import InputError
+from askance.io.documents import validated
+from askance.io.specs import ModelSpec
+from askance.lidar.boxes import Objects
+from askance.lidar.census import Census
+from askance.lidar.classes import chosen_classes, find_class
+from askance.lidar.datasets import Dataset
+from askance.lidar.detectors.protocol import DetectorCard
+from askance.lidar.hardening import ObjectScaling, RandomScaling, Scar
+from askance.lidar.hardening.sizes import sizes_by_class
+from askance.lidar.networks import build_network, load_network, stock_settings
+from askance.lidar.networks.network import Network
+from askance.lidar.networks.openpcdet_config import read_openpcdet_config
+from askance.lidar.networks.settings import NetworkSettings
+from askance.lidar.networks.weight_files import SUFFIXES, read_weights
+from askance.lidar.training.database import ObjectDatabase
+from askance.lidar.training.fitting import fitted_settings
+from askance.lidar.training.launching import run_in_processes
+from askance.lidar.training.loop import Job, run_job
+from askance.lidar.training.recipe import Recipe
+from askance.lidar.training.resuming import SavedState
+from askance.lidar.training.samples import Samples
+from askance.runs.devices import Runtime, has_bfloat16, resolve_device
+from askance.runs.hashing import fingerprint
+from askance.runs.output import refuse_overwriting
+
+_MOST_LOADERS = 8
+
+
+@dataclass(frozen=True)
+class Training:
+    """A finished run."""
+
+    path: Path
+    settings: NetworkSettings
+    #: One for each step.
+    losses: list[float]
+    #: The steps that an earlier, interrupted run had done.
+    resumed_at: int
+    runtime: str
+    seconds: float
+
+    @property
+    def leads(self) -> bool:
+        """False in all but one of the processes that `accelerate launch` or `torchrun` started."""
+        return os.environ.get("RANK", "0") == "0"
+
+
+def _check_output(out: Path, inputs: Iterable[Path]) -> None:
+    if out.suffix not in SUFFIXES or out.is_dir():
+        raise InputError(f"{out}: name a file that ends in .pth or .safetensors")
+    refuse_overwriting(out, inputs)
+    if out.exists():
+        try:
+            ours = read_weights(out).settings is not None
+        except InputError:
+            ours = False
+        if not ours:
+            raise InputError(f"{out} exists and Askance did not write it; choose another name")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(out.parent, os.W_OK):
+        raise InputError(f"{out.parent} cannot be written to")
+
+
+def _fresh_network(
+    arch: str | NetworkSettings, dataset: Dataset, labels: Objects, classes: Iterable[str] | None, seed: int
+) -> Network:
+    if isinstance(arch, NetworkSettings):
+        settings = arch
+    elif arch.endswith((".yaml", ".yml")):
+        settings = read_openpcdet_config(Path(arch))
+    else:
+        learnt = chosen_classes(classes, set(labels.labels.tolist()), dataset.usual_classes)
+        settings = fitted_settings(stock_settings(arch), learnt, labels, dataset.scene(dataset.frame_ids[0]))
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        return build_network(settings)
+
+
+def _learnt_labels(objects: Objects, settings: NetworkSettings, source: object) -> list[str]:
+    present = sorted(set(objects.labels.tolist()))
+    if not (learnt := [name for name in present if find_class(name, settings.classes)]):
+        has = ", ".join(present) or "no objects"
+        raise InputError(f"the network detects {', '.join(settings.classes)}, but {source} has {has}")
+    return learnt
+
+
+def _scaling(
+    recipe: Recipe, objects: Objects, settings: NetworkSettings, asked: Iterable[str] | None
+) -> ObjectScaling | None:
+    """Fitted on all objects that training meets, pasted ones too, under the network's class names."""
+    names, rows = np.unique(objects.labels, return_inverse=True)
+    known = np.array([find_class(name, settings.classes) or "" for name in names.tolist()])
+    classes = chosen_classes(asked, set(known.tolist()) - {""}, settings.classes)
+    if recipe.scar:
+        sizes = sizes_by_class(Objects(objects.boxes, known[rows]), classes)
+        return Scar.of_sizes(sizes, recipe.scar, copies=recipe.copies, style=recipe.style)
+    return RandomScaling(recipe.random_scaling, classes, recipe.style) if recipe.random_scaling else None
+
+
+def _samples(
+    dataset: Dataset,
+    labels: Objects,
+    settings: NetworkSettings,
+    database: ObjectDatabase | None,
+    recipe: Recipe,
+    classes: Iterable[str] | None,
+) -> Samples:
+    _learnt_labels(labels, settings, dataset.root)
+    if database is not None:
+        learnt = _learnt_labels(database.objects, settings, "the object database")
+        database = database[np.flatnonzero(np.isin(database.objects.labels, learnt))]
+        labels = Objects.joined([labels, database.objects])
+    card = DetectorCard(
+        "the network", settings.classes, settings.fields, settings.intensity_max, settings.crops_to_view
+    )
+    scaling = _scaling(recipe, labels, settings, classes)
+    return Samples(dataset, card, settings.bounds_m, recipe.seed, database, scaling, recipe.augments)
+
+
+def _runtime(device: str | None, precision: str | None) -> Runtime:
+    place = resolve_device(device)
+    usual = "bfloat16" if place.type == "cuda" and has_bfloat16(place) else "float32"
+    return Runtime.resolve(device, precision or usual)
+
+
+def train(
+    dataset: Dataset,
+    out: Path | str,
+    *,
+    arch: str | NetworkSettings | None = None,
+    init: Path | str | None = None,
+    classes: Iterable[str] | None = None,
+    objects: Path | str | ObjectDatabase | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    workers: int | None = None,
+    loaders: int | None = None,
+    save_every_s: float = 60,
+    progress: bool = False,
+    **recipe: Any,
+) -> Training:
+    """Train a detector and write it to `out`. Called again after an interruption, it carries on.
+
+    Args:
+        arch: An architecture's name, an OpenPCDet YAML file, or settings, to train from scratch.
+        init: A checkpoint to fine-tune instead, as `WEIGHTS[@CONFIG]`.
+        classes: The classes to scale and, where `arch` is a name, to learn.
+        objects: An OpenPCDet object database to paste from.
+        precision: By default bfloat16 on a GPU that has it, otherwise float32.
+        workers: Processes that share each batch: one for each GPU, or a share of the cores each.
+        loaders: Processes that prepare the frames of each worker. By default none on a CPU.
+        recipe: The fields of `Recipe`, such as `scar=0.4`, `epochs` and `seed`.
+    """
+    started, out, plan = time.monotonic(), Path(out), validated(Recipe, recipe, "training options")
+    if (arch is None) == (init is None):
+        raise InputError("give either an architecture (--arch) or a checkpoint to start from (--init)")
+    if (workers is not None and workers < 1) or plan.batch_size % (workers or 1):
+        raise InputError(f"{workers} workers cannot share a batch of {plan.batch_size}; set --batch-size")
+    source, runtime = None if init is None else ModelSpec.parse(init), _runtime(device, precision)
+    if source is not None and source.kind != "file":
+        raise InputError(f"only a weights file can be fine-tuned, not {init}")
+    _check_output(out, [] if source is None else [Path(source.target)])
+    asked = None if classes is None else [classes] if isinstance(classes, str) else list(classes)
+
+    labels = Census.of_labels(dataset, progress).objects
+    if source is None:
+        network = _fresh_network(arch or "", dataset, labels, asked, plan.seed)
+    else:
+        network = load_network(Path(source.target), source.config)
+    database = ObjectDatabase.open(objects) if isinstance(objects, Path | str) else objects
+    samples = _samples(dataset, labels, network.settings, database, plan, asked)
+    schedule = plan.schedule(network.settings.architecture, len(dataset), fine_tuning=source is not None)
+    start = [value.numpy() for value in network.state_dict().values()] if source else []
+    data = (
+        dataset.frame_ids,
+        dataset.options,
+        labels.boxes,
+        labels.labels,
+        database and database.objects.boxes,
+    )
+    state = SavedState(
+        out.with_name(f"{out.name}.unfinished"),
+        fingerprint(*data, *start, network.settings, plan, schedule, asked),
+    )
+    resumed_at = state.steps_done()
+    if loaders is None:
+        spare = (os.cpu_count() or 1) // (workers or 1) - 1
+        loaders = 0 if runtime.device.type == "cpu" else max(min(spare, _MOST_LOADERS), 0)
+    job = Job(
+        network, samples, schedule, plan.batch_size, runtime, out, state, save_every_s, loaders, progress
+    )
+    losses = run_in_processes(job, workers) if workers and workers > 1 else run_job(job)
+    return Training(out, network.settings, losses, resumed_at, str(runtime), time.monotonic() - started)

@@ -1,0 +1,78 @@
+"""What decides the weights that a run ends with, besides the data and the network."""
+
+import math
+from typing import Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from askance.lidar.scaling import ScalingStyle
+
+PAPER_EPOCHS, PAPER_LEARNING_RATE = 20, 1.5e-3
+# OpenPCDet's schedule from scratch. A checkpoint is fine-tuned on the paper's.
+_EPOCHS = 80
+_LEARNING_RATES = {"pointpillars": 3e-3, "second": 3e-3, "parta2": 1e-2, "compact": 8e-3}
+# The compact detector sees this many frames whatever the dataset's size, so that its time is known.
+COMPACT_FRAMES = 20_000
+_RISING_SHARE = 0.4
+
+
+class Schedule(NamedTuple):
+    """One cycle, as in OpenPCDet."""
+
+    steps: int
+    peak_learning_rate: float
+
+    def at(self, step: int) -> tuple[float, float]:
+        """The learning rate and Adam's first beta."""
+        progress = step / self.steps
+        rising = progress < _RISING_SHARE
+        phase = progress / _RISING_SHARE if rising else (1 - progress) / (1 - _RISING_SHARE)
+        height, floor = (1 - math.cos(math.pi * phase)) / 2, 0.1 if rising else 1e-5
+        return self.peak_learning_rate * (floor + (1 - floor) * height), 0.95 - 0.1 * height
+
+
+class Recipe(BaseModel):
+    """What is None takes the default of the architecture and the protocol."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    protocol: Literal["default", "paper"] = "default"
+    scar: float | None = Field(None, gt=0, lt=1)
+    random_scaling: float | None = Field(None, gt=0, lt=1)
+    copies: int = 5
+    scaling: ScalingStyle | None = None
+    augment: bool | None = None
+    epochs: int | None = Field(None, ge=1)
+    steps: int | None = Field(None, ge=1)
+    #: Frames in a step, over all processes.
+    batch_size: int = Field(4, ge=1)
+    learning_rate: float | None = Field(None, gt=0)
+    seed: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _check_choices(self) -> Self:
+        if self.scar and self.random_scaling:
+            raise ValueError("choose ScAR or random scaling, not both")
+        if self.epochs and self.steps:
+            raise ValueError("give epochs or steps, not both")
+        return self
+
+    @property
+    def style(self) -> ScalingStyle:
+        return self.scaling or ("paper" if self.protocol == "paper" else "grounded")
+
+    @property
+    def augments(self) -> bool:
+        return self.protocol != "paper" if self.augment is None else self.augment
+
+    def schedule(self, architecture: str, frames: int, *, fine_tuning: bool) -> Schedule:
+        paper = self.protocol == "paper"
+        gentle = paper or (fine_tuning and architecture != "compact")
+        if self.epochs is None and architecture == "compact" and not paper:
+            seen = COMPACT_FRAMES
+        else:
+            # The paper's epoch goes through every hardened copy.
+            epoch = frames * (self.copies if paper and self.scar else 1)
+            seen = epoch * (self.epochs or (PAPER_EPOCHS if gentle else _EPOCHS))
+        rate = self.learning_rate or (PAPER_LEARNING_RATE if gentle else _LEARNING_RATES[architecture])
+        return Schedule(self.steps or math.ceil(seen / self.batch_size), rate)

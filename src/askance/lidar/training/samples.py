@@ -1,0 +1,130 @@
+"""The frames that each step trains on. A sample depends only on the seed and its place in the run."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from askance.arrays import Floats, Ints
+from askance.geometry.containment import box_members
+from askance.lidar.boxes import Objects
+from askance.lidar.classes import find_class
+from askance.lidar.datasets import Dataset
+from askance.lidar.detectors.feeding import cloud_for
+from askance.lidar.detectors.protocol import DetectorCard
+from askance.lidar.hardening import ObjectScaling
+from askance.lidar.scene import Scene
+from askance.lidar.training.database import ObjectDatabase
+from askance.lidar.training.ground import Ground
+from askance.lidar.training.pasting import find_room, off_the_road, paste
+from askance.runs.seeds import rng_for
+
+_PASTED, _TRIED = 32, 64
+_MAX_TURN = math.pi / 4
+# A small dataset is read once, and stays in memory.
+_KEPT_SCENES, _KEPT_OBJECTS = 256, 20_000
+
+
+class Sample(NamedTuple):
+    points: Floats
+    boxes: Floats
+    #: Indices into the network's classes.
+    labels: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    dataset: Dataset
+    #: What the network takes, and its classes.
+    card: DetectorCard
+    bounds_m: tuple[float, ...]
+    seed: int = 0
+    database: ObjectDatabase | None = None
+    scaling: ObjectScaling | None = None
+    #: Whether scenes are mirrored and turned.
+    augment: bool = True
+
+    def __getitem__(self, place: int) -> Sample:
+        epoch, position = divmod(place, len(self.dataset))
+        rng = rng_for(self.seed, "sample", place)
+        scene, ground = self._scene(self.dataset.frame_ids[self._order(epoch)[position]])
+        if self.database is not None and ground is not None:
+            scene = self._with_pasted(scene, ground, self.database, rng)
+        if self.scaling is not None:
+            scene = self.scaling.scale(scene, rng)
+        points, boxes = cloud_for(scene, self.card), scene.objects.boxes
+        labels = np.array(list(map(self._class_index, scene.objects.labels.tolist())), np.int64)
+        seen = np.bincount(box_members(points, boxes)[1], minlength=len(boxes)) > 0
+        # Networks keep the first points of a voxel, and the first voxels of a scan.
+        points = points.take(rng.permutation(len(points)), axis=0)
+        if self.augment:
+            points, boxes = _turned(points, boxes, rng)
+        inside = ((boxes[:, :2] >= self.bounds_m[:2]) & (boxes[:, :2] < self.bounds_m[3:5])).all(axis=1)
+        kept = rng.permutation(np.flatnonzero((labels >= 0) & seen & inside))
+        return Sample(points, boxes[kept].astype(np.float32), labels[kept])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    @functools.cached_property
+    def _order(self) -> Callable[[int], Ints]:
+        return functools.lru_cache(2)(
+            lambda epoch: rng_for(self.seed, "order", epoch).permutation(len(self.dataset))
+        )
+
+    @functools.cached_property
+    def _class_index(self) -> Callable[[str], int]:
+        classes = self.card.classes or ()
+        return functools.cache(
+            lambda label: classes.index(name) if (name := find_class(label, classes)) else -1
+        )
+
+    @functools.cached_property
+    def _scene(self) -> Callable[[str], tuple[Scene, Ground | None]]:
+        def read(frame_id: str) -> tuple[Scene, Ground | None]:
+            scene = self.dataset.scene(frame_id)
+            if self.card.crops_to_view and scene.view is not None:
+                scene = scene.keeping(scene.view.holds_points(scene.points))
+            return replace(scene, source_rows=None), None if self.database is None else Ground.of(
+                scene.points
+            )
+
+        return functools.lru_cache(_KEPT_SCENES if len(self.dataset) <= _KEPT_SCENES else 0)(read)
+
+    @functools.cached_property
+    def _object_points(self) -> Callable[[ObjectDatabase, int, tuple[str, ...]], Floats]:
+        return functools.lru_cache(_KEPT_OBJECTS)(
+            lambda database, row, fields: off_the_road(
+                database.points(row, fields), database.objects.boxes[row]
+            )
+        )
+
+    @functools.cached_property
+    def _odds(self) -> Floats:
+        """Running sums of each object's chance. A class gets a share by the root of its count."""
+        assert self.database is not None
+        _, classes, counts = np.unique(self.database.objects.labels, return_inverse=True, return_counts=True)
+        return np.cumsum(counts[classes] ** -0.5) / np.sqrt(counts).sum()
+
+    def _with_pasted(
+        self, scene: Scene, ground: Ground, database: ObjectDatabase, rng: np.random.Generator
+    ) -> Scene:
+        rows = np.searchsorted(self._odds[:-1], rng.random(_TRIED))
+        fitting, boxes = find_room(scene, ground, database.objects.boxes[rows], _PASTED, rng)
+        clouds = [self._object_points(database, row, scene.fields) for row in rows[fitting].tolist()]
+        return paste(scene, Objects(boxes, database.objects.labels[rows[fitting]]), clouds)
+
+
+def _turned(points: Floats, boxes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Mirrored left to right half of the time, then turned about the vertical. `points` is overwritten."""
+    side, angle = rng.choice((-1.0, 1.0)), rng.uniform(-_MAX_TURN, _MAX_TURN)
+    cos, sin, side = math.cos(angle), math.sin(angle), float(side)
+    boxes = boxes.copy()
+    for rows in (points, boxes):
+        x, y = rows[:, 0], side * rows[:, 1]
+        rows[:, 0], rows[:, 1] = cos * x - sin * y, sin * x + cos * y
+    boxes[:, 6] = side * boxes[:, 6] + angle
+    return points, boxes
