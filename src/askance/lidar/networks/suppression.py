@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from askance.geometry import nms_bev
+from askance.lidar.networks.gpu import has_triton
 from askance.lidar.networks.settings import Suppression
 
 
@@ -36,6 +37,10 @@ class ScoredBoxes(NamedTuple):
 
 def _survivors(boxes: Tensor, counts: Tensor, iou: float, most: int) -> Tensor:
     """(B, most) columns that NMS keeps of each frame's first `counts` boxes, which come best first."""
+    if has_triton(boxes.device):
+        from askance.lidar.networks.gpu.suppression import survivors
+
+        return survivors(boxes, counts, iou, most)
     kept = torch.full((len(boxes), most), -1)
     for frame, (rows, count) in enumerate(zip(boxes.cpu().numpy(), counts.tolist(), strict=True)):
         chosen = nms_bev(rows[:count], range(count, 0, -1), iou, most)

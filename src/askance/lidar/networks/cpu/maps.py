@@ -1,7 +1,7 @@
 """Convolving bird's-eye maps only where they differ from the map of an empty scene.
 
-A cell that no point can influence has the same value in every frame. Those values are worked out once, borders
-included, and there are only a few hundred distinct ones.
+A cell that no point can influence has the same value in every frame. Those values are worked out once,
+borders included, and there are only a few hundred distinct ones.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Map(NamedTuple):
 
 @kernel
 def _reached(places: Ints, fixed: int, stride: int, empty_places: Ints, first: int) -> tuple[Ints, int]:
-    """The output's places, with new rows from `first` on for cells whose window holds one of the frame's own."""
+    """The output's places. Cells whose window holds a row of the frame's own get new rows, from `first`."""
     height, width = places.shape
     reached, count = empty_places.copy(), first
     tallest = np.full(width + 2, -1, np.int32)
@@ -55,7 +55,7 @@ def _kinds(slices: Ints) -> tuple[Ints, Ints]:
 
 
 class MapConv:
-    """A 3×3 convolution with (out, in, 3, 3) weights, a bias and ReLU. `empty` is its input without points."""
+    """A 3×3 convolution with (out, in, 3, 3) weights, a bias and ReLU. `empty` is its input if empty."""
 
     def __init__(self, weights: Floats, bias: Floats, stride: int, empty: Map) -> None:
         taps = weights.reshape(*weights.shape[:2], 9).transpose(2, 1, 0)

@@ -37,7 +37,7 @@ def multiply(
 ) -> None:
     """Set, or add to, the row of `out` at each target: the row at its source times the panels of `matrix`.
 
-    Sources and targets are offsets in values. They are filled up to a whole group here, so need room for that.
+    Sources and targets are offsets in values. They need room to be filled up to a whole group.
     """
     for spare in range(count, -(-count // GROUP) * GROUP):
         sources[spare], targets[spare] = sources[count - 1], targets[count - 1]

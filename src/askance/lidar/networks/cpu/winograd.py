@@ -1,7 +1,7 @@
 """3×3 convolution at chosen cells by Winograd's F(4×4, 3×3): 36 products for a tile, in place of 144.
 
-See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". The interpolation points are 0, ±A, ±B
-and infinity; these round several times less than the usual ±1 and ±2.
+See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". The interpolation points are
+0, ±A, ±B and infinity; these round several times less than the usual ±1 and ±2.
 """
 
 import numpy as np
@@ -197,7 +197,7 @@ class Winograd:
         self._bias = widened(bias, self._width)
 
     def __call__(self, rows: Floats, places: Ints, out: Floats, out_places: Ints, fixed: int) -> None:
-        """Fill the rows of `out` after the first `fixed`. Places give each cell's row; -1 stands for zeros."""
+        """Fill the rows of `out` after the first `fixed`. Places give each cell's row, or -1 for zeros."""
         assert (rows.shape[1], out.shape[1], places.shape) == (self._depth, self._width, out_places.shape)
         corners = _cover(out_places, fixed)
 

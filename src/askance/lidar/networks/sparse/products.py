@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from askance.lidar.networks.cpu.products import RowProduct
+from askance.lidar.networks.gpu import has_triton
 from askance.lidar.networks.sparse.sites import Wiring
 
 #: Features and a table in, features out.
@@ -28,6 +29,11 @@ def prepared_product(weights: Tensor, bias: Tensor | None = None, relu: bool = F
         return lambda rows, table: torch.from_numpy(
             np.ascontiguousarray(product(rows.detach().float().numpy(), table.numpy())[:, :width])
         )
+    if has_triton(weights.device) and weights.dtype != torch.float64:
+        from askance.lidar.networks.gpu.products import gathered_product
+
+        taps = weights.contiguous()
+        return lambda rows, table: gathered_product(rows.to(taps.dtype).contiguous(), table, taps, bias, relu)
 
     def tap_by_tap(features: Tensor, table: Tensor) -> Tensor:
         total = weights.new_zeros(table.shape[1], weights.shape[2])
@@ -40,6 +46,10 @@ def prepared_product(weights: Tensor, bias: Tensor | None = None, relu: bool = F
 
 
 def _weight_gradient(features: Tensor, table: Tensor, gradient: Tensor) -> Tensor:
+    if has_triton(features.device) and features.dtype != torch.float64:
+        from askance.lidar.networks.gpu.products import weight_gradient
+
+        return weight_gradient(features, table, gradient)
     taps = map(_pairs, table)
     return torch.stack(
         [features.index_select(0, ins).T @ gradient.index_select(0, outs) for ins, outs in taps]
@@ -49,6 +59,7 @@ def _weight_gradient(features: Tensor, table: Tensor, gradient: Tensor) -> Tenso
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, features: Tensor, weights: Tensor, wiring: Wiring) -> Tensor:
+        weights = weights.to(features.dtype, memory_format=torch.contiguous_format)
         context.save_for_backward(features, weights)
         context.wiring = wiring
         return prepared_product(weights)(features, wiring.table)
@@ -69,5 +80,5 @@ def convolve(features: Tensor, weights: Tensor, wiring: Wiring) -> Tensor:
     reduced = features.is_cuda and torch.is_autocast_enabled("cuda")
     dtype = torch.get_autocast_dtype("cuda") if reduced else weights.dtype
     with torch.autocast(features.device.type, enabled=False):
-        result: Tensor = _Convolution.apply(features.to(dtype).contiguous(), weights.to(dtype), wiring)  # type: ignore[no-untyped-call]
+        result: Tensor = _Convolution.apply(features.to(dtype).contiguous(), weights, wiring)  # type: ignore[no-untyped-call]
     return result

@@ -1,0 +1,89 @@
+"""The Triton kernels, on a GPU or else in Triton's interpreter; and the GPU's indexing, on any device."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from askance.geometry import nms_bev
+from askance.lidar.networks.network import Clouds
+from askance.lidar.networks.sparse.sites import search_table
+from askance.lidar.networks.voxelising import voxelize_by_sorting, voxelize_clouds
+from tests.support.networks import clustered_cloud
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+KERNEL_DEVICE = "cpu" if INTERPRETED else "cuda"
+on_gpu_or_interpreted = (lambda test: test) if INTERPRETED else pytest.mark.gpu
+
+
+@on_gpu_or_interpreted
+@pytest.mark.parametrize(("depth", "width"), [(4, 16), (70, 80)])
+def test_triton_products_equal_a_gather_and_einsum(depth, width, monkeypatch):
+    from askance.lidar.networks.gpu import products
+
+    monkeypatch.setattr(products, "_RUN", 128)
+    torch.manual_seed(0)
+    table = torch.randint(-30, 50, (3, 150), dtype=torch.int32).clamp(min=-1).to(KERNEL_DEVICE)
+    shapes = (50, depth), (3, depth, width), (width,), (150, width)
+    rows, weights, bias, gradient = (torch.randn(shape).to(KERNEL_DEVICE) for shape in shapes)
+    gathered = rows.double()[table] * (table >= 0)[..., None]
+    expected = torch.einsum("kni,kio->no", gathered, weights.double())
+    for found, right in (
+        (products.gathered_product(rows, table, weights, None, False), expected),
+        (products.gathered_product(rows, table, weights, bias, True), (expected + bias).relu()),
+        (
+            products.weight_gradient(rows, table, gradient),
+            torch.einsum("kni,no->kio", gathered, gradient.double()),
+        ),
+    ):
+        torch.testing.assert_close(found.double(), right, rtol=0, atol=1e-4)
+
+
+@on_gpu_or_interpreted
+@pytest.mark.parametrize(("iou", "most"), [(0, 70), (0.3, 20)])
+def test_triton_suppression_equals_the_cpus(iou, most):
+    from askance.lidar.networks.gpu.suppression import survivors
+
+    size, block = (70, 32) if INTERPRETED else (2000, 512)
+    most *= 1 if INTERPRETED else 10
+    boxes = np.random.default_rng(0).uniform((60, 0, 0, 1, 1, 1, -7), (70, 10, 1, 5, 2, 2, 7), (3, size, 7))
+    boxes[0, :, 6], boxes[0, 1] = 0, boxes[0, 0] * (1, 1, 1, 1, 1, 1, 0)
+    boxes, counts = torch.tensor(boxes, dtype=torch.float32), [size - 9, 0, size]
+    kept = survivors(boxes.to(KERNEL_DEVICE), torch.tensor(counts, device=KERNEL_DEVICE), iou, most, block)
+    for rows, count, found in zip(boxes.numpy(), counts, kept.tolist(), strict=True):
+        expected = nms_bev(rows[:count], -np.arange(count), iou, most).tolist()
+        assert found == expected + [-1] * (most - len(expected))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU itself")
+def test_the_kernels_pass_in_the_interpreter():
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "test_triton"]
+    done = subprocess.run(
+        command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True
+    )
+    assert "4 passed" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("max_voxels", [30, 10_000])
+@pytest.mark.parametrize("lengths", [(600, 0, 400), (0,), (1,)])
+def test_voxels_by_sorting_equal_numbas(device, lengths, max_voxels):
+    arrays = [clustered_cloud(seed)[:length] for seed, length in enumerate(lengths)]
+    arrays[0][:4, :] += np.diag([np.nan, np.inf, -1e30, np.nan])[: len(arrays[0])]
+    clouds, grid = Clouds.of(arrays), ((0, -9.6, -3, 12.8, 9.6, 1), (0.3, 0.4, 0.5), 3, max_voxels)
+    for found, expected in zip(
+        voxelize_by_sorting(clouds.to(device), *grid), voxelize_clouds(clouds, *grid), strict=True
+    ):
+        assert torch.equal(found.cpu(), expected)
+
+
+def test_searching_finds_each_key_or_says_that_it_is_absent():
+    keys = torch.tensor([2, 3, 7])
+    assert search_table(keys, keys, torch.tensor([-1, 0, 4])).tolist() == [
+        [-1, 0, -1],
+        [0, 1, 2],
+        [-1, 2, -1],
+    ]
