@@ -56,3 +56,16 @@ def small_network(architecture, seed=0):
             elif value.ndim > 1 and "vfe" not in name:
                 value *= 2.2
     return network
+
+
+def rows_of(found):
+    """Boxes with their scores."""
+    return np.column_stack([found.boxes, found.scores])
+
+
+def assert_same_boxes(rows, labels, expected_rows, expected_labels, tolerance=1e-3, min_score=0.1):
+    """Each side's boxes are on the other, but for those whose scores are at the threshold."""
+    gaps = np.abs(rows[:, None] - expected_rows).max(axis=2)
+    gaps[labels[:, None] != expected_labels] = np.inf
+    for side, nearest in ((rows, gaps.min(axis=1)), (expected_rows, gaps.min(axis=0))):
+        assert nearest[side[:, 7] > min_score + tolerance].max() < tolerance

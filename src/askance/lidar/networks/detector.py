@@ -51,11 +51,20 @@ class NetworkDetector:
         self.card = _card(network, name, runtime, weights_sha256)
         self._runtime, self._network = runtime, copy.deepcopy(network)
         self._network.freeze(runtime)
+        self._batch_size = self.card.batch_size
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
-        checked, size = [self._checked(cloud) for cloud in clouds], self.card.batch_size
-        batches = (checked[start : start + size] for start in range(0, len(checked), size))
-        return [found for batch in batches for found in self._detect(batch)]
+        checked = [self._checked(cloud) for cloud in clouds]
+        found: list[Detections] = []
+        while len(found) < len(checked):
+            batch = checked[len(found) : len(found) + self._batch_size]
+            try:
+                found += self._detect(batch)
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise InputError(f"the GPU has too little free memory for {self.card.name}") from error
+                self._batch_size = len(batch) // 2
+        return found
 
     def _checked(self, cloud: Floats) -> Floats:
         points, fields = np.asarray(cloud, dtype=np.float32), self.card.fields

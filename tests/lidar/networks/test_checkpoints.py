@@ -1,0 +1,182 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from askance.errors import InputError
+from askance.lidar.networks import (
+    build_network,
+    load_network,
+    load_network_detector,
+    save_network,
+    stock_settings,
+)
+from tests.support.networks import OPENPCDET_ARCHITECTURES, clustered_cloud, small_network
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+CLASS_WEIGHT = "dense_head.conv_cls.weight"
+
+
+def assert_same_weights(found, expected):
+    torch.testing.assert_close(found.state_dict(), expected.state_dict(), rtol=0, atol=0)
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """Save a small network, pass the checkpoint through `edit`, and load what comes of it."""
+
+    def load(edit, architecture="pointpillars"):
+        save_network(small_network(architecture), tmp_path / "model.pth")
+        checkpoint = torch.load(tmp_path / "model.pth", weights_only=True)
+        edit(checkpoint)
+        torch.save(checkpoint, tmp_path / "model.pth")
+        return load_network(tmp_path / "model.pth")
+
+    return load
+
+
+@pytest.mark.parametrize("suffix", [".pth", ".safetensors"])
+@pytest.mark.parametrize("architecture", OPENPCDET_ARCHITECTURES)
+def test_saved_networks_come_back_with_their_settings(tmp_path, architecture, suffix):
+    network, path = small_network(architecture), tmp_path / f"model{suffix}"
+    save_network(network, path)
+    random_state = torch.get_rng_state()
+    loaded = load_network(path)
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert loaded.settings == network.settings
+    assert all(weight.requires_grad for weight in loaded.parameters())
+    assert_same_weights(loaded, network)
+
+
+@pytest.mark.parametrize(
+    ("name", "config"), [("pointpillar", "pointpillar"), ("second", "second"), ("parta2", "PartA2_pool6")]
+)
+def test_a_saved_pth_is_openpcdets_checkpoint_again(real_data, tmp_path, name, config):
+    source = real_data / f"openpcdet/{name}.pth"
+    network = load_network(source, real_data / f"openpcdet/cfgs/kitti_models/{config}.yaml")
+    save_network(network, tmp_path / "again.pth", half=True)
+    found, expected = (torch.load(path, weights_only=True) for path in (tmp_path / "again.pth", source))
+    assert set(found) >= set(expected)
+    torch.testing.assert_close(found["model_state"], dict(expected["model_state"]), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize(
+    "axes", [(0, 1, 2, 3, 4), (1, 2, 3, 4, 0), (1, 2, 3, 0, 4)], ids=["2", "1", "native"]
+)
+def test_each_spconv_layout_and_file_format_loads_and_is_saved_back(tmp_path, axes, zipped):
+    network = build_network(stock_settings("second"))
+    state = {
+        name: value.permute(axes) if value.ndim == 5 else value
+        for name, value in network.state_dict().items()
+    }
+    optimizer = {
+        "state": {0: {"exp_avg": torch.ones(2)}},
+        "param_groups": [{"lr": np.float64(1), "x": np.ones(2)}],
+    }
+    checkpoint = {"epoch": 80, "it": np.int64(9), "model_state": state, "optimizer_state": optimizer}
+    torch.save(checkpoint, tmp_path / "zoo.pth", _use_new_zipfile_serialization=zipped)
+    if not zipped:
+        (tmp_path / "zoo.pth").write_bytes(
+            (tmp_path / "zoo.pth").read_bytes().replace(b"numpy._core", b"numpy.core")
+        )
+    loaded = load_network(tmp_path / "zoo.pth")
+    assert_same_weights(loaded, network)
+    save_network(loaded, tmp_path / "tuned.pth")
+    torch.testing.assert_close(torch.load(tmp_path / "tuned.pth", weights_only=True)["model_state"], state)
+
+
+def test_a_parallel_prefix_and_absent_counters_do_not_matter(edited):
+    def edit(checkpoint):
+        state = checkpoint["model_state"].items()
+        checkpoint["model_state"] = {
+            f"module.{name}": value for name, value in state if value.is_floating_point()
+        }
+
+    assert_same_weights(edited(edit), small_network("pointpillars"))
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda state: state.pop(CLASS_WEIGHT), f"{CLASS_WEIGHT} is missing"),
+        (
+            lambda state: state.update({CLASS_WEIGHT: torch.ones(3)}),
+            r"has shape \(3,\), not \(18, 28, 1, 1\)",
+        ),
+        (lambda state: state.update({"pfe.weight": torch.ones(3)}), "pfe.weight belongs to no layer"),
+        (lambda state: state[CLASS_WEIGHT][0].fill_(torch.nan), "holds NaN"),
+        (lambda state: state["vfe.pfn_layers.0.norm.running_var"].neg_(), "impossible"),
+        (lambda state: state.update({CLASS_WEIGHT: state[CLASS_WEIGHT].long()}), "not a plain tensor"),
+        (lambda state: state.update({CLASS_WEIGHT: "text"}), "named tensors"),
+    ],
+)
+def test_bad_tensors_are_refused_by_name(edited, edit, cause):
+    with pytest.raises(InputError, match=cause):
+        edited(lambda checkpoint: edit(checkpoint["model_state"]))
+
+
+HUGE = [{"layers": 32, "stride": 1, "width": 2048, "up_stride": 1, "up_width": 2048}]
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda document: document.update(format_version=2), "upgrade Askance"),
+        (lambda document: document["settings"].update(architecture="os:getcwd"), "is not one of"),
+        (lambda document: document["settings"].update(stages=HUGE), "parameters is past the limit"),
+        (lambda document: document["settings"].update(bounds_m=[0, 0, -3, 6400, 6400, 1]), "past the limit"),
+    ],
+)
+def test_newer_or_outsized_settings_are_refused(edited, edit, cause):
+    def edit_document(checkpoint):
+        document = json.loads(checkpoint["askance"])
+        edit(document)
+        checkpoint["askance"] = json.dumps(document)
+
+    with pytest.raises(InputError, match=cause):
+        edited(edit_document)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_named_function_is_refused_and_never_runs(tmp_path, zipped):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    torch.save({"model_state": MakesFolder()}, tmp_path / "bad.pth", _use_new_zipfile_serialization=zipped)
+    with pytest.raises(InputError, match="mkdir, and Askance runs no code"):
+        load_network(tmp_path / "bad.pth")
+    assert not (tmp_path / "made").exists()
+
+
+def test_another_kind_of_model_is_pointed_to_the_adapters(tmp_path):
+    safetensors.torch.save_file({"fc.weight": torch.ones(2)}, tmp_path / "other.safetensors")
+    with pytest.raises(InputError, match="cmd:COMMAND"):
+        load_network(tmp_path / "other.safetensors")
+
+
+@pytest.mark.parametrize("suffix", [".pth", ".safetensors"])
+def test_damaged_files_give_only_input_errors(tmp_path, suffix):
+    whole, random, refused = (SAMPLES / f"network-v1{suffix}").read_bytes(), np.random.default_rng(0), 0
+    for _ in range(60):
+        damaged = bytearray(whole)
+        damaged[random.integers(len(whole) // 2)] = random.integers(256)
+        (tmp_path / "damaged").write_bytes(damaged[: random.integers(4 * len(whole))])
+        try:
+            load_network(tmp_path / "damaged")
+        except InputError:
+            refused += 1
+    assert refused > 30
+
+
+@pytest.mark.parametrize("suffix", [".pth", ".safetensors"])
+def test_version_1_files_still_give_their_boxes(suffix):
+    [found] = load_network_detector(SAMPLES / f"network-v1{suffix}", device="cpu")([clustered_cloud(0)])
+    assert found.boxes[0].tolist() == pytest.approx(
+        [9.8137, 8.4781, -1.2801, 3.8068, 1.74, 1.2157, 4.9552], abs=1e-3
+    )
