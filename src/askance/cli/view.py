@@ -1,3 +1,76 @@
+"""`askance lidar view`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-app = typer.Typer(no_args_is_help=True)
+from askance.cli import lidar_options as opt
+from askance.cli import worker
+from askance.cli.options import Device, Precision, Protocol, Seed
+from askance.cli.printing import print_notes, print_table, quiet_stdout
+
+app = typer.Typer()
+app.add_typer(worker.app)
+
+_USUAL_ATTACK = "blind:-0.2"
+
+
+@app.command()
+def view(
+    data: opt.Data,
+    frame: Annotated[str | None, typer.Option(metavar="ID", help="The frame; by default the first.")] = None,
+    attack: Annotated[
+        str | None,
+        typer.Option(metavar="A", help=f"{opt.ATTACK_HELP} With labels, {_USUAL_ATTACK} by default."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="M", help=opt.MODEL_HELP)] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save a .rrd file instead of showing it.")
+    ] = None,
+    classes: opt.Classes = None,
+    protocol: Protocol = "default",
+    scaling: opt.Scaling = None,
+    seed: Seed = 0,
+    split: opt.Split = None,
+    topic: opt.Topic = None,
+    sweeps: opt.Sweeps = None,
+    intensity_max: opt.IntensityMax = None,
+    device: Device = None,
+    precision: Precision = "float32",
+) -> None:
+    """Show a scene before and after an attack, in Rerun.
+
+    Labels are green, or red where the detector misses them. Detections are blue.
+    """
+    from askance import lidar
+    from askance.lidar import viewing
+
+    dataset = lidar.open_dataset(data, split, topic=topic, sweeps=sweeps, intensity_max=intensity_max)
+    print_notes(dataset.notes)
+    with quiet_stdout():
+        panels = viewing.view(
+            dataset,
+            frame,
+            attack or (_USUAL_ATTACK if dataset.labelled else None),
+            None if model is None else lidar.load_detector(model, device, precision),
+            out=out,
+            classes=opt.listed(classes),
+            protocol=protocol,
+            scaling=scaling,
+            seed=seed,
+        )
+    print_table(
+        ["Scene", "Points", "Labels", "Detections", "Missed"],
+        (
+            [panel.title, f"{len(panel.scene.points):,}", str(len(panel.scene.objects))]
+            + (
+                ["-", "-"]
+                if panel.detections is None
+                else [str(len(panel.detections)), str(panel.missed.sum())]
+            )
+            for panel in panels
+        ),
+    )
+    if out is not None:
+        typer.echo(f"Wrote {out}; open it with: rerun {out}")

@@ -1,13 +1,27 @@
 """Recognising a dataset's format from its layout."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 from askance.errors import InputError
 from askance.lidar.datasets.base import Dataset, DatasetOptions
 from askance.lidar.datasets.kitti import KittiDataset
+from askance.lidar.datasets.kitti_tracking import KittiTrackingDataset
 
-FORMATS: tuple[type[Dataset], ...] = (KittiDataset,)
+
+def formats() -> Iterator[type[Dataset]]:
+    """In the order in which they are tried. The later ones load libraries that the earlier do not need."""
+    yield from (KittiTrackingDataset, KittiDataset)
+    from askance.lidar.datasets.custom import CustomDataset, RobotLogDataset
+
+    yield from (CustomDataset, RobotLogDataset)
+    from askance.lidar.datasets.nuscenes import NuScenesDataset
+
+    yield NuScenesDataset
+    from askance.lidar.datasets.waymo import WaymoParquetDataset, WaymoProcessedDataset
+
+    yield from (WaymoProcessedDataset, WaymoParquetDataset)
 
 
 def open_dataset(
@@ -41,8 +55,8 @@ def open_dataset(
     if intensity_max is not None and not 0 < intensity_max < math.inf:
         raise InputError(f"the top of the intensity range must be above 0, not {intensity_max}")
     options = DatasetOptions(split, usual_split, limit, every, intensity_max, topic, sweeps, labels_only)
-    for dataset_type in FORMATS:
+    for dataset_type in formats():
         if dataset_type.recognises(root):
             return dataset_type(root, options)
-    names = ", ".join(dataset_type.format for dataset_type in FORMATS)
+    names = "; ".join(dataset_type.format for dataset_type in formats())
     raise InputError(f"{path} does not have the layout of any format that Askance reads ({names})")

@@ -1,0 +1,75 @@
+"""The point clouds of one topic of a robot log. They have no labels, and are numbered from 000000."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from askance.arrays import Array
+from askance.errors import InputError
+from askance.io.clouds import CloudFile, pcd_file
+from askance.io.robot_logs import CLOUDS, RobotLog, is_robot_log
+from askance.lidar.boxes import Objects
+from askance.lidar.datasets import splits
+from askance.lidar.datasets.base import DatasetOptions
+from askance.lidar.datasets.custom.layout import CloudDataset
+from askance.lidar.datasets.held_open import HeldOpen
+
+
+class _Playback:
+    """Clouds by number. The next one is read on from the last, since a seek walks the log's index."""
+
+    def __init__(self, path: Path, topic: str, times_ns: Sequence[int]) -> None:
+        self._log, self._topic, self._times_ns = RobotLog(path), topic, times_ns
+        self._number, self._cloud = -2, np.empty(0)
+        self._clouds: Iterator[Array] = iter(())
+
+    def __del__(self) -> None:
+        if hasattr(self, "_log"):
+            self._log.close()
+
+    def cloud(self, number: int) -> Array:
+        if number not in (self._number, self._number + 1):
+            # Several clouds may have been recorded at the same time.
+            same_time = number - bisect_left(self._times_ns, self._times_ns[number])
+            self._clouds = islice(self._log.clouds(self._topic, self._times_ns[number]), same_time, None)
+        if number != self._number:
+            if (cloud := next(self._clouds, None)) is None:
+                raise InputError(f"{self._log.path} has changed since it was opened")
+            self._number, self._cloud = number, cloud
+        return self._cloud
+
+
+class RobotLogDataset(CloudDataset):
+    format = "robot log"
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return is_robot_log(path)
+
+    def __init__(self, root: Path, options: DatasetOptions) -> None:
+        super().__init__(root, options)
+        if options.split not in (None, splits.EVERY_FRAME):
+            raise InputError(f"{root} is a robot log, which has no split {options.split!r}")
+        with RobotLog(root) as log:
+            self._topic = log.choose_topic(CLOUDS, options.topic)
+            needed = options.limit and options.limit * options.every
+            self._times_ns = list(islice(log.times_ns(self._topic), needed))
+        stored = [f"{number:06d}" for number in range(len(self._times_ns))]
+        self.split, self.labelled, self._stride = None, False, splits.copy_stride(stored)
+        self.frame_ids = options.narrow(stored, root)
+        self._playback: HeldOpen[_Playback] = HeldOpen()
+
+    def drive_id(self, frame_id: str) -> str:
+        return "_".join(self.root.stem.split())
+
+    def objects(self, frame_id: str) -> Objects:
+        return Objects.none()
+
+    def _cloud(self, frame_id: str) -> tuple[CloudFile, str]:
+        with self._playback.using(
+            None, lambda: _Playback(self.root, self._topic, self._times_ns)
+        ) as playback:
+            return pcd_file(playback.cloud(int(frame_id))), ".pcd"

@@ -1,0 +1,89 @@
+"""Between the records of a cloud file, whatever their fields and types, and a scene's points."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import recfunctions
+
+from askance.arrays import Array, Floats
+from askance.errors import InputError
+from askance.io.clouds import CloudFile, npy_bytes, read_npy, read_pcd_or_ply
+from askance.lidar.datasets.raw_scans import read_raw_scan
+from askance.lidar.scene import XYZI, Scene
+
+SUFFIXES = (".npy", ".bin", ".pcd", ".ply")
+
+_AXES = XYZI[:3]
+_INTENSITY_NAMES = ("intensity", "i", "scalar_intensity", "reflectance", "remission", "reflectivity")
+_MAX_COLUMNS = 512
+
+
+def _named(matrix: Array, fields: Sequence[str] | None, path: Path) -> Array:
+    """Records over the rows of a matrix, whose columns are `fields` or x, y, z, intensity, field_4 and so on."""
+    if matrix.shape == (0,):
+        matrix = matrix.reshape(0, len(fields or XYZI))
+    if matrix.ndim != 2 or not 3 <= matrix.shape[1] <= _MAX_COLUMNS or matrix.dtype.kind != "f":
+        raise InputError(
+            f"{path} holds {matrix.dtype} of shape {matrix.shape}, not a row of floats for each point"
+        )
+    names = fields or [*XYZI, *(f"field_{column}" for column in range(4, matrix.shape[1]))][: matrix.shape[1]]
+    if len(names) != matrix.shape[1]:
+        raise InputError(f"{path} has {matrix.shape[1]} values a point, not the fields {', '.join(names)}")
+    return matrix.view([(name, matrix.dtype) for name in names])[:, 0]
+
+
+def read_cloud(path: Path, fields: Sequence[str] | None) -> CloudFile:
+    """`fields` names the columns of a file that does not name them itself."""
+    if path.suffix.lower() == ".bin":
+        try:
+            matrix = read_raw_scan(path, len(fields or XYZI))
+        except InputError as error:
+            raise InputError(
+                f"{error}. The 'fields' of askance.json in the root say what a point holds"
+            ) from error
+        return CloudFile(_named(matrix, fields, path), np.ndarray.tobytes)
+    if path.suffix.lower() != ".npy":
+        return read_pcd_or_ply(path)
+    stored = read_npy(path)
+    if stored.dtype.names:
+        return CloudFile(stored.reshape(-1), npy_bytes)
+    return CloudFile(
+        _named(stored, fields, path),
+        lambda records: npy_bytes(recfunctions.structured_to_unstructured(records)),
+    )
+
+
+def field_sources(records: Array, source: object) -> dict[str, str]:
+    """Each field of the scene, x, y, z and intensity first, and the stored field that it is read from."""
+    kinds = {name: records.dtype[name] for name in records.dtype.names or ()}
+    stored = {name.lower(): name for name, kind in kinds.items() if kind.kind in "fiu" and name[:1] != "_"}
+    if not all(axis in stored and kinds[stored[axis]].kind == "f" for axis in _AXES):
+        raise InputError(f"{source} needs floating-point fields x, y and z; it has {', '.join(kinds)}")
+    fields = {axis: stored.pop(axis) for axis in _AXES}
+    if intensity := next((name for name in _INTENSITY_NAMES if name in stored), None):
+        fields["intensity"] = stored.pop(intensity)
+    return fields | {name: name for name in stored.values()}
+
+
+def as_points(records: Array, fields: dict[str, str]) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        points: Floats = recfunctions.structured_to_unstructured(records[list(fields.values())], np.float32)
+    points = np.array(points, order="C")
+    # Packed colours and normals are often NaN in points that are sound.
+    np.nan_to_num(points[:, 3 + ("intensity" in fields) :], copy=False, posinf=0, neginf=0)
+    return points
+
+
+def stated_intensity_max(records: Array, fields: dict[str, str]) -> float | None:
+    return 255.0 if "intensity" in fields and records.dtype[fields["intensity"]] == np.uint8 else None
+
+
+def records_of(scene: Scene, stored: Array) -> Array:
+    """The `stored` records as a scaled `scene` has them. Whatever scaling left alone is exact."""
+    records = stored.copy() if scene.source_rows is None else stored.take(scene.source_rows)
+    fields = field_sources(stored, scene.frame_id)
+    changed = as_points(records, fields) != scene.points
+    for column, name in enumerate(fields.values()):
+        np.copyto(records[name], scene.points[:, column], casting="unsafe", where=changed[:, column])
+    return records

@@ -1,0 +1,73 @@
+"""KITTI's AP for any class, without its difficulty levels, which rest on a camera."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from askance.arrays import Floats, Names
+from askance.errors import InputError
+from askance.lidar.boxes import Detections, Objects
+from askance.lidar.classes import iou_threshold
+from askance.lidar.datasets.base import Evaluation, FrameResampling, percent_cell
+from askance.lidar.datasets.class_names import class_indices
+from askance.metrics.kitti import RECALL_STEPS, Comparison, Curve, Figures, ViewedBoxes
+
+_RULES = ("R40", "R11", "all_point", "recall")
+
+
+def _viewed(frames: Sequence[Objects | Detections], names: Names, scores: Floats) -> ViewedBoxes:
+    numbers = np.repeat(np.arange(len(frames)), list(map(len, frames)))
+    boxes, unknown = np.concatenate([frame.boxes for frame in frames]), np.zeros(len(names))
+    return ViewedBoxes(numbers, names, boxes, np.zeros((len(names), 4)), unknown, unknown, unknown, scores)
+
+
+def _entries(curve: Curve, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
+    figures, columns = curve.figures(), {rule: Figures._fields.index(rule.lower()) for rule in _RULES}
+    assert figures is not None
+    entries: dict[str, dict[str, Any]] = {"ap": {rule: figures[column] for rule, column in columns.items()}}
+    if intervals is not None:
+        replicated = curve.replicated(intervals.frame_units, intervals.resampling.draws)
+        entries["ap_ci"] = {
+            rule: intervals.percent_interval(replicated[:, column], figures[column], curve.object_frames)
+            for rule, column in columns.items()
+        }
+    return entries
+
+
+def _few_objects_notes(few: Collection[str]) -> list[str]:
+    note = (
+        f"{', '.join(few)}: {RECALL_STEPS} objects or fewer. By its own definition KITTI's AP is low on so few, "
+        "even for perfect predictions; read the all-point AP and recall instead."
+    )
+    return [note] if few else []
+
+
+def score_frames(
+    labels: Sequence[Objects], found: Sequence[Detections], intervals: FrameResampling | None
+) -> Evaluation:
+    names = np.concatenate([frame.labels for frame in labels])
+    if len(names) == 0:
+        raise InputError("these frames have no labelled objects")
+    classes, counts = (column.tolist() for column in np.unique(names, return_counts=True))
+    predicted = np.array([*classes, ""])[class_indices(classes, found)]
+    comparison = Comparison(
+        _viewed(labels, names, np.ones(len(names))),
+        _viewed(found, predicted, np.concatenate([frame.scores for frame in found]).astype(float)),
+        len(labels),
+        graded=False,
+    )
+    document: dict[str, Any] = {"objects": dict(zip(classes, counts, strict=True))}
+    table = [["Class", "Measure", "IoU", "R40", "R11", "All-point", "Recall"]]
+    for name in classes:
+        for overlap in ("bev", "3d"):
+            entries = _entries(comparison.curve(name, "hard", overlap, iou_threshold(name)), intervals)
+            for key, entry in entries.items():
+                document.setdefault(key, {}).setdefault(name, {})[overlap] = entry
+            cells = (percent_cell(entries["ap"][rule], entries.get("ap_ci", {}).get(rule)) for rule in _RULES)
+            table.append([name, overlap.upper(), f"{iou_threshold(name):.2f}", *cells])
+    headlines, headline_intervals = (
+        {name: entry["3d"]["R40"] for name, entry in document.get(key, {}).items()} for key in ("ap", "ap_ci")
+    )
+    notes = _few_objects_notes([name for name, count in document["objects"].items() if count <= RECALL_STEPS])
+    return Evaluation(document, table, "3D AP, R40", headlines, headline_intervals, notes)

@@ -1,0 +1,101 @@
+"""Waymo as OpenPCDet keeps it: for each sequence, a folder of `.npy` clouds and a pickle of infos."""
+
+from pathlib import Path
+
+import numpy as np
+
+from askance.errors import InputError
+from askance.io.clouds import read_npy
+from askance.io.files import read_text, visible_names
+from askance.io.pickles import read_pickle
+from askance.lidar.datasets import splits
+from askance.lidar.datasets.base import DatasetOptions
+from askance.lidar.datasets.waymo.segments import (
+    FIELDS,
+    USUAL_ORIGIN,
+    Info,
+    StoredCloud,
+    WaymoDataset,
+    frame_name,
+    frame_parts,
+)
+
+
+def _sequences(folder: Path) -> list[str]:
+    names = visible_names(folder) if folder.is_dir() else []
+    return [name for name in names if (folder / name / f"{name}.pkl").is_file()]
+
+
+def _data_folder(path: Path) -> Path | None:
+    """`path` itself, or else its newest folder of processed data."""
+    candidates = [path, *sorted(path.glob("waymo_processed_data*/"), reverse=True)]
+    return next(filter(_sequences, candidates), None)
+
+
+def _bare(name: str) -> str:
+    """Releases differ in whether file names end in `_with_camera_labels`."""
+    return name.strip().removesuffix(".tfrecord").replace("_with_camera_labels", "")
+
+
+class WaymoProcessedDataset(WaymoDataset):
+    format = "Waymo, processed"
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return _data_folder(path) is not None
+
+    def __init__(self, root: Path, options: DatasetOptions) -> None:
+        super().__init__(root, options)
+        self._folder = _data_folder(root) or root
+        if self._folder.name.startswith("waymo_processed_data"):
+            self._folder_name = self._folder.name
+        self.split = splits.choose_split(self._folder.parent / "ImageSets", options)
+        self.frame_ids = self._choose_frames(frame_ids := self._list_frames(), set(frame_ids))
+        sequence, index = frame_parts(self.frame_ids[0])
+        with self._infos(sequence) as infos:
+            self.labelled = "annos" in infos[index]
+
+    def _split_sequences(self) -> list[str]:
+        stored = _sequences(self._folder)
+        if self.split is None:
+            return stored
+        by_bare_name = {_bare(name): name for name in stored}
+        lines = read_text(self._folder.parent / "ImageSets" / f"{self.split}.txt").splitlines()
+        listed = dict.fromkeys(filter(None, map(_bare, lines)))
+        # OpenPCDet ships the lists of the whole dataset, and skips what was not downloaded.
+        present = [by_bare_name[name] for name in listed if name in by_bare_name]
+        if absent := len(listed) - len(present):
+            self.notes += (
+                f"{absent:,} of the split's {len(listed):,} sequences are not here, and are left out.",
+            )
+        return present
+
+    def _list_frames(self) -> list[str]:
+        """From the clouds' names, since reading every pickle takes long; from the pickle if there are none."""
+        frame_ids = []
+        for sequence in self._split_sequences():
+            stems = (name[:-4] for name in visible_names(self._folder / sequence, [".npy"]))
+            if not (indices := [int(stem) for stem in stems if stem.isdecimal()]):
+                with self._infos(sequence) as infos:
+                    indices = sorted(infos)
+            frame_ids += [frame_name(sequence, index) for index in indices]
+        return frame_ids
+
+    def _read_infos(self, sequence: str) -> list[Info]:
+        return list(read_pickle(self._folder / sequence / f"{sequence}.pkl"))
+
+    def _cloud(self, frame_id: str) -> StoredCloud:
+        sequence, index = frame_parts(frame_id)
+        if not (path := self._folder / sequence / f"{index:04d}.npy").is_file():
+            raise InputError(f"frame {frame_id} has no scan: {path} is missing")
+        points = read_npy(path)
+        if points.ndim != 2 or points.shape[1] < len(FIELDS) or points.dtype.kind != "f":
+            raise InputError(
+                f"{path} holds {points.dtype} of shape {points.shape}, not rows of {', '.join(FIELDS)}"
+            )
+        return StoredCloud(points.astype(np.float32, copy=False), np.array(USUAL_ORIGIN))
+
+    def _sensor_counts(self, frame_id: str) -> list[int]:
+        sequence, index = frame_parts(frame_id)
+        with self._infos(sequence) as infos:
+            return [int(count) for count in infos[index].get("num_points_of_each_lidar", ())]

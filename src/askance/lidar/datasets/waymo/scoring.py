@@ -1,0 +1,78 @@
+"""Waymo's figures as a document and a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from askance.arrays import Floats, Ints
+from askance.lidar.boxes import Detections
+from askance.lidar.datasets.base import Evaluation, FrameResampling, percent_cell
+from askance.lidar.datasets.class_names import class_indices
+from askance.lidar.datasets.waymo.submissions import TYPES
+from askance.metrics.waymo import LEAST_IOU, LEVELS, MEASURES, ClassComparison, Labels, Predictions
+
+
+def _entries(comparison: ClassComparison, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
+    """One class's part of the document, by key and level."""
+    labels, figures = comparison.labels, comparison.figures().T.tolist()
+    entries: dict[str, dict[str, Any]] = {"objects": {"L1": int(labels.easy.sum()), "L2": len(labels.easy)}}
+    if len(labels.easy) == 0:
+        return entries | {measure: dict.fromkeys(LEVELS) for measure in MEASURES}
+    entries |= {
+        measure: dict(zip(LEVELS, row, strict=True)) for measure, row in zip(MEASURES, figures, strict=True)
+    }
+    if intervals is not None:
+        replicated = comparison.replicated(intervals.frame_units, intervals.resampling.draws).T
+        for measure, rows in zip(MEASURES, replicated, strict=True):
+            entries[f"{measure}_ci"] = {
+                level: intervals.percent_interval(row, entries[measure][level], labels.frames)
+                for level, row in zip(LEVELS, rows, strict=True)
+            }
+    return entries
+
+
+def score_frames(
+    boxes: Sequence[Floats],
+    types: Ints,
+    levels: Ints,
+    found: Sequence[Detections],
+    intervals: FrameResampling | None,
+) -> Evaluation:
+    """Score each frame's detections against its labelled `boxes`, whose types and levels run on across frames."""
+    frames, found_frames = (np.repeat(np.arange(len(side)), list(map(len, side))) for side in (boxes, found))
+    labelled, predicted = np.concatenate(boxes), np.concatenate([frame.boxes for frame in found])
+    found_types, scores, notes = (
+        class_indices(TYPES, found),
+        np.concatenate([frame.scores for frame in found]),
+        [],
+    )
+    if ((scores < 0) | (scores > 1)).any():
+        scores = np.searchsorted(np.sort(scores), scores) / len(scores)
+        notes.append("Waymo's cutoffs need scores in 0..1, so each score was replaced by its rank.")
+    document: dict[str, Any] = {}
+    table = [
+        [
+            "Class",
+            "IoU",
+            "Objects",
+            *(f"{measure.upper()} {level}" for level in LEVELS for measure in MEASURES),
+        ]
+    ]
+    for name, least_iou in LEAST_IOU.items():
+        own, rows = (types == TYPES.index(name)) & (levels > 0), found_types == TYPES.index(name)
+        labels = Labels(frames[own], labelled[own], levels[own] == 1)
+        predictions = Predictions(found_frames[rows], predicted[rows], scores[rows])
+        entries = _entries(ClassComparison(name, labels, predictions, len(found)), intervals)
+        for key, entry in entries.items():
+            document.setdefault(key, {})[name] = entry
+        cells = (
+            percent_cell(entries[measure][level], entries.get(f"{measure}_ci", {}).get(level))
+            for level in LEVELS
+            for measure in MEASURES
+        )
+        table.append([name, f"{least_iou:.2f}", f"{own.sum():,}", *cells])
+    headlines, headline_intervals = (
+        {name: entry["L2"] for name, entry in document.get(key, {}).items()} for key in ("aph", "aph_ci")
+    )
+    return Evaluation(document, table, "3D APH, level 2", headlines, headline_intervals, notes)

@@ -1,0 +1,115 @@
+"""Serve a LiDAR detector to Askance from any environment with Python 3.7 or later and NumPy.
+
+A detector takes a list of (points, fields) float32 arrays, and gives `(boxes, scores, labels)` for each:
+boxes are (N, 7) x, y, z of the centre, length, width, height and yaw, or (N, 9) with a velocity; labels are
+class names. Either end your own script with
+
+    from askance_worker import serve
+    serve(detector, classes=["Car"], intensity_max=1)
+
+or let this file call a function that returns the detector:
+
+    askance lidar audit DATA --model "cmd:/other/env/bin/python askance_worker.py my_module:load" --out out
+
+This file is part of Askance, under the Apache License 2.0.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from typing import IO, Any
+
+import numpy as np
+
+PROTOCOL = 1
+#: Every message is this, a JSON object and a line feed, and then the arrays that the object announces.
+MARK = b"askance "
+#: What a detector may state about itself, as arguments of `serve` or as its own attributes.
+CARD = (
+    "name",
+    "classes",
+    "fields",
+    "intensity_max",
+    "crops_to_view",
+    "weights_sha256",
+    "runtime",
+    "batch_size",
+)
+
+_COLUMNS = ("boxes", "scores", "labels")
+
+
+def send(stream: IO[bytes], header: dict[str, Any], arrays: list[Any]) -> None:
+    stream.write(MARK + json.dumps(header, default=lambda value: value.tolist()).encode() + b"\n")
+    for array in arrays:
+        stream.write(array.reshape(-1).data)
+    stream.flush()
+
+
+def receive_array(stream: Any, shape: tuple[int, int], dtype: str) -> Any:
+    array = np.empty(shape, dtype)
+    if stream.readinto(array.reshape(-1).data) < array.nbytes:
+        raise EOFError("a message was cut short")
+    return array
+
+
+def _rows_and_labels(answer: Any) -> tuple[Any, list[str]]:
+    """Rows of a box and its score."""
+    velocities = getattr(answer, "velocities", None)
+    if isinstance(answer, dict):
+        answer = [answer[name] for name in _COLUMNS]
+    elif hasattr(answer, "boxes"):
+        answer = [getattr(answer, name) for name in _COLUMNS]
+    boxes, scores, labels = (
+        part.detach().cpu().double().numpy() if hasattr(part, "cpu") else part for part in answer
+    )
+    if not len(boxes) == len(scores) == len(labels):
+        raise ValueError(
+            f"the detector gave {len(boxes)} boxes, {len(scores)} scores and {len(labels)} labels"
+        )
+    columns = [boxes, scores] if velocities is None else [boxes, velocities, scores]
+    rows = np.column_stack(columns) if len(boxes) else np.empty((0, 8))
+    return np.ascontiguousarray(rows, "<f8"), [str(label) for label in np.asarray(labels).tolist()]
+
+
+def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Take over standard input and output. What the detector prints from now on goes to standard error."""
+    sys.stdout.flush()
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return requests, replies
+
+
+def serve(detector: Any, **card: Any) -> None:
+    """Answer Askance until it closes the connection. `card` takes the names in CARD."""
+    if set(card) - set(CARD):
+        raise TypeError(f"serve() takes {', '.join(CARD)}; not {', '.join(sorted(set(card) - set(CARD)))}")
+    own = getattr(detector, "card", detector)
+    stated = {name: card.get(name, getattr(own, name, None)) for name in CARD}
+    requests, replies = _private_streams()
+    # Whatever was printed while loading may not have ended its line.
+    replies.write(b"\n")
+    send(
+        replies,
+        {"protocol": PROTOCOL, **{key: value for key, value in stated.items() if value is not None}},
+        [],
+    )
+    for line in requests:
+        shapes = json.loads(line[len(MARK) :])["clouds"]
+        clouds = [receive_array(requests, shape, "<f4") for shape in shapes]
+        answers = [_rows_and_labels(answer) for answer in detector(clouds)]
+        found = [{"columns": rows.shape[1], "labels": labels} for rows, labels in answers]
+        send(replies, {"detections": found}, [rows for rows, _ in answers])
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or ":" not in sys.argv[1]:
+        sys.exit(__doc__)
+    sys.path.insert(0, os.getcwd())  # noqa: PTH109
+    module, _, factory = sys.argv[1].rpartition(":")
+    serve(getattr(importlib.import_module(module), factory)())

@@ -1,0 +1,152 @@
+"""One scene before and after an attack, side by side in Rerun."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from askance.arrays import Floats, Mask
+from askance.errors import InputError, needs_extra
+from askance.geometry import box_owners
+from askance.lidar.attacking import attack_scene
+from askance.lidar.boxes import Detections
+from askance.lidar.datasets import Dataset
+from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
+from askance.lidar.detectors.oracle import Oracle
+from askance.lidar.matching import MIN_SCORE, match
+from askance.lidar.scene import Scene
+from askance.runs.output import whole_file
+
+_GREY, _YELLOW, _GREEN, _RED, _BLUE = (
+    (130, 135, 145),
+    (255, 215, 90),
+    (60, 200, 120),
+    (240, 70, 70),
+    (80, 160, 255),
+)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One side of the view."""
+
+    title: str
+    scene: Scene
+    detections: Detections | None
+
+    @property
+    def missed(self) -> Mask:
+        """The labelled objects that the detector did not find; none without a detector."""
+        if self.detections is None:
+            return np.zeros(len(self.scene.objects), bool)
+        return ~match(self.scene.objects, self.detections).found
+
+
+def _choose_frame(dataset: Dataset, frame: str | None) -> str:
+    for frame_id in dataset.frame_ids:
+        if frame is None or frame_id.lstrip("0") == frame.lstrip("0"):
+            return frame_id
+    first, last = dataset.frame_ids[0], dataset.frame_ids[-1]
+    where = f"the {dataset.split} split" if dataset.split else dataset.root
+    raise InputError(f"no frame {frame!r} in {where}, whose frames run from {first} to {last}")
+
+
+def _log_panel(rerun: Any, recording: Any, place: str, panel: Panel) -> None:
+    def log_boxes(name: str, boxes: Floats, texts: Sequence[str], colour: tuple[int, int, int]) -> None:
+        half_turns, zeros = boxes[:, 6] / 2, np.zeros(len(boxes))
+        turns = np.column_stack([zeros, zeros, np.sin(half_turns), np.cos(half_turns)])
+        shapes = {"centers": boxes[:, :3], "sizes": boxes[:, 3:6], "quaternions": turns}
+        recording.log(
+            f"{place}/{name}",
+            rerun.Boxes3D(**shapes, colors=colour, labels=texts, show_labels=False),
+            static=True,
+        )
+
+    scene, objects, missed = panel.scene, panel.scene.objects, panel.missed
+    recording.log(place, rerun.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
+    inside = box_owners(scene.points, objects.boxes) >= 0
+    for name, rows, colour, size in (
+        ("background", ~inside, _GREY, 0.8),
+        ("object_points", inside, _YELLOW, 1.2),
+    ):
+        points = rerun.Points3D(scene.points[rows, :3], colors=colour, radii=rerun.Radius.ui_points(size))
+        recording.log(f"{place}/{name}", points, static=True)
+    for name, rows, colour in (("labels", ~missed, _GREEN), ("missed_labels", missed, _RED)):
+        if rows.any():
+            log_boxes(name, objects.boxes[rows], objects.labels[rows].tolist(), colour)
+    if found := panel.detections:
+        texts = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
+        log_boxes("detections", found.boxes, texts, _BLUE)
+
+
+def _save(rerun: Any, path: Path, panels: Sequence[Panel]) -> None:
+    places, layout = ("before", "after")[: len(panels)], rerun.blueprint
+    views = (
+        layout.Spatial3DView(origin=place, name=panel.title, background=(18, 20, 26), line_grid=False)
+        for place, panel in zip(places, panels, strict=True)
+    )
+    with rerun.RecordingStream("askance") as recording:
+        recording.save(path)
+        recording.send_blueprint(layout.Blueprint(layout.Horizontal(*views), collapse_panels=True))
+        for place, panel in zip(places, panels, strict=True):
+            _log_panel(rerun, recording, place, panel)
+    recording.disconnect()
+
+
+def _show(path: Path) -> None:
+    # The viewer also listens for data, on every interface unless told otherwise.
+    viewer = subprocess.run([sys.executable, "-m", "rerun", "--bind", "127.0.0.1", path], check=False)
+    if viewer.returncode:
+        raise InputError(
+            "Rerun's viewer could not start. Without a screen, save the view with --out FILE.rrd"
+        )
+
+
+def view(
+    dataset: Dataset,
+    frame: str | None = None,
+    attack: str | None = None,
+    detector: AnyDetector | None = None,
+    *,
+    out: Path | str | None = None,
+    classes: Sequence[str] | None = None,
+    protocol: str = "default",
+    scaling: str | None = None,
+    seed: int = 0,
+) -> list[Panel]:
+    """Show a frame (by default the first) until the viewer is closed, or save it as the `.rrd` file `out`.
+
+    Labels are green, or red where the detector misses them; detections are blue.
+    """
+    with needs_extra("rerun", "Viewing a scene"):
+        import rerun
+        import rerun.blueprint
+    if out is not None and Path(out).suffix != ".rrd":
+        raise InputError(f"{out} must end in .rrd")
+    frame_id, model = _choose_frame(dataset, frame), None if detector is None else as_detector(detector)
+    scenes = {frame_id: dataset.scene(frame_id)}
+    if attack is not None:
+        scenes[f"{frame_id}, {attack}"] = attack_scene(
+            dataset, frame_id, attack, model, classes=classes, protocol=protocol, scaling=scaling, seed=seed
+        )
+    panels = [Panel(title, scene, None) for title, scene in scenes.items()]
+    if model is not None:
+        oracle = Oracle.of(model, scenes[frame_id].objects.labels.tolist(), cache=False, resume=False)
+        with oracle.session([scenes[frame_id]]) as session:
+            answers = (found[found.scores >= MIN_SCORE] for found in session.ask(list(scenes.values())))
+            panels = [
+                Panel(panel.title, panel.scene, found) for panel, found in zip(panels, answers, strict=True)
+            ]
+    if out is None:
+        with TemporaryDirectory() as folder:
+            _save(rerun, Path(folder, "scene.rrd"), panels)
+            _show(Path(folder, "scene.rrd"))
+    else:
+        with whole_file(Path(out), [dataset.root, *(weight_files(model) if model else [])]) as partial:
+            _save(rerun, partial, panels)
+    return panels

@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.formats import toy_drives, write_robot_log
+from tests.support.toy_detector import write_toy_kitti
+
+MODEL = "python:tests.support.toy_detector:rigid"
+
+
+def test_a_saved_view_holds_both_scenes_with_labels_and_detections(run_cli, tmp_path):
+    out = tmp_path / "scene.rrd"
+    run = run_cli(
+        "lidar", "view", write_toy_kitti(tmp_path / "kitti"), "--frame", 2, "--model", MODEL, "--out", out
+    )
+    before, after = (line.split() for line in run.out.splitlines()[1:3])
+    assert (before[0], before[-3:], after[1], after[-3:]) == (
+        "000002",
+        list("330"),
+        "blind:-0.2",
+        list("333"),
+    )
+    listing = subprocess.run(
+        [sys.executable, "-m", "rerun", "rrd", "print", out], capture_output=True, text=True, check=True
+    )
+    for entity in ("before/labels", "before/detections", "after/missed_labels", "after/object_points"):
+        assert entity in listing.stdout
+    assert "after/labels" not in listing.stdout
+
+
+def test_a_log_is_shown_as_it_is(run_cli, tmp_path):
+    log = write_robot_log(tmp_path, toy_drives(1, 1), "mcap")
+    run = run_cli("lidar", "view", log, "--model", MODEL, "--out", tmp_path / "scene.rrd")
+    assert [line.split() for line in run.out.splitlines()[1:-1]] == [["000000", "367", "0", "3", "0"]]
+
+
+@pytest.mark.parametrize(
+    ("frame", "out", "message"), [("77", "a.rrd", "no frame '77'"), ("1", "a.png", ".rrd")]
+)
+def test_bad_choices(run_cli, tmp_path, frame, out, message):
+    run = run_cli(
+        "lidar", "view", write_toy_kitti(tmp_path / "kitti"), "--frame", frame, "--out", tmp_path / out
+    )
+    assert (run.status, message in run.err) == (2, True)
