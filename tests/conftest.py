@@ -84,7 +84,8 @@ def open_page(browser):
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: request.url != address and faults.append(request.url))
         page.goto(address)
-        page.wait_for_function("[...document.querySelectorAll('.chart')].every(c => c.querySelector('svg'))")
+        for chart in page.locator(".chart").all():
+            chart.locator("svg").first.wait_for(state="attached")
         return page
 
     yield open_file

@@ -17,10 +17,11 @@ _LEVELS = 160
 
 
 def realised_phi(volumes: Floats, scaled_volumes: Floats) -> float | None:
-    """φ between two sets of volumes, over the bins of the first. None if those bins are empty."""
+    """φ for the objects that start within the bins, counting those pushed out. None if there are none."""
     edges = volume_edges(volumes)
-    before, after = (volume_counts(values, edges)[1:-1] for values in (volumes, scaled_volumes))
-    return js_distance(before, after) if before.any() else None
+    binned = (volumes >= edges[0]) & (volumes < edges[-1])
+    before, after = (volume_counts(values[binned], edges) for values in (volumes, scaled_volumes))
+    return js_distance(before, after) if binned.any() else None
 
 
 class _Reshuffle:

@@ -67,8 +67,8 @@ class Camera:
 
     @functools.cached_property
     def view(self) -> FieldOfView:
-        """The image's frustum. Like OpenPCDet, it divides by the rectified depth to get pixels."""
-        (u, v, _), depth = self.projection, np.array([0.0, 0, 1, 0])
+        """The image's frustum."""
+        u, v, depth = self.projection
         width, height = self.image_size
         return FieldOfView(
             np.array([u, width * depth - u, v, height * depth - v, depth]) @ self.camera_from_lidar
@@ -82,7 +82,8 @@ class Camera:
         """(N, 4) bounds in the image of the 3D boxes in label values."""
         corners = _transformed(_CAMERA_AXES, box_corners(upright_boxes(values)))
         corners[..., 2] = np.maximum(corners[..., 2], _NEAREST_DEPTH_M)
-        pixels = _transformed(self.projection, corners)[..., :2] / corners[..., 2:]
+        projected = _transformed(self.projection, corners)
+        pixels = projected[..., :2] / projected[..., 2:]
         return self._clipped(np.concatenate([pixels.min(axis=1), pixels.max(axis=1)], axis=1))
 
     def _clipped(self, image_boxes: Floats) -> Floats:
