@@ -10,11 +10,13 @@ from askance.arrays import Floats
 from askance.errors import InputError
 from askance.lidar.boxes import Objects
 from askance.lidar.scaling.boxes import scaled_boxes
+from askance.lidar.scaling.rescan import rescan
 from askance.lidar.scaling.stretch import stretch
 from askance.lidar.scene import Scene
 
-#: "grounded" keeps each bottom face where it was; "paper" scales about the centre, as ScAR's authors do.
-ScalingStyle = Literal["grounded", "paper"]
+#: "grounded" moves an object's points and keeps its bottom face where it was; "rescan" scans that larger or
+#: smaller object along the sensor's rays; "paper" moves the points about the centre, as ScAR's authors do.
+ScalingStyle = Literal["grounded", "rescan", "paper"]
 STYLES: tuple[ScalingStyle, ...] = get_args(ScalingStyle)
 
 
@@ -43,4 +45,6 @@ def scale_scene(scene: Scene, scales: ArrayLike, style: ScalingStyle = "grounded
     factors = as_scales(scales, len(scene.objects))
     if (factors == 1).all():
         return scene
+    if style == "rescan":
+        return rescan(scene, factors)
     return stretch(scene, factors, as_paper=style == "paper")
