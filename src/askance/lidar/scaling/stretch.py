@@ -42,7 +42,7 @@ def _fates(points: Floats, old: Floats, grown: Floats, changed: Mask, shared: bo
 
 
 @kernel
-def _copy_rows(points: Floats, start: int, stop: int, out: Floats, sources: Ints, at: int) -> int:
+def copy_rows(points: Floats, start: int, stop: int, out: Floats, sources: Ints, at: int) -> int:
     source, target = points[start:stop].ravel(), out[at : at + stop - start].ravel()
     for index in range(len(source)):
         target[index] = source[index]
@@ -63,7 +63,7 @@ def _stretch(points: Floats, old: Floats, new: Floats, rows: Ints, movers: Ints)
     for pair in range(len(rows)):
         row, box = rows[pair], movers[pair]
         if row > next_row:
-            count = _copy_rows(points, next_row, row, out, sources, count)
+            count = copy_rows(points, next_row, row, out, sources, count)
         next_row = row + 1
         if box == _SWALLOWED:
             continue
@@ -77,7 +77,7 @@ def _stretch(points: Floats, old: Floats, new: Floats, rows: Ints, movers: Ints)
             out[count, field] = points[row, field]
         sources[count] = row
         count += 1
-    count = _copy_rows(points, next_row, len(points), out, sources, count)
+    count = copy_rows(points, next_row, len(points), out, sources, count)
     return out[:count], sources[:count]
 
 

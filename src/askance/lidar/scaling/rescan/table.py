@@ -8,7 +8,7 @@ from askance.arrays import Floats, Ints, Mask
 from askance.geometry.jit import kernel
 from askance.lidar.scaling.rescan.rays import NONE, Lasers, Rays, aim, azimuth_of, in_view, laser_at, wrapped
 from askance.lidar.scaling.rescan.rows import BIN, Sightings, Window
-from askance.lidar.scaling.stretch import _copy_rows
+from askance.lidar.scaling.stretch import copy_rows
 
 SECTORS = 2048
 _PER_RADIAN = SECTORS / math.tau
@@ -110,7 +110,7 @@ def write_cloud(
             continue
         stop = ray.source if slot < real else len(points)
         if stop > done:
-            count = _copy_rows(points, done, stop, cloud, sources, count)
+            count = copy_rows(points, done, stop, cloud, sources, count)
         done = stop + 1
         if ray.surface != NONE and in_view(ray, ray.reach + 0.0, view):
             cloud[count, 0], cloud[count, 1] = origin[0] + ray.x * ray.reach, origin[1] + ray.y * ray.reach
@@ -118,5 +118,5 @@ def write_cloud(
             for field in range(3, points.shape[1]):
                 cloud[count, field] = points[ray.source if of_laser[field] else ray.surface, field]
             sources[count], count = ray.source, count + 1
-    count = _copy_rows(points, done, np.int64(len(points)), cloud, sources, count)
+    count = copy_rows(points, done, np.int64(len(points)), cloud, sources, count)
     return cloud[:count], sources[:count]
