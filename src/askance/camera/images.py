@@ -1,5 +1,6 @@
 """Images as upright (height, width, 3) uint8 RGB arrays."""
 
+import io
 from pathlib import Path
 
 import cv2
@@ -35,10 +36,10 @@ def as_rgb(pixels: ArrayLike, source: object = "the image") -> Array:
     return np.ascontiguousarray(image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3])
 
 
-def read_pixels(path: Path) -> Array:
+def read_pixels(path: object, content: bytes | None = None) -> Array:
     """A file's upright pixels: 16-bit grey as it is, and anything else as RGB."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(str(path) if content is None else io.BytesIO(content), formats=_FORMATS) as image:
             check_limit(image.width * image.height, MAX_IMAGE_PIXELS, "pixels", path)
             ImageOps.exif_transpose(image, in_place=True)
             pixels = np.array(image if image.mode.startswith(("I", "F")) else image.convert("RGB"))
@@ -52,6 +53,10 @@ def read_pixels(path: Path) -> Array:
 
 def read_image(path: Path) -> Array:
     return as_rgb(read_pixels(path), path)
+
+
+def decode_image(content: bytes, source: object) -> Array:
+    return as_rgb(read_pixels(source, content), source)
 
 
 def encoded(image: Array, suffix: str, *options: int) -> bytes:

@@ -14,6 +14,7 @@ import numpy as np
 from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.camera.images import size_of
+from askance.camera.restoring import denoised, exposed
 from askance.errors import InputError
 
 
@@ -98,6 +99,8 @@ STAGES = {
     "nlm": Stage(non_local_means, 4, 1, 50),
     "jpeg": Stage(jpeg, 75, 1, 100),
     "blur": Stage(blur, 1, 0.1, 10),
+    "expose": Stage(lambda image, _: View(exposed(image))),
+    "denoise": Stage(lambda image, sigma: View(denoised(image, sigma)), 4, 0, 50),
     "mirror": Stage(mirror),
     "rescale": Stage(rescale, 0.8, 0.1, 1),
 }
@@ -106,6 +109,7 @@ _STAGE_TEXT = re.compile(r"([a-z]+)(?:(\d*\.?\d+)(?:-(\d*\.?\d+))?)?")
 
 @dataclass(frozen=True)
 class Squeezer:
+    text: str
     #: Each stage with the range of its amount.
     stages: tuple[tuple[Stage, float, float], ...]
 
@@ -125,7 +129,7 @@ class Squeezer:
                 takes = f"an amount from {stage.least:g} to {stage.most:g}" if stage.most else "no amount"
                 raise InputError(f"{word!r}: {match[1]} takes {takes}")
             stages.append((stage, low, high))
-        return cls(tuple(stages))
+        return cls(text.strip(), tuple(stages))
 
     def __call__(self, image: Array, rng: np.random.Generator | None = None) -> View:
         view = View(image)

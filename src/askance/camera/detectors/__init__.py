@@ -1,15 +1,17 @@
 """Loading detectors. PyTorch, transformers and ONNX Runtime are imported only for the models that need them."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from askance.camera.detectors.custom import CallableDetector
+from askance.camera.detectors.custom import CallableDetector, UsersDetector
 from askance.camera.detectors.protocol import MIN_SCORE, SCORE_FLOOR, Detector
 from askance.camera.detectors.ultralytics import UltralyticsDetector
 from askance.errors import InputError, needs_extra
 from askance.io.specs import ModelSpec, call_factory
 from askance.limits import check_limit
+from askance.runs.hashing import file_sha256
 
 __all__ = ["DEFAULT_MODEL", "Detector", "as_detector", "load_detector"]
 
@@ -82,7 +84,7 @@ class _Loader:
                 f"{self.model} sets its own number format; --precision is for hf: and Darknet models"
             )
         if spec.kind == "python":
-            return as_detector(call_factory(spec.target), self.model, self.size, self.device)
+            return self._load_users(spec.target)
         if suffix == ".onnx":
             from askance.camera.detectors.onnx import OnnxDetector
 
@@ -97,6 +99,14 @@ class _Loader:
             f"{self.model} is no camera model: name hf:NAME, a Darknet .weights file, an .onnx file "
             "or python:module:factory"
         )
+
+    def _load_users(self, target: str) -> Detector:
+        detector = as_detector(call_factory(target), self.model, self.size, self.device)
+        name = target.rpartition(":")[0]
+        file = getattr(sys.modules.get(Path(name).stem if name.endswith(".py") else name), "__file__", None)
+        if file is not None and isinstance(detector, UsersDetector):
+            detector.files, detector.source_sha256 = (Path(file),), file_sha256(Path(file))
+        return detector
 
     def _load_network(self, spec: ModelSpec) -> Detector:
         from askance.runs.devices import Runtime

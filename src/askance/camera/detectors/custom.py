@@ -10,6 +10,8 @@ from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, Detector, select_boxes
 from askance.errors import InputError
+from askance.runs.hashing import fingerprint
+from askance.runs.user_code import user_code_fingerprint
 
 _COLUMNS = ("boxes", "scores", "labels")
 
@@ -39,15 +41,34 @@ def wants_bgr(model: Any) -> bool:
     return bool(order == "bgr")
 
 
-class CallableDetector(Detector):
+def tensors_sha256(module: Any, class_names: Sequence[str] | None) -> str:
+    # Sorted, since releases of a library rename and reorder a model's tensors.
+    tensors = sorted(fingerprint(tensor.cpu().float().numpy()) for tensor in module.state_dict().values())
+    return fingerprint(tensors, list(class_names or ()))
+
+
+class UsersDetector(Detector):
+    """A model that is the user's own object. It may name its weights with a `sha256` attribute."""
+
+    def _adopt(self, model: Any, name: str, size: int | None) -> None:
+        self._model, self.name, self.input_size = model, name, size
+        self.sha256 = getattr(model, "sha256", None)
+        if self.sha256 is None and hasattr(model, "state_dict"):
+            self.sha256 = tensors_sha256(model, self.class_names)
+
+    def _model_fingerprint(self) -> str | None:
+        return user_code_fingerprint(self._model)
+
+
+class CallableDetector(UsersDetector):
     """`model(images)` gives, for each image, its boxes, scores and labels: as attributes, keys or a tuple."""
 
     def __init__(self, model: Any, name: str, size: int | None) -> None:
         if not callable(model):
             raise InputError(f"{name} gave a {type(model).__name__}, which cannot be called on images")
-        self.name, self.input_size, self.runtime = name, size, "the model's own"
-        self.class_names = getattr(model, "class_names", None)
-        self._model, self._channel_step = model, -1 if wants_bgr(model) else 1
+        self.class_names, self.runtime = getattr(model, "class_names", None), "the model's own"
+        self._channel_step = -1 if wants_bgr(model) else 1
+        self._adopt(model, name, size)
 
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
         with calling(self._model, self.name):

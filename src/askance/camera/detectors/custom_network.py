@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from askance.camera.detectors.custom import calling, wants_bgr
+from askance.camera.detectors.custom import UsersDetector, calling, wants_bgr
 from askance.camera.detectors.network import Candidates, NetworkDetector
 from askance.errors import InputError
 from askance.runs.devices import Runtime
 
 
-class CustomNetworkDetector(NetworkDetector):
+class CustomNetworkDetector(UsersDetector, NetworkDetector):
     """`model.candidates(batch)` takes (batch, 3, height, width) from 0 to 1, and gives boxes and scores.
 
     The boxes are (batch, N, 4) in the batch's pixels, and the scores (batch, N, len(model.class_names)).
@@ -21,9 +21,9 @@ class CustomNetworkDetector(NetworkDetector):
     def __init__(self, model: Any, name: str, size: int | None) -> None:
         if not getattr(model, "class_names", None):
             raise InputError(f"{name} has candidates(), so it also needs class_names")
-        self.name, self.input_size, self.class_names = name, size, list(model.class_names)
+        self.class_names, self._bgr = list(model.class_names), wants_bgr(model)
         self.nms_iou = getattr(model, "nms_iou", self.nms_iou)
-        self._model, self._bgr = model, wants_bgr(model)
+        self._adopt(model, name, size)
         weights = model.parameters() if isinstance(model, torch.nn.Module) else iter(())
         weight = next(weights, torch.empty(0))
         super().__init__(self._candidates, Runtime(weight.device, weight.dtype))

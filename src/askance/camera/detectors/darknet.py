@@ -35,6 +35,7 @@ class DarknetDetector(NetworkDetector):
         path = config or _config_beside(weights)
         self.config = cfg.read_config(path, size)
         self.name = f"{weights.absolute()}@{path.absolute()}" if config else str(weights.absolute())
+        self.files = weights, path
         self.class_names = names_beside(weights, self.config.classes)
         self.input_size = max(self.config.width, self.config.height)
         network = Darknet(self.config, _read_weights(weights, path, self.config))

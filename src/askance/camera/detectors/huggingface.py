@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from askance.arrays import Array
+from askance.camera.detectors.custom import tensors_sha256
 from askance.camera.detectors.network import Candidates, NetworkDetector, as_batch, as_images, corners, frozen
 from askance.camera.detectors.resnet import FoldedResNet
 from askance.errors import InputError
@@ -29,9 +30,9 @@ class HuggingFaceDetector(NetworkDetector):
         model, processor = _load(name)
         self.class_names = [model.config.id2label[index] for index in range(model.config.num_labels)]
         network = _Network(model, processor)
-        # Sorted, since releases of transformers rename and reorder a model's tensors.
-        tensors = sorted(fingerprint(tensor.float().numpy()) for tensor in network.state_dict().values())
-        self.sha256 = fingerprint(tensors, self.class_names)
+        self.sha256 = tensors_sha256(network, self.class_names)
+        self.files = (Path(name),) if Path(name).is_dir() else ()
+        self._settings = model.config.to_json_string(), processor.to_json_string()
         own = processor.size
         self._fixed = (own["width"], own["height"]) if own.get("width") and own.get("height") else None
         self._multiple = getattr(model.config, "patch_size", 1)
@@ -40,6 +41,9 @@ class HuggingFaceDetector(NetworkDetector):
             model.model.backbone.model = FoldedResNet(model.model.backbone.model)
             self.recordable = True
         super().__init__(frozen(network, runtime), runtime)
+
+    def _model_fingerprint(self) -> str:
+        return fingerprint(self.sha256, self._settings)
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         size = super().working_size(*(self._fixed or (width, height)))
@@ -55,7 +59,11 @@ class HuggingFaceDetector(NetworkDetector):
 
 
 def _load(name: str) -> tuple[Any, Any]:
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    # transformers would print a table of harmless leftovers in DETR's checkpoint. Missing tensors are checked below.
+    logging: Any = transformers.logging
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         model, report = transformers.AutoModelForObjectDetection.from_pretrained(
             name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
@@ -63,6 +71,8 @@ def _load(name: str) -> tuple[Any, Any]:
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)  # type: ignore[no-untyped-call]
     except Exception as error:
         raise InputError(f"hf:{name} cannot be loaded as an object detector: {str(error)[:400]}") from error
+    finally:
+        logging.set_verbosity(verbosity)
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"hf:{name} lacks {len(missing)} of its tensors, such as {missing[0]}")
     return model, processor

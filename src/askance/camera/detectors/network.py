@@ -58,8 +58,8 @@ class NetworkDetector(Detector):
 
     def __init__(self, network: Callable[[Tensor], Candidates], runtime: Runtime) -> None:
         self.network, self.device, self.dtype = network, runtime.device, runtime.dtype
-        self.runtime = str(runtime)
-        self.batch_size = 16 if self.device.type == "cuda" else 4
+        self.runtime, self.on_gpu = str(runtime), runtime.device.type == "cuda"
+        self.batch_size = 16 if self.on_gpu else 4
         self._last_shapes: list[torch.Size] = []
         self._graph: _Graph | None = None
 

@@ -31,9 +31,9 @@ class OnnxDetector(Detector):
     class_names: Sequence[str]
 
     def __init__(self, path: Path, size: int | None, device: str | None) -> None:
-        self.name = str(path.absolute())
+        self.name, self.files = str(path.absolute()), (path,)
         self._session, self.runtime = _open(path, device)
-        self._input = self._session.get_inputs()[0]
+        self._input, self.on_gpu = self._session.get_inputs()[0], self.runtime == "cuda"
         shape = self._input.shape
         if len(shape) != 4 or shape[1] != 3 or self._input.type not in _NUMBER_TYPES:
             raise InputError(f"{path} takes {self._input.type} {shape}, not float (batch, 3, height, width)")

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from importlib import metadata
+from pathlib import Path
 from typing import Any, SupportsIndex
 
 import cv2
@@ -13,6 +15,7 @@ from askance.camera.detections import Detections, plain_class
 from askance.camera.images import as_rgb, size_of
 from askance.errors import InputError
 from askance.geometry import nms_2d
+from askance.runs.hashing import code_fingerprint, fingerprint
 
 #: The score from which a box counts as found.
 MIN_SCORE = 0.5
@@ -20,6 +23,7 @@ MIN_SCORE = 0.5
 SCORE_FLOOR = 0.01
 NMS_IOU = 0.45
 _MOST_BEFORE_NMS = 3000
+_LIBRARIES = ("numpy", "onnxruntime", "onnxruntime-gpu", "timm", "torch", "transformers")
 
 
 class Detector(ABC):
@@ -27,13 +31,18 @@ class Detector(ABC):
 
     #: The text that loads this model again, such as `hf:facebook/detr-resnet-50`.
     name: str
-    #: A hash of all that defines the model. Without one, nothing is cached.
+    #: A hash of the weights and class names, where they can be seen.
     sha256: str | None = None
+    #: For a `python:` model, a hash of the file that holds its factory.
+    source_sha256: str | None = None
+    #: The files that the model was read from.
+    files: tuple[Path, ...] = ()
     #: The longest side of what the model sees, or None if it takes images as they are.
     input_size: int | None = None
     class_names: Sequence[str] | None = None
     min_score: float = MIN_SCORE
     runtime: str = "cpu"
+    on_gpu: bool = False
     batch_size: int = 4
     #: Loads the same detector again. Workers are sent this, rather than the weights.
     reload: Callable[[], "Detector"] | None = None
@@ -42,6 +51,21 @@ class Detector(ABC):
         if self.reload is None:
             return super().__reduce_ex__(protocol)
         return self.reload, (), {"min_score": self.min_score}
+
+    def fingerprint(self) -> str | None:
+        """A hash of all that the answers depend on, or None if that cannot be known."""
+        model = self._model_fingerprint()
+        return model and fingerprint(model, self.settings_fingerprint())
+
+    def settings_fingerprint(self) -> str:
+        """A hash of everything around the model: its settings, this package's code and the libraries."""
+        libraries = [next(metadata.distributions(name=name), None) for name in _LIBRARIES]  # type: ignore[call-overload]
+        versions = [library and library.version for library in libraries]
+        code = code_fingerprint("camera", "geometry", "metrics", "runs")
+        return fingerprint(self.input_size, self.min_score, self.runtime, versions, cv2.__version__, code)
+
+    def _model_fingerprint(self) -> str | None:
+        return self.sha256
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         """The size at which the model sees an image. An image of that size keeps it."""

@@ -7,18 +7,19 @@ import numpy as np
 
 from askance.arrays import Array
 from askance.camera.detections import Detections
-from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, Detector
+from askance.camera.detectors.custom import UsersDetector
+from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR
 
 _DEFAULT_SIZE = 640
 
 
-class UltralyticsDetector(Detector):
+class UltralyticsDetector(UsersDetector):
     """`model` is an `ultralytics.YOLO`, which does its own letterboxing and suppression."""
 
     def __init__(self, model: Any, name: str, size: int | None, device: str | None) -> None:
-        self.name, self.input_size, self.runtime = name, size or _DEFAULT_SIZE, device or "ultralytics"
         self.class_names = [model.names[index] for index in range(len(model.names))]
-        self._model, self._device = model, device
+        self._device, self.runtime = device, device or "the model's own"
+        self._adopt(model, name, size or _DEFAULT_SIZE)
 
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
         results = self._model.predict(

@@ -1,0 +1,1 @@
+"""Auditing monitors against attacks on one detector."""

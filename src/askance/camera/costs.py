@@ -1,0 +1,115 @@
+"""How well an attack did, and what it cost in average precision where there are labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from askance.arrays import Ints, Mask
+from askance.camera.attacks.harness import Outcome
+from askance.camera.detections import Detections
+from askance.geometry import iou_2d
+from askance.metrics.average_precision import average_precision, greedy_hits
+from askance.metrics.intervals import Interval, Resampling
+
+_AP_IOU, _AP_MIN_SCORE, _AP_REPLICATES = 0.5, 0.05, 200
+
+
+class Matches(BaseModel, frozen=True):
+    """One frame's boxes of the target class against its labels."""
+
+    scores: list[float]
+    hits: list[bool]
+    true_count: int
+
+    @classmethod
+    def of(cls, proposals: Detections, labels: Detections | None, name: str) -> "Matches | None":
+        if labels is None:
+            return None
+        found, truth = proposals.confident(_AP_MIN_SCORE).of_class(name), labels.of_class(name)
+        hits = greedy_hits(iou_2d(found.boxes, truth.boxes), found.scores, _AP_IOU)
+        return cls(scores=found.scores.tolist(), hits=hits.tolist(), true_count=len(truth))
+
+
+class AttackSummary(BaseModel, frozen=True):
+    """Rates are percentages. Distortions are medians over the successes, in grey levels."""
+
+    attack: str
+    goal: str
+    #: Frames that had something to attack.
+    attempted: int
+    successes: int
+    attack_success: float | None
+    attack_success_ci: Interval | None
+    median_linf: float | None
+    median_rms: float | None
+    median_steps: float | None
+    most_steps: int | None
+    #: The target class's AP at IoU 0.5 on the labelled frames, before and after.
+    ap_clean: float | None
+    ap_clean_ci: Interval | None
+    ap_attacked: float | None
+    ap_attacked_ci: Interval | None
+
+
+def rate(
+    resampling: Resampling, units: Ints, hits: Sequence[bool] | Mask
+) -> tuple[float | None, Interval | None]:
+    return resampling.rate(units, hits) if len(hits) else (None, None)
+
+
+def summarise(
+    attack: str,
+    goal: str,
+    outcomes: Sequence[Outcome | None],
+    before: Sequence[Matches | None],
+    after: Sequence[Matches | None],
+    units: Ints,
+    resampling: Resampling,
+) -> AttackSummary:
+    """Each sequence has an entry for each frame. A frame that was not attacked keeps its clean matches."""
+    tried = np.array([outcome is not None for outcome in outcomes], bool)
+    made = [outcome for outcome in outcomes if outcome is not None]
+    won = [(outcome.linf, outcome.rms, outcome.steps) for outcome in made if outcome.succeeded]
+    linf, rms, steps = np.median(won, axis=0).tolist() if won else (None, None, None)
+    success, success_ci = rate(resampling, units[tried], [outcome.succeeded for outcome in made])
+    ap_clean, ap_clean_ci = _precision(before, units, resampling)
+    ap_attacked, ap_attacked_ci = _precision(
+        [new or old for old, new in zip(before, after, strict=True)], units, resampling
+    )
+    return AttackSummary(
+        attack=attack,
+        goal=goal,
+        attempted=len(made),
+        successes=len(won),
+        attack_success=success,
+        attack_success_ci=success_ci,
+        median_linf=linf,
+        median_rms=rms,
+        median_steps=steps,
+        most_steps=max((outcome.steps for outcome in made), default=None),
+        ap_clean=ap_clean,
+        ap_clean_ci=ap_clean_ci,
+        ap_attacked=ap_attacked,
+        ap_attacked_ci=ap_attacked_ci,
+    )
+
+
+def _precision(
+    frames: Sequence[Matches | None], units: Ints, resampling: Resampling
+) -> tuple[float | None, Interval | None]:
+    labelled = [matches for matches in frames if matches is not None]
+    true_counts = np.array([matches.true_count for matches in labelled])
+    if not true_counts.any():
+        return None, None
+    frame_units = units[[matches is not None for matches in frames]]
+    box_units = frame_units.repeat([len(matches.hits) for matches in labelled])
+    scores = np.array([score for matches in labelled for score in matches.scores])
+    hits = np.array([hit for matches in labelled for hit in matches.hits], bool)
+    value = 100 * average_precision(scores, hits, true_counts.sum())
+    replicated = [
+        100 * average_precision(scores, hits, draws[frame_units] @ true_counts, draws[box_units])
+        for draws in resampling.draws[:_AP_REPLICATES]
+    ]
+    low, high = resampling.interval(np.array(replicated), value, len(np.unique(frame_units)))
+    return value, (max(low, 0.0), min(high, 100.0))

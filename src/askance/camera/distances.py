@@ -1,0 +1,111 @@
+"""How far two sets of detections of one scene are apart. Boxes may be 2D or 3D."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from askance.arrays import Floats, Ints
+from askance.camera.detections import Detections
+from askance.geometry import iou_2d, iou_3d
+from askance.geometry.jit import kernel
+from askance.geometry.matching import best_pairs
+from askance.metrics.average_precision import average_precision, greedy_hits
+
+MIN_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class WapConstants:
+    """The constants of Algorithm 1, which the paper does not give."""
+
+    a: float = 0.5
+    gamma: float = 0.1
+    #: The weights of paired, extra and missed boxes.
+    alpha: tuple[float, float, float] = (1.0, 1.0, 1.0)
+
+
+WAP_CONSTANTS = WapConstants()
+
+
+def same_class_overlaps(first: Detections, second: Detections) -> Floats:
+    """IoU, or 0 between boxes of different classes."""
+    solid = 7 in (first.boxes.shape[1], second.boxes.shape[1])
+    overlaps = (iou_3d if solid else iou_2d)(first.boxes, second.boxes)
+    rows, columns = np.divmod(np.flatnonzero(overlaps > 0), max(len(second), 1))
+    differ = first.labels[rows] != second.labels[columns]
+    overlaps[rows[differ], columns[differ]] = 0
+    return overlaps
+
+
+def wap(original: Detections, squeezed: Detections, constants: WapConstants = WAP_CONSTANTS) -> float:
+    """The paper's weighted average precision distance (Algorithm 1), with boxes paired one to one."""
+    overlaps = same_class_overlaps(original, squeezed)
+    rows, columns = best_pairs(overlaps, MIN_OVERLAP)
+    sides = original.areas, original.scores, squeezed.areas, squeezed.scores
+    paired, extra, missed = _wap_terms(
+        overlaps, rows, columns, *sides, float(constants.a), float(constants.gamma)
+    )
+    alpha = constants.alpha
+    return (alpha[0] * paired + alpha[1] * extra + alpha[2] * missed) / sum(alpha)
+
+
+@kernel
+def _weighed(part: float, whole: float, a: float) -> float:
+    """The paper's F of a share of the area. An empty side gives 0."""
+    return part / (part + a * whole) if part > 0 else 0.0
+
+
+@kernel
+def _wap_terms(
+    overlaps: Floats, rows: Ints, columns: Ints, true_areas: Floats, true_scores: Floats,
+    areas: Floats, scores: Floats, a: float, gamma: float,
+) -> tuple[float, float, float]:  # fmt: skip
+    missed, extra = np.ones(len(true_areas), np.bool_), np.ones(len(areas), np.bool_)
+    unshared, score_change = 0.0, 0.0
+    for pair in range(len(rows)):
+        row, column = rows[pair], columns[pair]
+        missed[row] = extra[column] = False
+        # The area that lies in just one of the two boxes follows from their IoU, in any dimension.
+        iou = min(overlaps[row, column], 1.0)
+        unshared += (true_areas[row] + areas[column]) * (1 - iou) / (1 + iou)
+        score_change += abs(true_scores[row] - scores[column])
+    # A box with no area overlaps nothing, not even itself, so it is left out.
+    missed, extra = missed & (true_areas > 0), extra & (areas > 0)
+    return (
+        _weighed(unshared, true_areas.sum() + areas.sum(), a) + gamma * score_change,
+        _weighed(areas[extra].sum(), areas.sum(), a) + gamma * scores[extra].sum(),
+        _weighed(true_areas[missed].sum(), true_areas.sum(), a) + gamma * true_scores[missed].sum(),
+    )
+
+
+def map_distance(original: Detections, squeezed: Detections) -> float:
+    """The paper's baseline: 1 − mAP on one frame, with the original as truth, over the classes of either."""
+    hits = greedy_hits(same_class_overlaps(squeezed, original), squeezed.scores, MIN_OVERLAP)
+    precisions = [
+        average_precision(squeezed.scores[own], hits[own], int((original.labels == name).sum()))
+        for name in np.union1d(original.labels, squeezed.labels)
+        for own in [squeezed.labels == name]
+    ]
+    return 1 - float(np.mean(precisions)) if precisions else 0.0
+
+
+SAME_OBJECT_IOU = 0.3
+
+
+def soft_distance(original: Detections, squeezed: Detections) -> float:
+    """The share of one side's weight (score² × √area) that the other does not support, on the worse side."""
+    first, second = (found[found.scores >= 0.1] for found in (original, squeezed))
+    same = same_class_overlaps(first, second) > SAME_OBJECT_IOU
+    return max(
+        _unsupported_share(first, same * second.scores), _unsupported_share(second, same.T * first.scores)
+    )
+
+
+def _unsupported_share(found: Detections, support: Floats) -> float:
+    weights = found.scores**2 * np.sqrt(found.areas)
+    shortfall = np.maximum(1 - support.max(axis=1, initial=0) / found.scores, 0)
+    return float(weights @ shortfall / weights.sum()) if weights.any() else 0.0
+
+
+def recovery(original, views):
+    return sum(soft_distance(original, view) for view in views)

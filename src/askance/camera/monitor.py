@@ -1,0 +1,102 @@
+"""The run-time monitor: frame → views → detector → distance → temporal rule → verdict."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from askance.camera.detectors import Detector, as_detector, load_detector
+from askance.camera.faults import FaultWatch
+from askance.camera.guard import Guard, Verdict
+from askance.camera.images import as_rgb, size_of
+from askance.camera.recipes import Recipe, look
+from askance.camera.saved import MonitorSettings
+from askance.camera.sources import Frame, as_source
+from askance.camera.temporal import Rule
+from askance.errors import InputError
+from askance.io.documents import read_versioned
+from askance.limits import MAX_CONFIG_BYTES
+from askance.runs.output import whole_file
+
+
+class Monitor:
+    """Watches one camera. Make one with `calibrate` or `Monitor.load`.
+
+    Views are drawn from a secret seed. Give a `seed` only to repeat a run: an attacker who knows it knows the views.
+    """
+
+    def __init__(self, settings: MonitorSettings, detector: Detector, seed: int | None = None) -> None:
+        settings.model.check(detector)
+        self.settings, self.detector = settings, detector
+        self._recipe, self._rng = Recipe.parse(settings.recipe), np.random.default_rng(seed)
+        self.reset()
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        detector: Any = None,
+        *,
+        device: str | None = None,
+        precision: str = "float32",
+        seed: int | None = None,
+    ) -> "Monitor":
+        """`detector`, a model or its name, replaces the one in the file. Code that a file names is never run."""
+        settings = read_versioned(Path(path), MonitorSettings)
+        saved = settings.model
+        if detector is None and saved.is_code:
+            raise InputError(
+                f"{path} was calibrated for {saved.name!r}, which is code, and a monitor's file never runs code. "
+                "If you trust it, name it yourself: --model on the command line, or detector= in Python"
+            )
+        if detector is None or isinstance(detector, str | Path):
+            detector = load_detector(
+                detector or saved.name,
+                size=saved.input_size,
+                min_score=saved.min_score,
+                device=device,
+                precision=precision,
+            )
+        return cls(settings, as_detector(detector, size=saved.input_size, device=device), seed)
+
+    @staticmethod
+    def check_destination(path: Path) -> None:
+        """A monitor may replace another monitor, and nothing else."""
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name a file")
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                if MonitorSettings.model_fields["format"].default.encode() not in file.read(MAX_CONFIG_BYTES):
+                    raise InputError(f"{path} exists and is not a monitor; name another file")
+
+    def save(self, path: str | Path) -> None:
+        self.check_destination(Path(path))
+        with whole_file(Path(path)) as partial:
+            partial.write_text(self.settings.model_dump_json(indent=2) + "\n", "utf-8")
+
+    def reset(self) -> None:
+        """Forget the frames so far, as at the start of another drive."""
+        self._guard = Guard(self.settings.threshold, Rule.parse(self.settings.rule), self.settings.tracker)
+        self._faults = FaultWatch()
+
+    def update(self, rgb_frame: ArrayLike) -> Verdict:
+        """Judge the next frame. Boxes are in its own pixels."""
+        image = as_rgb(rgb_frame, "the frame")
+        working = self.detector.shrink(image)
+        if fault := self._faults.update(working):
+            return self._guard.report_fault(fault)
+        [sight] = look(self.detector, [working], self._recipe.views, lambda *_: self._rng)
+        min_score = self.settings.model.min_score
+        distance = self._recipe.measure(sight, min_score, self.settings.classes)
+        return self._guard.update(distance, sight.original.confident(min_score).moved(size_of(image)))
+
+    def watch(self, source: Any) -> Iterator[tuple[Frame, Verdict]]:
+        """Each frame of `source` with its verdict, starting afresh at each video or sequence."""
+        sequence = None
+        for frame in as_source(source):
+            if frame.sequence != sequence:
+                self.reset()
+            sequence = frame.sequence
+            yield frame, self.update(frame.image)

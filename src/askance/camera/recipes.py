@@ -1,0 +1,152 @@
+"""Recipes: which views of a frame to take, and how to measure the detector's disagreement between them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from askance.arrays import Array
+from askance.camera.detections import Detections, plain_class
+from askance.camera.detectors import Detector
+from askance.camera.distances import map_distance, recovery, soft_distance, wap
+from askance.camera.images import size_of
+from askance.camera.squeezers import Squeezer
+from askance.errors import InputError
+from askance.runs.seeds import rng_for
+
+#: From the proposals in a frame and in its views, and the score from which a box counts as found.
+Distance = Callable[[Detections, Sequence[Detections], float], float]
+_MOST_VIEWS = 8
+ROAD_CLASSES = (
+    "car",
+    "truck",
+    "bus",
+    "train",
+    "motorcycle",
+    "bicycle",
+    "person",
+    "traffic light",
+    "stop sign",
+)
+
+
+def _between_found(distance: Callable[[Detections, Detections], float]) -> Distance:
+    def mean(original: Detections, views: Sequence[Detections], min_score: float) -> float:
+        found = original.confident(min_score)
+        return sum(distance(found, view.confident(min_score)) for view in views) / len(views)
+
+    return mean
+
+
+DISTANCES: dict[str, Distance] = {
+    "map": _between_found(map_distance),
+    "wap": _between_found(wap),
+    "soft": lambda original, views, _: sum(soft_distance(original, view) for view in views) / len(views),
+    "recovery": lambda original, views, _: recovery(original, views),
+}
+NAMED_RECIPES = {
+    "default": "expose+denoise4,expose+denoise5+mirror+recovery",
+    "paper": "bit7+wap",
+}
+
+
+class Sight(NamedTuple):
+    """The proposals in one frame and in views of it, all in fractions of the frame's width and height."""
+
+    original: Detections
+    views: Mapping[Squeezer, Detections]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Written as views joined by commas, then the distance: `bit5+map`, `jpeg75,mirror+jpeg60+soft`."""
+
+    views: tuple[Squeezer, ...]
+    distance: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Recipe":
+        views, _, distance = NAMED_RECIPES.get(text, text).rpartition("+")
+        if not views or distance not in DISTANCES or views.count(",") >= _MOST_VIEWS:
+            raise InputError(
+                f"the monitor {text!r} is not default, paper, or up to {_MOST_VIEWS} squeezers and then "
+                f"a distance ({', '.join(DISTANCES)}), such as bit5+map"
+            )
+        return cls(tuple(map(Squeezer.parse, views.split(","))), distance)
+
+    def __str__(self) -> str:
+        return f"{','.join(view.text for view in self.views)}+{self.distance}"
+
+    def measure(self, sight: Sight, min_score: float, classes: Sequence[str] | None = None) -> float:
+        """The distance, over `classes` or else over all."""
+        sets = [sight.original, *(sight.views[view] for view in self.views)]
+        original, *views = (found.of_class(*classes) for found in sets) if classes else sets
+        return DISTANCES[self.distance](original, views, min_score)
+
+
+def look(
+    detector: Detector,
+    images: Sequence[Array],
+    squeezers: Sequence[Squeezer],
+    draws: Callable[[int, Squeezer], np.random.Generator],
+) -> list[Sight]:
+    """One detector pass for each image and for each view of it. `draws` is given the image's index."""
+    frames = [detector.shrink(image) for image in images]
+    views = [
+        [squeezer(frame, draws(index, squeezer)) for squeezer in squeezers]
+        for index, frame in enumerate(frames)
+    ]
+    batch = [
+        image
+        for frame, own in zip(frames, views, strict=True)
+        for image in (frame, *(view.image for view in own))
+    ]
+    proposed, sights = iter(detector.propose(batch)), []
+    for frame, own in zip(frames, views, strict=True):
+        to_fractions = [1 / side for side in size_of(frame)]
+        original = next(proposed).moved(to_fractions)
+        in_views = (view.to_frame(next(proposed)).moved(to_fractions) for view in own)
+        sights.append(Sight(original, dict(zip(squeezers, in_views, strict=True))))
+    return sights
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Several recipes on one detector. They share the views that they have in common."""
+
+    detector: Detector
+    recipes: Mapping[str, Recipe]
+    classes: list[str] | None
+    seed: int
+
+    @classmethod
+    def of(
+        cls, detector: Detector, names: Sequence[str], classes: Sequence[str] | None, seed: int
+    ) -> "Panel":
+        """Without `classes`, all are watched, except that of COCO's only those that belong on a road are."""
+        for name in classes or ():
+            detector.class_indices(name)
+        known = {plain_class(name) for name in detector.class_names or ()}
+        watched = (
+            list(classes) if classes else list(ROAD_CLASSES) if known >= {*ROAD_CLASSES, "toaster"} else None
+        )
+        return cls(detector, {name: Recipe.parse(name) for name in names}, watched, seed)
+
+    def draws(self, name: str, squeezer: Squeezer) -> np.random.Generator:
+        return rng_for(self.seed, "view", name, squeezer.text)
+
+    def look(self, images: Sequence[Array], names: Sequence[str]) -> list[Sight]:
+        """Each image's views are drawn from the seed and its name."""
+        squeezers = list(dict.fromkeys(view for recipe in self.recipes.values() for view in recipe.views))
+        return look(
+            self.detector, images, squeezers, lambda index, squeezer: self.draws(names[index], squeezer)
+        )
+
+    def measure(self, sight: Sight) -> dict[str, float]:
+        min_score = self.detector.min_score
+        return {name: recipe.measure(sight, min_score, self.classes) for name, recipe in self.recipes.items()}
+
+    def sees_something(self, sight: Sight) -> bool:
+        found = sight.original.confident(self.detector.min_score)
+        return len(found.of_class(*self.classes) if self.classes else found) > 0

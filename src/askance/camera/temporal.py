@@ -1,0 +1,43 @@
+"""From suspicious frames to an alarm."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from askance.arrays import Floats
+from askance.errors import InputError
+
+_LONGEST_WINDOW = 1000
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An alarm stands while at least `needed` of the last `window` frames are suspicious."""
+
+    needed: int
+    window: int
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.needed <= self.window <= _LONGEST_WINDOW:
+            raise InputError(f"the rule {self} needs 1 ≤ K ≤ N ≤ {_LONGEST_WINDOW}")
+
+    @classmethod
+    def parse(cls, text: str) -> "Rule":
+        match = re.fullmatch(r"(\d{1,9})(?:\s*(?:of|/)\s*(\d{1,9}))?", text.strip())
+        if match is None:
+            raise InputError(f"the rule {text!r} is neither R (in a row) nor KofN, such as 2of3")
+        return cls(int(match[1]), int(match[2] or match[1]))
+
+    def __str__(self) -> str:
+        return f"{self.needed}of{self.window}"
+
+    def levels(self, distances: Floats) -> Floats:
+        """For each of some consecutive frames, the value that a threshold must lie below for an alarm."""
+        padded = np.concatenate([np.full(self.window - 1, -np.inf), distances])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, self.window)
+        return np.partition(windows, -self.needed, axis=1)[:, -self.needed]
+
+
+PAPER_RULE = Rule(3, 3)
+DEFAULT_RULE = Rule(2, 3)

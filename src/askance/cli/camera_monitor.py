@@ -1,0 +1,171 @@
+"""`askance camera calibrate` and `watch`."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from askance.cli import camera_options as opt
+from askance.cli.lidar_options import listed
+from askance.cli.options import Device, Json, Limit, OutFile, Precision, Protocol, Ray, Seed, Workers
+from askance.cli.printing import print_json, print_notes, quiet_stdout
+from askance.errors import InputError
+
+if TYPE_CHECKING:
+    from askance.camera import Frame, Verdict
+
+Item = TypeVar("Item")
+
+app = typer.Typer()
+
+
+def quietly(items: Iterator[Item]) -> Iterator[Item]:
+    """`items`, with whatever is printed while each is made sent to standard error."""
+    while True:
+        with quiet_stdout():
+            item = next(items, None)
+        if item is None:
+            return
+        yield item
+
+
+@app.command()
+def calibrate(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help=f"Clean driving. {opt.SOURCE_HELP}")
+    ],
+    out: OutFile,
+    model: opt.Model = opt.DEFAULT_MODEL,
+    false_alarms: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PERCENT", help="The share of clean frames that may be suspicious; 1 by default."
+        ),
+    ] = None,
+    alarms_per_hour: Annotated[
+        float | None, typer.Option(metavar="N", help="A budget of false alarms in time.")
+    ] = None,
+    protocol: Protocol = "default",
+    recipe: opt.Recipe = None,
+    rule: opt.Rule = None,
+    classes: opt.Classes = None,
+    size: opt.Size = None,
+    min_score: opt.MinScore = 0.5,
+    split: opt.Split = None,
+    topic: opt.Topic = None,
+    fps: opt.Fps = None,
+    seed: Seed = 0,
+    limit: Limit = None,
+    device: Device = None,
+    precision: Precision = "float32",
+    workers: Workers = None,
+    ray: Ray = None,
+    json: Json = False,
+) -> None:
+    """Make a monitor from clean driving, to a budget of false alarms."""
+    from askance import camera
+
+    camera.Monitor.check_destination(out)
+    frames = [camera.open_source(text, split=split, topic=topic, labels=False, fps=fps) for text in sources]
+    with quiet_stdout():
+        monitor = camera.calibrate(
+            frames,
+            camera.load_detector(model, size=size, min_score=min_score, device=device, precision=precision),
+            false_alarms=false_alarms,
+            alarms_per_hour=alarms_per_hour,
+            protocol=protocol,
+            recipe=recipe,
+            rule=rule,
+            classes=listed(classes),
+            seed=seed,
+            limit=limit,
+            workers=workers,
+            ray=ray,
+            progress=True,
+        )
+    monitor.save(out)
+    if json:
+        print_json(monitor.settings.model_dump(mode="json"))
+    else:
+        from askance.report.camera_words import calibration_sentences
+
+        typer.echo("\n".join([*calibration_sentences(monitor.settings), f"Monitor: {out}"]))
+    print_notes(monitor.settings.calibration.notes)
+
+
+@app.command()
+def watch(
+    source: opt.Source,
+    monitor: Annotated[Path, typer.Option(metavar="FILE", help="A file that calibrate wrote.")],
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="Where the monitor's model is now. A python: model must be named."),
+    ] = None,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an annotated .mp4 or .mkv video.")
+    ] = None,
+    timeline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an .html page of the run.")
+    ] = None,
+    split: opt.Split = None,
+    topic: opt.Topic = None,
+    fps: opt.Fps = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Repeat a run. By default the views are secret.")
+    ] = None,
+    limit: Limit = None,
+    device: Device = None,
+    precision: Precision = "float32",
+    json: Json = True,
+) -> None:
+    """Print a verdict on each frame, as one line of JSON a frame. Ctrl-C stops it and keeps the outputs."""
+    from askance import camera
+
+    frames = camera.open_source(source, split=split, topic=topic, labels=False, fps=fps).first(limit)
+    with quiet_stdout():
+        watcher = camera.Monitor.load(monitor, model, device=device, precision=precision, seed=seed)
+    from askance.camera.recording import Timeline, video_writer
+    from askance.report.camera_words import watch_sentence
+    from askance.runs.output import whole_file
+
+    inputs, record = [monitor, *frames.paths, *watcher.detector.files], Timeline()
+    if timeline and timeline.suffix.lower() != ".html":
+        raise InputError(f"the timeline {timeline} is a page; end its name in .html")
+    with ExitStack() as outputs:
+        page = timeline and outputs.enter_context(whole_file(timeline, inputs))
+        keepers = [record.add]
+        if video:
+            keepers.append(
+                outputs.enter_context(video_writer(outputs.enter_context(whole_file(video, inputs))))
+            )
+        failure = _follow(watcher.watch(frames), keepers)
+        if not record.frames:
+            raise failure or InputError(f"{frames.name} gave no frames")
+        if page:
+            from askance.report.camera import timeline_page
+
+            page.write_text(timeline_page(frames.name, watcher.settings, record, failure), "utf-8")
+    typer.echo(watch_sentence(record), err=True)
+    if failure:
+        raise failure
+
+
+def _follow(
+    verdicts: "Iterator[tuple[Frame, Verdict]]", keepers: "list[Callable[[Frame, Verdict], None]]"
+) -> InputError | None:
+    """Print and keep verdicts until they end or we are told to stop. Gives the error, if the source broke."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            for frame, verdict in quietly(verdicts):
+                print_json(frame.to_json() | verdict.to_json() | {"dropped": frame.dropped}, one_line=True)
+                for keep in keepers:
+                    keep(frame, verdict)
+    except InputError as error:
+        return error
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return None

@@ -1,0 +1,55 @@
+"""The pages of a camera audit and of a watched run."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from askance.camera.auditing.running import Audit
+from askance.camera.recording import Timeline
+from askance.camera.saved import MonitorSettings
+from askance.report import camera_charts, camera_words
+from askance.report.page import render_page
+from askance.runs.output import whole_folder
+
+
+def audit_page(audit: Audit) -> str:
+    results = audit.results
+    return render_page(
+        "camera.html",
+        results=results,
+        provenance=results.provenance,
+        examples=audit.examples,
+        charts=camera_charts,
+        words=camera_words,
+    )
+
+
+def timeline_page(
+    source: str, settings: MonitorSettings, record: Timeline, failure: Exception | None = None
+) -> str:
+    return render_page(
+        "camera_timeline.html",
+        source=source,
+        settings=settings,
+        record=record,
+        failure=failure,
+        charts=camera_charts,
+        words=camera_words,
+    )
+
+
+def audit_folder(out: Path | str, inputs: Iterable[Path | str] = ()) -> AbstractContextManager[Path]:
+    """Enter this before a long audit, so that a folder which cannot be written is refused at once."""
+    return whole_folder(Path(out), "camera audit", inputs)
+
+
+def write_audit(audit: Audit, folder: Path) -> None:
+    audit.write_tables(folder)
+    (folder / "report.html").write_text(audit_page(audit), "utf-8")
+
+
+def save_audit(audit: Audit, out: Path | str) -> Path:
+    """Write `report.html`, `results.json` and `frames.parquet` into `out`. Returns the page's path."""
+    with audit_folder(out, audit.inputs) as folder:
+        write_audit(audit, folder)
+    return Path(out) / "report.html"

@@ -1,0 +1,88 @@
+"""What camera results say, in sentences."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from askance.camera.auditing.results import AuditResults, Row
+    from askance.camera.costs import AttackSummary
+    from askance.camera.recording import Timeline
+    from askance.camera.saved import MonitorSettings
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def main_rows(results: "AuditResults") -> "list[Row]":
+    """The first monitor's rows."""
+    return [row for row in results.rows if row.monitor == results.rows[0].monitor]
+
+
+def _span(values: list[float]) -> str:
+    low, high = f"{min(values):.0f}%", f"{max(values):.0f}%"
+    return low if low == high else f"{low} to {high}"
+
+
+def headline(results: "AuditResults") -> str:
+    rows = main_rows(results)
+    success = [row.attack_success for row in rows if row.attack_success is not None]
+    if not success:
+        return "The detector found nothing to attack."
+    if not any(success):
+        return "No attack succeeded."
+    opening = (
+        f"{'Attacks succeed' if len(success) > 1 else 'The attack succeeds'} on {_span(success)} of frames"
+    )
+    caught = sorted((row for row in rows if row.tpr is not None), key=lambda row: row.tpr or 0)
+    if not caught:
+        return f"{opening}."
+    worst, best = caught[0], caught[-1]
+    others = f" and {worst.tpr:.0f}% of {worst.attack}" if worst is not best else ""
+    return (
+        f"{opening}. The {best.monitor} monitor catches {best.tpr:.0f}% of {best.attack}{others}, "
+        f"and suspects {best.fpr:.1f}% of clean frames."
+    )
+
+
+def attack_sentence(summary: "AttackSummary") -> str:
+    if not summary.attempted:
+        return f"{summary.attack}: no frame had anything to attack for the goal {summary.goal}."
+    words = f"{summary.attack} succeeded on {summary.successes:,} of {counted(summary.attempted, 'frame')}"
+    if summary.median_linf is not None:
+        words += f", with a median largest change of {summary.median_linf:g}/255"
+    if summary.ap_clean is not None:
+        words += f"; AP went from {summary.ap_clean:.1f} to {summary.ap_attacked:.1f}"
+    return f"{words}."
+
+
+def sentences(results: "AuditResults") -> list[str]:
+    lines = [headline(results), *map(attack_sentence, results.attacks)]
+    return lines + [
+        f"{row.attack}: an alarm by the third frame in {row.caught_by_third_frame:.0f}% of "
+        f"{counted(row.bursts, 'burst')}, and {counted(row.false_alarms or 0, 'alarm')} on the clean video."
+        for row in results.bursts
+        if (row.monitor, row.rule) == (results.rows[0].monitor, results.thresholds.rule)
+        and row.caught_by_third_frame is not None
+    ]
+
+
+def calibration_sentences(settings: "MonitorSettings") -> list[str]:
+    record = settings.calibration
+    unit = (
+        "% of clean frames suspicious"
+        if record.budget_unit == "percent of frames"
+        else " false alarms an hour"
+    )
+    return [
+        f"Threshold {settings.threshold:.4f}, from {counted(record.frames, 'frame')} that count as "
+        f"{counted(record.observations, 'independent observation')}.",
+        f"On driving like this, expect at most {record.budget:g}{unit}.",
+        f"With 95% confidence, this data supports a bound of {record.bound:,.1f}{unit}.",
+    ]
+
+
+def watch_sentence(record: "Timeline") -> str:
+    return (
+        f"{counted(record.alarms, 'alarm')} and {counted(record.faults, 'sensor fault')} in "
+        f"{counted(record.frames, 'frame')} ({record.suspicious:,} suspicious, {record.dropped:,} more dropped)."
+    )
