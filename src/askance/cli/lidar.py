@@ -158,7 +158,10 @@ def attack(
     data: opt.Data,
     attack: Annotated[str, typer.Option(metavar="A", help=opt.ATTACK_HELP, show_default=False)],
     out: OutFolder,
-    model: Annotated[str | None, typer.Option(metavar="M", help=f"For model:SIGMA. {opt.MODEL_HELP}")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help=f"For model:SIGMA, or data without labels. {opt.MODEL_HELP}"),
+    ] = None,
     classes: opt.Classes = None,
     protocol: Protocol = "default",
     scaling: opt.Scaling = None,
@@ -167,6 +170,7 @@ def attack(
     split: opt.Split = None,
     limit: Limit = None,
     every: opt.Every = 1,
+    topic: opt.Topic = None,
     sweeps: opt.Sweeps = None,
     intensity_max: opt.IntensityMax = None,
     device: Device = None,
@@ -181,7 +185,7 @@ def attack(
     from askance import lidar
 
     dataset = lidar.open_dataset(
-        data, split, limit=limit, every=every, sweeps=sweeps, intensity_max=intensity_max
+        data, split, limit=limit, every=every, topic=topic, sweeps=sweeps, intensity_max=intensity_max
     )
     print_notes(dataset.notes)
     with quiet_stdout():

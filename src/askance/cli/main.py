@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import askance
-from askance.cli import camera, demo, lidar, lidar_audit, simulate, training, view
+from askance.cli import camera, demo, lidar, lidar_audit, simulate, training, view, worker
 from askance.errors import InputError
 
 BAD_INPUT, OUR_FAULT = 2, 3
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (lidar_audit, training, simulate, view):
+for commands in (lidar_audit, training, simulate, view, worker):
     lidar.app.add_typer(commands.app)
 app.add_typer(demo.app)
 app.add_typer(lidar.app, name="lidar", help="Audit and harden 3D detectors against changes of object size.")

@@ -6,12 +6,10 @@ from typing import Annotated
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli import worker
 from askance.cli.options import Device, Precision, Protocol, Seed
 from askance.cli.printing import print_notes, print_table, quiet_stdout
 
 app = typer.Typer()
-app.add_typer(worker.app)
 
 _USUAL_ATTACK = "blind:-0.2"
 

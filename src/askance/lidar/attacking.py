@@ -11,7 +11,7 @@ from askance.errors import InputError
 from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.auditing.spool import abs_sigmas
-from askance.lidar.census import Census
+from askance.lidar.census import Census, scene_with
 from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
@@ -20,59 +20,78 @@ from askance.lidar.export import Manifest, export_scaled
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.scaling import scale_scene
 from askance.lidar.scene import Scene
+from askance.lidar.stand_ins import stand_in_labels
 from askance.runs.output import whole_folder
 from askance.runs.pool import Pool
 from askance.runs.progress import progress_bar
 
 
 @dataclass(frozen=True)
-class _Searching:
-    dataset: Dataset
-    oracle: Oracle
-    attack: QueryAttack
-    rules: Rules
-
-    def __call__(self, frame_ids: Sequence[str]) -> list[Floats]:
-        scenes = [self.dataset.scene(frame_id) for frame_id in frame_ids]
-        with self.oracle.session(scenes) as session:
-            return [plan.scales for plan in self.attack.plan(scenes, session.ask, self.rules)]
-
-
 class _Planner:
     """An attack made ready for one dataset."""
 
-    def __init__(
-        self,
+    dataset: Dataset
+    attack: Attack
+    census: Census
+    rules: Rules
+    oracle: Oracle | None
+    pool: Pool
+    progress: bool
+
+    @classmethod
+    def of(
+        cls,
         dataset: Dataset,
         attack: Attack,
         detector: AnyDetector | None,
         classes: Sequence[str] | None,
         rules: Rules,
+        pool: Pool,
         *,
-        cache: bool,
-        resume: bool,
-    ) -> None:
-        self._dataset, self._attack, self.census = dataset, attack, Census.of_labels(dataset)
-        wanted, self.oracle = self.census.classes(classes, dataset.usual_classes), None
-        if isinstance(attack, QueryAttack):
-            if detector is None:
-                raise InputError(f"{attack.name} queries a detector; name one with --model")
-            self.oracle = Oracle.of(
-                as_detector(detector), self.census.class_names, cache=cache, resume=resume
+        cache: bool = True,
+        resume: bool = False,
+        progress: bool = False,
+    ) -> "_Planner":
+        if dataset.labelled and not isinstance(attack, QueryAttack):
+            census = Census.of_labels(dataset, progress)
+            rules = replace(rules, classes=census.classes(classes, dataset.usual_classes))
+            return cls(dataset, attack, census, rules, None, pool, progress)
+        if detector is None:
+            reason = (
+                f"{attack.name} queries a detector"
+                if dataset.labelled
+                else "a detector's boxes must stand in for labels"
             )
-            card = self.oracle.detector.card
-            wanted = detectable_classes(wanted, card.classes, card.name, insist=classes is not None)
-        self.rules = replace(rules, classes=wanted)
+            raise InputError(f"{reason}; name one with --model")
+        labels = Census.of_labels(dataset, progress) if dataset.labelled else None
+        oracle = Oracle.of(
+            as_detector(detector), labels.class_names if labels else (), cache=cache, resume=resume
+        )
+        census, card = labels or stand_in_labels(dataset, oracle, pool, progress), oracle.detector.card
+        wanted = census.classes(classes, dataset.usual_classes)
+        rules = replace(
+            rules, classes=detectable_classes(wanted, card.classes, card.name, insist=classes is not None)
+        )
+        return cls(dataset, attack, census, rules, oracle, pool, progress)
 
-    def scales(self, frame_ids: Sequence[str], pool: Pool, progress: bool) -> Iterator[Floats]:
-        if not isinstance(self._attack, QueryAttack):
-            everyone = self._attack.scales(self.census.objects, self.rules)
+    def scene(self, frame_id: str) -> Scene:
+        return scene_with(self.dataset, frame_id, self.census.frame(frame_id))
+
+    def _search(self, frame_ids: Sequence[str]) -> list[Floats]:
+        assert isinstance(self.attack, QueryAttack)
+        assert self.oracle is not None
+        scenes = list(map(self.scene, frame_ids))
+        with self.oracle.session(scenes) as session:
+            return [plan.scales for plan in self.attack.plan(scenes, session.ask, self.rules)]
+
+    def scales(self, frame_ids: Sequence[str]) -> Iterator[Floats]:
+        if not isinstance(self.attack, QueryAttack):
+            everyone = self.attack.scales(self.census.objects, self.rules)
             yield from (everyone[self.census.rows(frame_id)] for frame_id in frame_ids)
             return
         assert self.oracle is not None
-        work = _Searching(self._dataset, self.oracle, self._attack, self.rules)
-        with progress_bar("Searching", len(frame_ids), progress) as advance:
-            for batch in pool.map(work, self.oracle.batches(frame_ids), gpu=self.oracle.on_gpu):
+        with progress_bar("Searching", len(frame_ids), self.progress) as advance:
+            for batch in self.pool.map(self._search, self.oracle.batches(frame_ids), gpu=self.oracle.on_gpu):
                 yield from batch
                 advance(len(batch))
 
@@ -108,15 +127,20 @@ def attack(
     ray: str | None = None,
     progress: bool = False,
 ) -> Manifest:
-    """Write the scenes that `audit` would test for one attack, in the dataset's own format."""
+    """Write the scenes that `audit` would test for one attack, in the dataset's own format.
+
+    `detector` serves the model-aware attack and, where the data has no labels, supplies them.
+    """
     chosen, pool = parse_attack(attack, protocol), Pool(workers, ray)
     rules = Rules.checked(protocol, scaling, min_score, seed)
-    planner = _Planner(dataset, chosen, detector, classes, rules, cache=cache, resume=resume)
+    planner = _Planner.of(
+        dataset, chosen, detector, classes, rules, pool, cache=cache, resume=resume, progress=progress
+    )
     model = planner.oracle and planner.oracle.detector
     with whole_folder(
         Path(out), "lidar attack", [dataset.root, *(weight_files(model) if model else [])]
     ) as folder:
-        scales = list(planner.scales(dataset.frame_ids, pool, progress))
+        scales = list(planner.scales(dataset.frame_ids))
         settings = {
             "attack": chosen.name,
             "protocol": protocol,
@@ -126,7 +150,14 @@ def attack(
         }
         plans = ((frame_id, [own]) for frame_id, own in zip(dataset.frame_ids, scales, strict=True))
         return export_scaled(
-            dataset, plans, folder, style=rules.scaling, settings=settings, pool=pool, progress=progress
+            dataset,
+            plans,
+            folder,
+            style=rules.scaling,
+            settings=settings,
+            pool=pool,
+            stand_ins=None if dataset.labelled else planner.census,
+            progress=progress,
         )
 
 
@@ -147,8 +178,6 @@ def attack_scene(
             f"no frame {frame_id!r}; the frames run from {dataset.frame_ids[0]} to {dataset.frame_ids[-1]}"
         )
     rules = Rules.checked(protocol, scaling, seed=seed)
-    planner = _Planner(
-        dataset, parse_attack(attack, protocol), detector, classes, rules, cache=False, resume=False
-    )
-    [scales] = planner.scales([frame_id], Pool(), progress=False)
-    return scale_scene(dataset.scene(frame_id), scales, rules.scaling)
+    planner = _Planner.of(dataset, parse_attack(attack, protocol), detector, classes, rules, Pool())
+    [scales] = planner.scales([frame_id])
+    return scale_scene(planner.scene(frame_id), scales, rules.scaling)

@@ -1,7 +1,7 @@
 """Every label of a dataset at once, which is small beside its scans."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from askance.errors import InputError
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import chosen_classes
 from askance.lidar.datasets import Dataset
+from askance.lidar.scene import Scene
 from askance.runs.progress import progress_bar
 
 
@@ -57,5 +58,18 @@ class Census:
         index = self._indices[frame_id]
         return slice(int(self.starts[index]), int(self.starts[index + 1]))
 
+    def frame(self, frame_id: str) -> Objects:
+        return self.objects[self.rows(frame_id)]
+
     def classes(self, asked: Iterable[str] | None, usual: Iterable[str]) -> tuple[str, ...]:
         return chosen_classes(asked, self.class_names, usual)
+
+
+def scene_with(dataset: Dataset, frame_id: str, objects: Objects) -> Scene:
+    """A frame's scene. If the dataset has no labels, `objects` stand in for them, at rest over its sweeps."""
+    scene = dataset.scene(frame_id)
+    if dataset.labelled:
+        return scene
+    if (sweeps := scene.sweeps) is not None:
+        sweeps = replace(sweeps, poses=np.tile(objects.boxes[:, [0, 1, 2, 6]], (len(sweeps.origins), 1, 1)))
+    return replace(scene, objects=objects, sweeps=sweeps)

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 from askance.arrays import Floats
 from askance.io.documents import read_versioned
+from askance.lidar.boxes import Objects
+from askance.lidar.census import Census, scene_with
 from askance.lidar.datasets import Dataset
 from askance.lidar.scaling import ScalingStyle, as_scales, scale_scene
 from askance.runs.pool import Pool
@@ -48,10 +50,12 @@ class _FrameWriter:
     dataset: Dataset
     folder: Path
     style: ScalingStyle
+    stand_ins: Census | None
 
     def __call__(self, plan: tuple[str, Iterable[Floats]]) -> list[tuple[ManifestFrame, Any]]:
         frame_id, copies = plan
-        scene, written = self.dataset.scene(frame_id), []
+        objects = self.stand_ins.frame(frame_id) if self.stand_ins else Objects.none()
+        scene, written = scene_with(self.dataset, frame_id, objects), []
         for copy, scales in enumerate(copies):
             entry = ManifestFrame(
                 frame_id=self.dataset.copy_id(frame_id, copy),
@@ -73,12 +77,16 @@ def export_scaled(
     style: ScalingStyle,
     settings: Mapping[str, Any],
     pool: Pool,
+    stand_ins: Census | None = None,
     progress: bool = False,
 ) -> Manifest:
-    """Fill the empty `folder`. `plans` gives each frame's id and its objects' scales in each copy."""
+    """Fill the empty `folder`. `plans` gives each frame's id and its objects' scales in each copy.
+
+    `stand_ins` are written as the labels of a dataset that has none.
+    """
     written = []
     with progress_bar("Writing", len(dataset), progress) as advance:
-        for copies in pool.map(_FrameWriter(dataset, folder, style), plans):
+        for copies in pool.map(_FrameWriter(dataset, folder, style, stand_ins), plans):
             written += copies
             advance(1)
     dataset.finish_writing(folder, [record for _, record in written])

@@ -104,6 +104,18 @@ def test_without_labels_confident_boxes_stand_in(dataset, tmp_path):
     results = lidar.audit(lidar.open_dataset(root), unsure_of_the_last, ["blind:0.2"]).results
     assert [(row.objects, row.recall, row.ap) for row in results.rows] == [(16, 100, None), (16, 0, None)]
     assert "no labels" in results.notes[0]
+    lidar.attack(lidar.open_dataset(root), "blind:0.25", tmp_path / "out", unsure_of_the_last)
+    assert lidar.open_dataset(tmp_path / "out").objects("000003").boxes[:, 3].tolist() == [5, 5]
+
+
+def test_without_labels_or_confident_boxes_the_likely_cause_is_named(dataset, tmp_path):
+    root = shutil.copytree(dataset.root, tmp_path / "bare", ignore=shutil.ignore_patterns("label_2"))
+
+    def wants_bright_points(clouds):
+        return [rigid().detect(cloud[cloud[:, 3] > 1]) for cloud in clouds]
+
+    with pytest.raises(InputError, match="Likely cause: intensity range"):
+        lidar.audit(lidar.open_dataset(root), wants_bright_points)
 
 
 def test_prediction_files_give_the_same_audit(dataset, tmp_path):

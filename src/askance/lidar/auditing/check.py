@@ -3,69 +3,24 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from askance.arrays import Floats
 from askance.errors import InputError
 from askance.lidar.attacks import Rules
-from askance.lidar.auditing.conclusion import CONFIDENT_SCORE
 from askance.lidar.boxes import Detections
 from askance.lidar.census import Census
 from askance.lidar.datasets import Dataset
-from askance.lidar.detectors.feeding import cloud_for
-from askance.lidar.detectors.oracle import Oracle, renamed
+from askance.lidar.detectors.mix_ups import INPUT_FIXES, InputFix, sample_frames, turned_about_z
+from askance.lidar.detectors.oracle import Oracle
 from askance.lidar.matching import match
-from askance.lidar.scene import Scene
 
-_FRAMES = 6
 _ALMOST_NOTHING = 0.05
 # With fewer objects than this, finding none may be bad luck, unless some fix then finds most of them.
 _ENOUGH_OBJECTS = 10
-_SENSOR_HEIGHT_M = 1.7
 
-
-def _turned(rows: Floats, angle: float) -> Floats:
-    turned = rows.copy()
-    turned[:, :2] = rows[:, :2] @ np.array(
-        [[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]]
-    )
-    return turned
-
-
-@dataclass(frozen=True)
-class _InputFix:
-    cause: str
-    turn: float = 0.0
-    lift_m: float = 0.0
-    gain: float = 1.0
-
-    def detect(self, oracle: Oracle, scene: Scene) -> Detections:
-        card = oracle.detector.card
-        cloud = _turned(cloud_for(scene, card), self.turn)
-        cloud[:, 2] += self.lift_m
-        cloud[:, [name == "intensity" for name in card.fields]] *= self.gain
-        [found] = oracle.detector([cloud])
-        boxes = _turned(found.boxes, -self.turn) - [0, 0, self.lift_m, 0, 0, 0, self.turn]
-        return renamed(replace(found, boxes=boxes), oracle.class_names)
-
-
-_INPUT_FIXES = (
-    _InputFix("axes: it expects the scans turned 90° to the left, with y forward", turn=math.pi / 2),
-    _InputFix("axes: it expects the scans turned 90° to the right", turn=-math.pi / 2),
-    _InputFix("axes: it expects the scans turned by 180°", turn=math.pi),
-    _InputFix(
-        f"sensor height: it expects the ground about {_SENSOR_HEIGHT_M} m higher in z",
-        lift_m=_SENSOR_HEIGHT_M,
-    ),
-    _InputFix(
-        f"sensor height: it expects the ground about {_SENSOR_HEIGHT_M} m lower in z",
-        lift_m=-_SENSOR_HEIGHT_M,
-    ),
-    _InputFix("intensity range: it expects 0..255, and the scans have 0..1", gain=255),
-    _InputFix("intensity range: it expects 0..1, and the scans have 0..255", gain=1 / 255),
-)
 
 _BoxFix = Callable[[Floats], Floats]
 _HALF_HEIGHT = np.array([0, 0, 0.5, 0, 0, 0, 0])
@@ -83,10 +38,10 @@ _BOX_FIXES: dict[str, _BoxFix] = {
     "axes: its yaw is in degrees": lambda boxes: boxes * (1 + (math.pi / 180 - 1) * _YAW),
     "axes: its boxes have y to the right": lambda boxes: boxes * [1, -1, 1, 1, 1, 1, -1],
     "axes: its boxes are turned 90° to the left": lambda boxes: (
-        _turned(boxes, -math.pi / 2) - _YAW * math.pi / 2
+        turned_about_z(boxes, -math.pi / 2) - _YAW * math.pi / 2
     ),
     "axes: its boxes are turned 90° to the right": lambda boxes: (
-        _turned(boxes, math.pi / 2) + _YAW * math.pi / 2
+        turned_about_z(boxes, math.pi / 2) + _YAW * math.pi / 2
     ),
 }
 _Fix = Callable[[Detections], Detections]
@@ -109,15 +64,13 @@ def _output_fixes(
     }
 
 
-def _spread(frame_ids: Sequence[str]) -> list[str]:
-    return list(frame_ids[:: -(-len(frame_ids) // _FRAMES)])
-
-
 def check_against_labels(dataset: Dataset, census: Census, oracle: Oracle, rules: Rules) -> None:
     """Raise an InputError that names the likely cause if almost none of the commonest class is found."""
     class_name = max(rules.classes, key=lambda name: int((census.objects.labels == name).sum()))
     frames = np.unique(census.frames[census.objects.labels == class_name])
-    scenes = [dataset.scene(frame_id) for frame_id in _spread([census.frame_ids[frame] for frame in frames])]
+    scenes = [
+        dataset.scene(frame_id) for frame_id in sample_frames([census.frame_ids[frame] for frame in frames])
+    ]
     targets = [scene.objects[scene.objects.labels == class_name] for scene in scenes]
     total = sum(map(len, targets))
 
@@ -135,7 +88,7 @@ def check_against_labels(dataset: Dataset, census: Census, oracle: Oracle, rules
         if (found := count(answers)) > _ALMOST_NOTHING * total:
             return
     tried = []
-    for input_fix in (_InputFix(""), *_INPUT_FIXES):
+    for input_fix in (InputFix(""), *INPUT_FIXES):
         answers = [input_fix.detect(oracle, scene) for scene in scenes]
         fixes = _output_fixes(answers, class_name, oracle, rules)
         for size in (0, 1, 2):
@@ -157,18 +110,3 @@ def check_against_labels(dataset: Dataset, census: Census, oracle: Oracle, rules
             f"{problem} It was also tried with the usual mix-ups put right, and none of them is "
             "the cause. Check its weights and point fields. To audit it as it is, pass --no-check"
         )
-
-
-def explain_no_detections(dataset: Dataset, oracle: Oracle) -> str:
-    """Why a detector may have no confident box on data without labels."""
-    scenes = [dataset.scene(frame_id) for frame_id in _spread(dataset.frame_ids)]
-    confident = {
-        fix.cause: sum(int((fix.detect(oracle, scene).scores >= CONFIDENT_SCORE).sum()) for scene in scenes)
-        for fix in _INPUT_FIXES
-    }
-    cause = max(confident, key=confident.__getitem__)
-    problem = (
-        f"the data has no labels, and {oracle.detector.card.name} has no box with a score of "
-        f"{CONFIDENT_SCORE} or more to stand in for them"
-    )
-    return f"{problem}. Likely cause: {cause}" if confident[cause] else problem

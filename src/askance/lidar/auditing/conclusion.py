@@ -30,13 +30,12 @@ from askance.lidar.classes import iou_threshold
 from askance.lidar.datasets import Dataset, Evaluation
 from askance.lidar.scaling import scaled_objects
 from askance.lidar.size_analysis import ClassSizes
+from askance.lidar.stand_ins import CONFIDENT_SCORE
 from askance.runs.hashing import fingerprint
 from askance.runs.progress import progress_bar
 from askance.runs.provenance import Environment
 
 RESULTS, OBJECTS = "results.json", "objects.parquet"
-#: Without labels, a detector's clean boxes with at least this score are its reference.
-CONFIDENT_SCORE = 0.5
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +12,12 @@ from askance.geometry.containment import owned_points
 from askance.lidar.attacks import Attack, Rules
 from askance.lidar.auditing.results import ModelRecord
 from askance.lidar.auditing.spool import Spool
-from askance.lidar.boxes import Objects
 from askance.lidar.census import Census
-from askance.lidar.datasets import Dataset
 from askance.lidar.scene import Scene
 from askance.runs.hashing import fingerprint
 
 #: The second clean pass, which shows how much a detector loses with no attack at all.
 REPEAT = "repeat"
-
-
-def scene_with(dataset: Dataset, frame_id: str, objects: Objects) -> Scene:
-    """A frame's scene. If the dataset has no labels, `objects` stand in for them."""
-    scene = dataset.scene(frame_id)
-    return scene if dataset.labelled else replace(scene, objects=objects, sweeps=None)
 
 
 @dataclass(frozen=True, eq=False)

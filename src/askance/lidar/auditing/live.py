@@ -6,22 +6,21 @@ from dataclasses import replace
 
 from askance.errors import InputError
 from askance.lidar.attacks import Rules, default_attacks, parse_attacks
-from askance.lidar.auditing.check import check_against_labels, explain_no_detections
-from askance.lidar.auditing.conclusion import CONFIDENT_SCORE, Audit, conclude
+from askance.lidar.auditing.check import check_against_labels
+from askance.lidar.auditing.conclusion import Audit, conclude
 from askance.lidar.auditing.evidence import REPEAT, Evidence
 from askance.lidar.auditing.rerun import Flags, rerun_command
 from askance.lidar.auditing.results import CLEAN, ModelRecord
 from askance.lidar.auditing.trials import run_trials
-from askance.lidar.boxes import Objects
 from askance.lidar.census import Census
 from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset
-from askance.lidar.detecting import detections
 from askance.lidar.detectors.loading import AnyDetector, LoadedDetector, as_detector
 from askance.lidar.detectors.oracle import Oracle
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.repair import RepairedDetector
+from askance.lidar.stand_ins import stand_in_labels
 from askance.runs.pool import Pool
 
 
@@ -34,16 +33,6 @@ def _named(detectors: AnyDetector | Sequence[AnyDetector] | Mapping[str, AnyDete
         name = detector.card.name
         named[f"{name} ({len(named) + 1})" if name in named else name] = detector
     return named
-
-
-def _own_boxes(dataset: Dataset, oracle: Oracle, pool: Pool, progress: bool) -> Census:
-    frames = {}
-    for frame_id, found in detections(dataset, oracle, pool, progress):
-        confident = found[found.scores >= CONFIDENT_SCORE]
-        frames[frame_id] = Objects(confident.boxes, confident.labels)
-    if not any(frames.values()):
-        raise InputError(explain_no_detections(dataset, oracle))
-    return Census.of(frames)
 
 
 def _model_flags(detectors: Iterable[Detector]) -> Flags | None:
@@ -98,7 +87,7 @@ def audit(
         detector = RepairedDetector(plain) if repair else plain
         card = detector.card
         oracle = Oracle.of(detector, labels.class_names if labels else (), cache=cache, resume=resume)
-        census = labels or _own_boxes(dataset, oracle, pool, progress)
+        census = labels or stand_in_labels(dataset, oracle, pool, progress)
         wanted = census.classes(classes, dataset.usual_classes)
         own_rules = replace(
             rules, classes=detectable_classes(wanted, card.classes, name, insist=classes is not None)

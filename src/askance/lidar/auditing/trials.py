@@ -8,10 +8,11 @@ import numpy as np
 
 from askance.arrays import Floats
 from askance.lidar.attacks import Attack, Plan, QueryAttack, Rules, SizeAttack
-from askance.lidar.auditing.evidence import REPEAT, Evidence, ScanFacts, scene_with
+from askance.lidar.auditing.evidence import REPEAT, Evidence, ScanFacts
 from askance.lidar.auditing.results import CLEAN
 from askance.lidar.auditing.spool import Trial
 from askance.lidar.boxes import Detections, Objects
+from askance.lidar.census import scene_with
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.oracle import Oracle, Session
 from askance.lidar.scaling import scale_scene

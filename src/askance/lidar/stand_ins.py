@@ -1,0 +1,35 @@
+"""For data without labels: a detector's own confident boxes stand in for them."""
+
+from askance.errors import InputError
+from askance.lidar.boxes import Objects
+from askance.lidar.census import Census
+from askance.lidar.datasets import Dataset
+from askance.lidar.detecting import detections
+from askance.lidar.detectors.mix_ups import INPUT_FIXES, sample_frames
+from askance.lidar.detectors.oracle import Oracle
+from askance.runs.pool import Pool
+
+CONFIDENT_SCORE = 0.5
+
+
+def _likely_cause(dataset: Dataset, oracle: Oracle) -> str:
+    scenes = [dataset.scene(frame_id) for frame_id in sample_frames(dataset.frame_ids)]
+    confident = {
+        fix.cause: sum(int((fix.detect(oracle, scene).scores >= CONFIDENT_SCORE).sum()) for scene in scenes)
+        for fix in INPUT_FIXES
+    }
+    cause = max(confident, key=confident.__getitem__)
+    return f". Likely cause: {cause}" if confident[cause] else ""
+
+
+def stand_in_labels(dataset: Dataset, oracle: Oracle, pool: Pool, progress: bool) -> Census:
+    frames = {}
+    for frame_id, found in detections(dataset, oracle, pool, progress):
+        confident = found[found.scores >= CONFIDENT_SCORE]
+        frames[frame_id] = Objects(confident.boxes, confident.labels)
+    if not any(frames.values()):
+        raise InputError(
+            f"the data has no labels, and {oracle.detector.card.name} has no box with a score of "
+            f"{CONFIDENT_SCORE} or more to stand in for them{_likely_cause(dataset, oracle)}"
+        )
+    return Census.of(frames)
