@@ -1,7 +1,8 @@
 """The three networks on the CPU, from points to boxes, against eager PyTorch and spconv.
 
-OpenPCDet itself needs CUDA. Its stand-in here is what it runs before decoding and NMS: spconv's voxeliser and
-sparse backbone, then the 2D backbone and head in eager PyTorch. spconv gets one thread, since it is wrong on more.
+OpenPCDet itself needs CUDA. Its stand-in here is what it runs before decoding and NMS: spconv's voxeliser
+and sparse backbone, then the 2D backbone and head in eager PyTorch. spconv runs on one thread, since its
+results are wrong on more.
 """
 
 import sys
@@ -110,7 +111,7 @@ def against_spconv(second, clouds):
 def main():
     print_machine()
     dataset = open_dataset(DATA / "kitti")
-    chosen = dataset.frame_ids if "--full" in sys.argv else dataset.frame_ids[6::14]
+    chosen = dataset.frame_ids if "--full" in sys.argv else dataset.frame_ids[6::18]
     clouds, frames = [dataset.scene(frame_id).points for frame_id in chosen], len(chosen)
     print(f"{frames} KITTI frames of {np.mean(list(map(len, clouds))):,.0f} points on average")
     pillars, second = load_network(MODELS / "pointpillar.pth"), load_network(MODELS / "second.pth")

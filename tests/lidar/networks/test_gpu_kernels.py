@@ -10,7 +10,7 @@ import torch
 
 from askance.geometry import nms_bev
 from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.sparse.sites import search_table
+from askance.lidar.networks.sparse import sites
 from askance.lidar.networks.voxelising import voxelize_by_sorting, voxelize_clouds
 from tests.support.networks import clustered_cloud
 
@@ -80,10 +80,15 @@ def test_voxels_by_sorting_equal_numbas(device, lengths, max_voxels):
         assert torch.equal(found.cpu(), expected)
 
 
-def test_searching_finds_each_key_or_says_that_it_is_absent():
-    keys = torch.tensor([2, 3, 7])
-    assert search_table(keys, keys, torch.tensor([-1, 0, 4])).tolist() == [
-        [-1, 0, -1],
-        [0, 1, 2],
-        [-1, 2, -1],
-    ]
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_tables_by_searching_equal_numbas(device, share, monkeypatch):
+    def tables(coords):
+        fine = sites.Sites(coords, (6, 9, 8), 2)
+        coarse = fine.strided(sites.Window(stride=(2, 2, 2), padding=(0, 1, 1)))
+        return fine.neighbours.table, coarse.coords, coarse.source[1].table, coarse.source[1].reverse.table
+
+    torch.manual_seed(0)
+    coords = (torch.rand(2, 6, 9, 8) < share).nonzero()
+    expected = tables(coords)
+    monkeypatch.setattr(sites, "_on_host", lambda values: False)
+    torch.testing.assert_close(tables(coords.to(device)), expected, check_device=False)

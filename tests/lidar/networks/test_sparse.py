@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from askance.lidar.networks.cpu import nonzeros
 from askance.lidar.networks.sparse import products
 from askance.lidar.networks.sparse.layers import InverseConv, StridedConv, SubmanifoldConv, block
 from askance.lidar.networks.sparse.sites import Sites, SparseTensor, Window
@@ -50,6 +51,14 @@ def test_submanifold_equals_dense_at_the_input_sites(device, in_width, out_width
     assert found.sites is given.sites
     expected = functional.conv3d(dense(given), dense_weight(conv), padding=1)
     assert_same_with_gradients(found, expected, [given.features, conv.weight])
+
+
+@pytest.mark.parametrize("depth", [5, nonzeros.MAX_DEPTH])
+def test_skipping_inputs_that_are_zero_changes_nothing(depth):
+    leaf, conv = random_input(depth, "cpu"), SubmanifoldConv(depth, nonzeros.WIDTH - 1)
+    given = SparseTensor(leaf.features.relu(), leaf.sites)
+    expected = functional.conv3d(dense(given), dense_weight(conv), padding=1)
+    assert_same_with_gradients(conv(given), expected, [leaf.features, conv.weight])
 
 
 @pytest.mark.parametrize("window", WINDOWS)

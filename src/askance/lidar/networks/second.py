@@ -24,7 +24,10 @@ class SparseEncoder(nn.Module):
         depth, height, width = settings.grid
         self.shape = depth + 1, height, width
         first, second, third, fourth, last = settings.sparse_widths
-        self.conv_input = block(SubmanifoldConv(len(settings.fields), first))
+        reading = SubmanifoldConv(len(settings.fields), first)
+        # Far coordinates in half precision would be off by more than a voxel.
+        reading.exact = True
+        self.conv_input = block(reading)
         self.conv1 = SparseSequence(block(SubmanifoldConv(first, first)))
         self.conv2 = _stage(first, second, (1, 1, 1))
         self.conv3 = _stage(second, third, (1, 1, 1))

@@ -1,9 +1,12 @@
 """Matrix products that read their rows where they lie, so that nothing is gathered or scattered."""
 
+from functools import partial
+
 import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
+from askance.lidar.networks.cpu import nonzeros
 from askance.lidar.networks.cpu.lanes import (
     LANES,
     aligned_rows,
@@ -70,25 +73,54 @@ def multiply(
 
 
 @kernel
+def _start_rows(out: Floats, bias: Floats) -> None:
+    for row in range(len(out)):
+        for column in range(0, len(bias), LANES):
+            store(out, row * len(bias) + column, load(bias, column))
+
+
+@kernel
+def _link(column: Ints, source_step: int, target_step: int, sources: Ints, targets: Ints) -> int:
+    """List what one tap connects, and say how many pairs that is."""
+    count = 0
+    for row in range(len(column)):
+        sources[count], targets[count] = column[row] * source_step, row * target_step
+        count += column[row] >= 0
+    return count
+
+
+@kernel
+def _rectify(out: Floats) -> None:
+    for offset in range(0, out.size, LANES):
+        store(out, offset, relu(load(out, offset)))
+
+
+@kernel
 def _gathered(
-    rows: Floats, table: Ints, taps: Floats, bias: Floats, rectify: bool, out: Floats, first: int, last: int
+    rows: Floats,
+    compressed: tuple[Floats, Ints, Ints] | None,
+    table: Ints,
+    taps: Floats,
+    bias: Floats,
+    rectify: bool,
+    out: Floats,
+    first: int,
+    last: int,
 ) -> None:
-    width = out.shape[1]
     sources, targets = np.empty(_CHUNK + GROUP, np.int64), np.empty(_CHUNK + GROUP, np.int64)
     for start in range(first, last, _CHUNK):
-        stop = min(start + _CHUNK, last)
-        for row in range(start, stop):
-            for column in range(0, width, LANES):
-                store(out, row * width + column, load(bias, column))
+        chunk = out[start : min(start + _CHUNK, last)]
+        _start_rows(chunk, bias)
         for tap in range(len(table)):
-            count = 0
-            for row in range(start, stop):
-                sources[count], targets[count] = table[tap, row] * rows.shape[1], row * width
-                count += table[tap, row] >= 0
-            multiply(rows, sources, taps[tap], out, targets, count, True)
+            column = table[tap, start : start + len(chunk)]
+            if compressed is None:
+                count = _link(column, rows.shape[1], len(bias), sources, targets)
+                multiply(rows, sources, taps[tap], chunk, targets, count, True)
+            else:
+                count = _link(column, 1, len(bias), sources, targets)
+                nonzeros.add_products(*compressed, sources[:count], taps[tap], chunk, targets)
         if rectify:
-            for offset in range(start * width, stop * width, LANES):
-                store(out, offset, relu(load(out, offset)))
+            _rectify(chunk)
 
 
 class RowProduct:
@@ -98,18 +130,28 @@ class RowProduct:
     """
 
     def __init__(self, weights: Floats, bias: Floats | None = None, rectify: bool = False) -> None:
-        self.width = padded(weights.shape[2])
-        self._taps, self._rectify = panels(weights), rectify
+        taps, self._depth, self.width = *weights.shape[:2], padded(weights.shape[2])
+        self._panels, self._rectify = panels(weights), rectify
         self._bias = widened(np.zeros(0) if bias is None else bias, self.width)
+        # Finding the zeros pays only if several taps read each row.
+        suits = taps > 1 and self.width == nonzeros.WIDTH and self._depth <= nonzeros.MAX_DEPTH
+        self._whole_rows = widened(weights, self.width) if suits else None
 
-    def fill(self, rows: Floats, table: Ints, out: Floats, first: int, last: int) -> None:
-        """Compute `out[first:last]` on this thread. The arrays must be contiguous float32 and int32."""
-        assert rows.shape[1] >= self._taps.shape[2]
-        assert table.shape == (len(self._taps), len(out))
-        _gathered(rows, table, self._taps, self._bias, self._rectify, out, first, last)
+    def fill(self, rows: Floats, table: Ints, out: Floats) -> None:
+        """On this thread alone. The arrays must be contiguous float32 and int32."""
+        _gathered(rows, None, table, self._panels, self._bias, self._rectify, out, 0, len(out))
 
     def __call__(self, rows: Floats, table: Ints, out: Floats | None = None) -> Floats:
         rows, table = np.ascontiguousarray(rows, np.float32), np.ascontiguousarray(table, np.int32)
-        result = aligned_rows(table.shape[1], self.width) if out is None else out
-        share_out(len(result), 48, lambda first, last: self.fill(rows, table, result, first, last))
-        return result
+        out = aligned_rows(table.shape[1], self.width) if out is None else out
+        assert rows.shape[1] >= self._depth
+        assert (len(self._panels), *out.shape) == (*table.shape, self.width)
+        compressed, taps = None, self._panels
+        if self._whole_rows is not None:
+            found = nonzeros.compress(rows, self._depth)
+            if len(found[0]) <= nonzeros.MAX_SHARE * len(rows) * self._depth:
+                compressed, taps = found, self._whole_rows
+        share_out(
+            len(out), 48, partial(_gathered, rows, compressed, table, taps, self._bias, self._rectify, out)
+        )
+        return out

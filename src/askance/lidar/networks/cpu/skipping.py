@@ -83,9 +83,9 @@ class _Branch:
             wide = aligned_rows(_CHUNK, self._all_phases.width)
             for start in range(first, last, _CHUNK):
                 count = min(_CHUNK, last - start)
-                self._all_phases.fill(new_rows[start:], in_order[:, :count], wide[:count], 0, count)
+                self._all_phases.fill(new_rows[start:], in_order[:, :count], wide[:count])
                 fine, out = wide.reshape(_CHUNK * phases, -1), new_scores[start * phases :][: count * phases]
-                self._scores.fill(fine, in_order[:, : len(out)], out, 0, len(out))
+                self._scores.fill(fine, in_order[:, : len(out)], out)
 
         share_out(len(new_rows), _CHUNK, work)
         return scores

@@ -18,6 +18,8 @@ class SparseConv(nn.Module):
         bound = 1 / math.sqrt(in_width * math.prod(kernel))
         self.weight = nn.Parameter(torch.empty(out_width, *kernel, in_width).uniform_(-bound, bound))
         self.bias: nn.Parameter | None = None
+        #: Whether reduced precision passes this layer by.
+        self.exact = False
         self._frozen: Product | None = None
 
     def connect(self, sites: Sites) -> tuple[Sites, Wiring]:
@@ -28,13 +30,15 @@ class SparseConv(nn.Module):
         return self.weight.flatten(1, 3).permute(1, 2, 0)
 
     def freeze(self, dtype: torch.dtype, relu: bool) -> None:
-        self._frozen = prepared_product(self._taps().to(dtype), self.bias, relu)
+        self._frozen = prepared_product(
+            self._taps() if self.exact else self._taps().to(dtype), self.bias, relu
+        )
 
     def forward(self, given: SparseTensor) -> SparseTensor:
         sites, wiring = self.connect(given.sites)
         if self._frozen is not None:
             return SparseTensor(self._frozen(given.features, wiring.table), sites)
-        features = convolve(given.features, self._taps(), wiring)
+        features = convolve(given.features, self._taps(), wiring, self.exact)
         return SparseTensor(features if self.bias is None else features + self.bias, sites)
 
 

@@ -75,9 +75,12 @@ class _Convolution(torch.autograd.Function):
         return by_features, by_weights, None
 
 
-def convolve(features: Tensor, weights: Tensor, wiring: Wiring) -> Tensor:
-    """(inputs, in) features and (taps, in, out) weights give (outputs, out). It follows autocast on a GPU."""
-    reduced = features.is_cuda and torch.is_autocast_enabled("cuda")
+def convolve(features: Tensor, weights: Tensor, wiring: Wiring, exact: bool = False) -> Tensor:
+    """(inputs, in) features and (taps, in, out) weights give (outputs, out).
+
+    On a GPU it follows autocast, unless it is to be `exact`.
+    """
+    reduced = features.is_cuda and torch.is_autocast_enabled("cuda") and not exact
     dtype = torch.get_autocast_dtype("cuda") if reduced else weights.dtype
     with torch.autocast(features.device.type, enabled=False):
         result: Tensor = _Convolution.apply(features.to(dtype).contiguous(), weights, wiring)  # type: ignore[no-untyped-call]

@@ -17,6 +17,10 @@ from askance.lidar.networks.constants import constant
 Triple = tuple[int, ...]
 
 
+def _on_host(values: Tensor) -> bool:
+    return values.device.type == "cpu"
+
+
 def _steps(shape: Triple) -> Triple:
     """What a step in frame, z, y and x adds to a key. A spare cell on each axis stands for padding."""
     return tuple(math.prod(side + 1 for side in shape[axis:]) for axis in range(4))
@@ -49,7 +53,7 @@ def _walk(keys: Ints, bases: Ints, offsets: Ints, run: int) -> Ints:
     return table
 
 
-def search_table(keys: Tensor, bases: Tensor, offsets: Tensor) -> Tensor:
+def _search(keys: Tensor, bases: Tensor, offsets: Tensor) -> Tensor:
     """(K, N): where each base plus each offset is in the ascending `keys`, or -1."""
     wanted = offsets[:, None] + bases
     if len(keys) == 0:
@@ -115,11 +119,11 @@ class Sites:
             for size, pad, step in zip(window.kernel, window.padding, _steps(self.shape)[1:], strict=True)
         ]
         offsets = constant(tuple(map(sum, product(*shifts))), bases.device)
-        if bases.device.type == "cpu":
+        if _on_host(bases):
             return torch.from_numpy(
                 _walk(self.keys.numpy(), bases.numpy(), offsets.numpy(), window.kernel[2])
             )
-        return search_table(self.keys, bases, offsets)
+        return _search(self.keys, bases, offsets)
 
     def strided(self, window: Window) -> "Sites":
         """Every output cell whose window holds one of these. On a GPU the host reads their number."""
@@ -145,7 +149,7 @@ class Sites:
 
 def _distinct(keys: Tensor) -> Tensor:
     """The keys that are not negative, once each, ascending."""
-    if keys.device.type == "cpu":
+    if _on_host(keys):
         ordered = np.sort(keys.numpy()[keys.numpy() >= 0])
         return torch.from_numpy(ordered[np.diff(ordered, prepend=-1) > 0])
     return torch.nn.functional.pad(keys.clamp(min=-1), (0, 1), value=-1).unique()[1:]  # type: ignore[no-any-return]
