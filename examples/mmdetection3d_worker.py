@@ -29,8 +29,8 @@ def chosen(fields, use_dim):
     return fields[:use_dim] if isinstance(use_dim, int) else [fields[column] for column in use_dim]
 
 
-# Given an array, MMDetection3D does not choose its columns, and would zero the time of sweeps that are already
-# joined. So Askance is asked for the columns that the loading steps would have left.
+# Given an array, MMDetection3D does not choose its columns, and would zero the time of sweeps that are
+# already joined. So Askance is asked for the columns that the loading steps would have left.
 loading = data.pipeline[0]
 sweeps = [step for step in data.pipeline if step["type"] == "LoadPointsFromMultiSweeps"]
 data.pipeline = [step for step in data.pipeline if step["type"] != "LoadPointsFromMultiSweeps"]

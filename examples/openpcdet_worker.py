@@ -2,7 +2,7 @@
 
 Put `askance_worker.py` beside this file (`askance lidar worker > askance_worker.py`), then:
 
-    --model "cmd:/envs/pcdet/bin/python openpcdet_worker.py OpenPCDet/tools/cfgs/kitti_models/second.yaml second.pth"
+    --model "cmd:/envs/pcdet/bin/python openpcdet_worker.py CONFIG.yaml CHECKPOINT.pth"
 
 Written against the source of OpenPCDet 0.6. It has not been run there.
 """

@@ -1,7 +1,5 @@
-import subprocess
-import sys
-
 import pytest
+from rerun.chunk import RrdReader
 
 from tests.support.formats import toy_drives, write_robot_log
 from tests.support.toy_detector import write_toy_kitti
@@ -21,12 +19,14 @@ def test_a_saved_view_holds_both_scenes_with_labels_and_detections(run_cli, tmp_
         "blind:-0.2",
         list("333"),
     )
-    listing = subprocess.run(
-        [sys.executable, "-m", "rerun", "rrd", "print", out], capture_output=True, text=True, check=True
-    )
-    for entity in ("before/labels", "before/detections", "after/missed_labels", "after/object_points"):
-        assert entity in listing.stdout
-    assert "after/labels" not in listing.stdout
+    entities = {str(chunk.entity_path) for chunk in RrdReader(out).stream()}
+    assert {
+        "/before/labels",
+        "/before/detections",
+        "/after/missed_labels",
+        "/after/object_points",
+    } <= entities
+    assert "/after/labels" not in entities
 
 
 def test_a_log_is_shown_as_it_is(run_cli, tmp_path):

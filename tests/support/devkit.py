@@ -3,6 +3,7 @@
 ASKANCE_DEVKIT_PYTHON names the Python that has it; by default, this one.
 """
 
+import json
 import os
 import pickle
 import subprocess
@@ -15,7 +16,7 @@ MISSING = 3
 
 
 def ask_devkit(jobs):
-    """For each name's (root, results file or None): the devkit's samples and figures. None without a devkit."""
+    """For each (root, results file or None), the devkit's figures or samples. None without a devkit."""
     python = os.environ.get("ASKANCE_DEVKIT_PYTHON", sys.executable)
     plain = {name: [path and str(path) for path in job] for name, job in jobs.items()}
     run = subprocess.run(
@@ -65,7 +66,7 @@ def _answer(root, results):
         scorer = DetectionEval(
             release, config_factory("detection_cvpr_2019"), results, "mini_val", folder, False
         )
-    return scorer.evaluate()[0].serialize()
+    return json.loads(json.dumps(scorer.evaluate()[0].serialize()))
 
 
 if __name__ == "__main__":

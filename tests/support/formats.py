@@ -96,13 +96,14 @@ def cloud_file(points, form):
     if form.startswith("pcd"):
         header = (
             "# .PCD v0.7\nVERSION 0.7\nFIELDS x y z intensity ring t\nSIZE 4 4 4 4 2 8\nTYPE F F F F U F\n"
-            f"COUNT 1 1 1 1 1 1\nWIDTH {len(points)}\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS {len(points)}\n"
-            f"DATA {kind or 'binary'}\n"
+            f"COUNT 1 1 1 1 1 1\nWIDTH {len(points)}\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\n"
+            f"POINTS {len(points)}\nDATA {kind or 'binary'}\n"
         )
     else:
         types = ["float"] * 4 + ["ushort", "double"]
         properties = _lines(("property", *pair) for pair in zip(types, records.dtype.names, strict=True))
-        header = f"ply\nformat {kind or 'binary_little_endian'} 1.0\nelement vertex {len(points)}\n{properties}end_header\n"
+        header = f"ply\nformat {kind or 'binary_little_endian'} 1.0\n"
+        header += f"element vertex {len(points)}\n{properties}end_header\n"
     return header.encode() + (_lines(records.tolist()).encode() if kind else records.tobytes())
 
 
@@ -162,7 +163,7 @@ class NuScenesTables:
         _put(root / "maps/map.png", b"")
 
     def add_scene(self, name, scans):
-        """`scans` are (seconds, world_from_lidar, points with intensity in 0..255, boxes or None for a sweep)."""
+        """`scans` are (seconds, world_from_lidar, points, and boxes or None for a sweep)."""
         samples, data, tracks = [], [], {}
         for number, (seconds, pose, points, boxes) in enumerate(scans):
             token, time = f"{name}-scan{number}", 1_533_000_000_000_000 + round(seconds * 1e6)
@@ -244,6 +245,9 @@ def write_nuscenes(root, drives):
             for number, frame in enumerate(run)
         ]
         tables.add_scene(name, scans)
+    # Each cloud is a single sweep, as in the other formats.
+    for record in tables.tables["sample_data"]:
+        record["prev"] = ""
     tables.save()
     return root
 

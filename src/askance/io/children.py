@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import IO, Any, TypeVar
@@ -62,17 +62,26 @@ def _stop(process: Any, owner: int) -> None:
 class Child:
     """Started without a shell. It ends when this object is closed or dropped, or the program exits."""
 
-    def __init__(self, command: str, folder: str | None = None) -> None:
+    def __init__(
+        self, command: str, folder: str | None, variables: Mapping[str, str], inherited: Sequence[int]
+    ) -> None:
         self._command, pipe = command, subprocess.PIPE
         arguments = _arguments(command)
         try:
             self._process: Any = subprocess.Popen(
-                arguments, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, start_new_session=True
+                arguments,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                cwd=folder,
+                env={**os.environ, **variables},
+                pass_fds=inherited,
+                start_new_session=True,
             )
         except (OSError, ValueError) as error:
             raise InputError(
-                f"the command {command!r} cannot be started: {error}. No shell runs it; use `env NAME=VALUE ...` "
-                "or a script of your own where you need one"
+                f"the command {command!r} cannot be started: {error}. No shell runs it; "
+                "use `env NAME=VALUE ...` or a script of your own where you need one"
             ) from error
         self.close = weakref.finalize(self, _stop, self._process, os.getpid())
         #: The last lines that it printed.
@@ -81,17 +90,11 @@ class Child:
             target=_keep_lines, args=(self._process.stderr, self.output), daemon=True
         )
         self._listener.start()
-        if sys.platform == "linux":
-            import fcntl
-
-            # With the usual 64 kB, a scan takes dozens of switches between the two processes.
-            with suppress(OSError):
-                fcntl.fcntl(self._process.stdin, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def talk(
         self, exchange: Callable[[IO[bytes], IO[bytes]], Result], timeout_s: float, advice: str
     ) -> Result:
-        """`exchange(its input, its output)`, which raises EOFError or ValueError if the answer is none or garbled.
+        """`exchange(its input, its output)`, which raises EOFError for no answer, ValueError for a bad one.
 
         Any failure ends the child. `advice` follows the message that it took too long.
         """

@@ -43,7 +43,7 @@ class CloudFile(NamedTuple):
 
 
 def read_npy(path: Path) -> Array:
-    """An array with one row a point. It is mapped first, so a size that the file only claims costs nothing."""
+    """An array with one row a point. It is mapped first, so a size that it only claims costs nothing."""
     try:
         stored: Array = np.lib.format.open_memmap(path, "r")
     except (ValueError, SyntaxError, TokenError, TypeError, OverflowError) as error:
@@ -104,7 +104,7 @@ def _body(records: Array, as_text: bool) -> bytes:
 @kernel
 def _lzf_expand(packed: Array, out: Array) -> bool:
     """Fill `out` from LZF's literal runs and back references. False if they do not fill it exactly."""
-    read = written = 0
+    read = written = np.int64(0)
     while read < len(packed):
         control, read = np.int64(packed[read]), read + 1
         if control < 32:
@@ -122,7 +122,7 @@ def _lzf_expand(packed: Array, out: Array) -> bool:
         for offset in range(length):
             out[written + offset] = source[start + offset]
         written += length
-    return written == len(out)
+    return bool(written == len(out))
 
 
 def _compressed_records(stream: io.BytesIO, layout: np.dtype[Any], count: int) -> Array:
@@ -144,7 +144,7 @@ def _pcd_encoder(header: dict[str, list[str]]) -> Callable[[Array], bytes]:
         count, as_text = [str(len(records))], header["DATA"] == ["ascii"]
         kept = {key: header[key] for key in ("FIELDS", "SIZE", "TYPE", "COUNT") if key in header}
         viewpoint = header.get("VIEWPOINT", ["0 0 0 1 0 0 0"])
-        lines = {
+        lines: dict[str, list[str]] = {
             "VERSION": ["0.7"],
             **kept,
             "WIDTH": count,

@@ -81,7 +81,7 @@ def _average_precisions(true: Floats, predicted: Floats, objects: Floats) -> Flo
                 share = beyond * objects[row] / (hits[point + 1] - hits[point])
                 precision += share * (hits[point + 1] / counts[point + 1] - precision)
             areas[row] += max(precision - _MIN_PRECISION, 0)
-    return 100 * areas / len(_RECALLS) / (1 - _MIN_PRECISION)
+    return 100 * np.minimum(areas / len(_RECALLS) / (1 - _MIN_PRECISION), 1)
 
 
 def _match_errors(labels: WorldBoxes, found: WorldBoxes, period: float) -> dict[str, Floats]:
@@ -138,8 +138,8 @@ class ClassComparison:
     def replicated(self, frame_units: Ints, draws: Ints) -> Floats:
         """The mean AP of each replicate, where a frame counts as often as its unit was drawn; else NaN."""
         # The first replicate is the data itself. It shows how far reading fewer points moves the figure.
-        weights = np.vstack([np.ones(draws.shape[1]), draws])
-        objects = weights @ np.bincount(frame_units[self.labels.frames], minlength=draws.shape[1])
+        weights: Floats = np.vstack([np.ones(draws.shape[1]), draws])
+        objects: Floats = weights @ np.bincount(frame_units[self.labels.frames], minlength=draws.shape[1])
         units, total = frame_units[self._found.frames], np.zeros(len(weights))
         for distance, matches in self._matches.items():
             if len(ranks := np.flatnonzero(matches >= 0)) == 0:

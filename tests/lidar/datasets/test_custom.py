@@ -63,8 +63,8 @@ def test_a_compressed_pcd_with_padding_colours_and_a_viewpoint(root, tmp_path):
         + b"\x00\xc8\x20\x00"
     )
     header = (
-        "FIELDS X y z _ rgb Intensity\r\nSIZE 4 4 4 1 4 1\r\nTYPE F F F U F U\r\nCOUNT 1 1 1 2 1 1\r\nWIDTH 2\r\n"
-        "HEIGHT 2\r\nVIEWPOINT 1 0 2 1 0 0 0\r\nDATA binary_compressed\r\n"
+        "FIELDS X y z _ rgb Intensity\r\nSIZE 4 4 4 1 4 1\r\nTYPE F F F U F U\r\nCOUNT 1 1 1 2 1 1\r\n"
+        "WIDTH 2\r\nHEIGHT 2\r\nVIEWPOINT 1 0 2 1 0 0 0\r\nDATA binary_compressed\r\n"
     )
     replace_cloud(root, ".PCD", header.encode() + struct.pack("<II", len(packed), 76) + packed)
     lidar.attack(lidar.open_dataset(root), "blind:0.2", tmp_path / "out")
@@ -113,7 +113,7 @@ def test_an_array_of_objects_is_not_unpickled(root):
 def test_five_values_a_point_need_their_fields_named(root, tmp_path):
     points = np.load(root / "points/d0-0.npy")[:360]
     replace_cloud(root, ".bin", np.column_stack([points, np.ones(360, "f4")]).tobytes())
-    with pytest.raises(InputError, match=r"5 values a point.*askance\.json"):
+    with pytest.raises(InputError, match=r"or 5 or.*askance\.json"):
         only_scene(root)
     (root / "askance.json").write_text(
         '{"fields": ["x", "y", "z", "intensity", "ring"], "origin": [0, 0, 2]}'

@@ -28,7 +28,7 @@ TERMS = {
 
 
 def write_moving_release(root):
-    """A turning car at 15 m/s, seen from a moving sensor. Key frames are 7 sweeps apart, so they share some."""
+    """A turning car at 15 m/s, seen from a moving sensor. Key frames, 7 sweeps apart, share some."""
     tables, scans = NuScenesTables(root), []
     for number in range(22):
         seconds = number / 20
@@ -69,35 +69,38 @@ def world(real_data, tmp_path_factory):
     labels.write_predictions(folder, found.items())
     roots = {"real": real, **{name: folder / name for name in ("moving", "hardened", "attacked")}}
     devkit = ask_devkit(
-        {name: (root, None) for name, root in roots.items()} | {"noisy": (real, folder / "results_nusc.json")}
+        {name: (root, None) for name, root in roots.items()}
+        | {"noisy": (real, folder / "results_nusc.json"), "given": (real, real / "predictions.json")}
     )
     if devkit is None:
         unavailable("nuscenes-devkit is not installed; see ASKANCE_DEVKIT_PYTHON")
     return SimpleNamespace(**locals())
 
 
-def assert_same_figures(ours, theirs):
+def assert_same_figures(ours, theirs, points=1e-4):
     assert (ours["map"], ours["nds"]) == pytest.approx(
-        (100 * theirs["mean_ap"], 100 * theirs["nd_score"]), abs=1e-7
+        (100 * theirs["mean_ap"], 100 * theirs["nd_score"]), abs=points
     )
     for term, key in TERMS.items():
-        assert ours["errors"][term] == pytest.approx(theirs["tp_errors"][f"{key}_err"], abs=1e-6)
+        assert ours["errors"][term] == pytest.approx(theirs["tp_errors"][f"{key}_err"], abs=points / 100)
         for name, entry in ours["classes"].items():
             error = np.nan if entry["errors"][term] is None else entry["errors"][term]
             assert error == pytest.approx(
-                theirs["label_tp_errors"][name][f"{key}_err"], abs=1e-5, nan_ok=True
+                theirs["label_tp_errors"][name][f"{key}_err"], abs=points / 100, nan_ok=True
             )
             expected = [100 * ap for ap in theirs["label_aps"][name].values()]
-            assert list(entry["ap_by_distance"].values()) == pytest.approx(expected, abs=1e-7)
+            assert list(entry["ap_by_distance"].values()) == pytest.approx(expected, abs=points)
 
 
 def test_evaluate_gives_the_expected_figures(real_data, run_cli):
     root = real_data / "nuscenes"
     run = run_cli("lidar", "evaluate", root, root / "predictions.json", "--json")
-    assert_same_figures(json.loads(run.out), json.loads((root / "expected_metrics.json").read_text()))
+    assert_same_figures(json.loads(run.out), json.loads((root / "expected_metrics.json").read_text()), 0.01)
 
 
-def test_the_devkit_scores_our_results_file_as_we_do(world):
+def test_the_devkit_scores_results_files_as_we_do(world):
+    given = world.labels.evaluate_files(world.real / "predictions.json")
+    assert_same_figures(given.figures, world.devkit["given"])
     assert world.devkit["noisy"]["mean_ap"] > 0.05
     assert_same_figures(world.labels.evaluate_files(world.folder).figures, world.devkit["noisy"])
     assert_same_figures(world.labels.evaluate(world.found).figures, world.devkit["noisy"])

@@ -20,7 +20,8 @@ import numpy as np
 
 def detect(clouds):
     for cloud in clouds:
-        centres = [cloud[cloud[:, 3] == mark, :3].mean(axis=0) for mark in np.unique(cloud[cloud[:, 3] > 0, 3])]
+        marks = np.unique(cloud[cloud[:, 3] > 0, 3])
+        centres = [cloud[cloud[:, 3] == mark, :3].mean(axis=0) for mark in marks]
         yield [[*centre, 4, 1.8, 1.5, 0] for centre in centres], [0.9] * len(centres), ["Car"] * len(centres)
 
 detect.name, detect.classes, detect.batch_size = "plain", ["Car"], 2
@@ -40,7 +41,8 @@ def command(tmp_path, monkeypatch):
     Path("plain_detector.py").write_text(PLAIN_DETECTOR)
 
     def script(text):
-        imports = "import os, subprocess, sys, time\nfrom askance_worker import serve\nfrom plain_detector import detect\n"
+        imports = "import os, subprocess, sys, time\nfrom askance_worker import serve\n"
+        imports += "from plain_detector import detect\n"
         Path("my script.py").write_text(imports + text)
         return shlex.join([sys.executable, "my script.py"])
 
@@ -65,12 +67,15 @@ def test_a_detector_in_another_environment_gives_the_same_audit(command, tmp_pat
         np.testing.assert_array_equal(there.objects()[column], here.objects()[column])
 
 
-def test_the_card_velocities_empty_clouds_and_chatter(command):
+@pytest.mark.parametrize("wrapper", ["", "env -u ASKANCE_SHARED_FILE ", "env ASKANCE_SHARED_FILE=0:other "])
+def test_the_card_velocities_empty_clouds_and_chatter(command, wrapper):
+    """Behind a wrapper such as ssh, the shared file is out of reach and clouds take the pipe."""
     detector = CommandDetector(
-        command(
+        wrapper
+        + command(
             "def chatty(clouds):\n"
             "    print('x' * 200_000); os.write(1, b'native chatter'); assert sys.stdin.read() == ''\n"
-            "    return [dict(boxes=c[:, [0] * 9], scores=c[:, 4], labels=['é\\n'] * len(c)) for c in clouds]\n"
+            "    for c in clouds: yield dict(boxes=c[:, [0] * 9], scores=c[:, 4], labels=['é\\n'] * len(c))\n"
             "serve(chatty, fields=['x', 'y', 'z', 'intensity', 'time_lag'], intensity_max=255)"
         )
     )

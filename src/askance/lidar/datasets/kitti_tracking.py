@@ -1,4 +1,4 @@
-"""KITTI's tracking format: object labels that begin with a frame and a track, in one file for each sequence."""
+"""KITTI's tracking format: object labels that begin with a frame and a track, one file a sequence."""
 
 import functools
 import shutil

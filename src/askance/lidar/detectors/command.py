@@ -3,6 +3,8 @@
 import functools
 import json
 import os
+import secrets
+import weakref
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,6 +37,7 @@ class _Greeting(BaseModel):
     weights_sha256: str | None = None
     runtime: str | None = None
     batch_size: Annotated[int, Field(ge=1, le=1024)] = 1
+    shared_file: bool = False
 
 
 class _Found(BaseModel):
@@ -64,29 +67,6 @@ def _header(replies: IO[bytes], output: deque[bytes], *, skip_noise: bool = Fals
     raise EOFError
 
 
-def _greet(output: deque[bytes], _requests: IO[bytes], replies: IO[bytes]) -> _Greeting:
-    greeting = _header(replies, output, skip_noise=True)
-    if (version := greeting.get("protocol")) != worker.PROTOCOL:
-        raise ValueError(
-            f"it speaks protocol {version!r}, and this Askance {worker.PROTOCOL}; copy the worker anew"
-        )
-    return validated(_Greeting, greeting, "its greeting")
-
-
-def _ask(
-    clouds: list[Floats], output: deque[bytes], requests: IO[bytes], replies: IO[bytes]
-) -> list[Detections]:
-    worker.send(requests, {"clouds": [cloud.shape for cloud in clouds]}, clouds)
-    answers = validated(_Reply, _header(replies, output), "its reply").detections
-    if len(answers) != len(clouds):
-        raise ValueError(f"{len(answers)} answers for {len(clouds)} clouds")
-    tables = [worker.receive_array(replies, (len(found.labels), found.columns), "<f8") for found in answers]
-    return [
-        Detections.checked(rows[:, :-1], rows[:, -1].copy(), found.labels, source="its reply")
-        for rows, found in zip(tables, answers, strict=True)
-    ]
-
-
 def _timeout_s() -> float:
     text = os.environ.get(TIMEOUT_VARIABLE) or str(_USUAL_TIMEOUT_S)
     if not text.replace(".", "", 1).isdecimal() or float(text) == 0:
@@ -94,37 +74,83 @@ def _timeout_s() -> float:
     return float(text)
 
 
+class _Connection:
+    """One run of the command."""
+
+    def __init__(self, command: str, folder: Path) -> None:
+        self._shared: IO[bytes] | None = None
+        variables, inherited = {}, []
+        # A pipe takes several milliseconds over a large scan; a file in memory takes a fraction of that.
+        if hasattr(os, "memfd_create"):
+            self._shared, token = (
+                os.fdopen(os.memfd_create("clouds"), "wb", buffering=0),
+                secrets.token_hex(16),
+            )
+            weakref.finalize(self, self._shared.close)
+            self._shared.write(token.encode())
+            variables, inherited = (
+                {worker.SHARED_FILE: f"{self._shared.fileno()}:{token}"},
+                [self._shared.fileno()],
+            )
+        self.child = Child(command, str(folder) if folder.is_dir() else None, variables, inherited)
+        greeting = self.child.talk(self._greet, _timeout_s(), _ADVICE)
+        self._shared = self._shared if greeting.shared_file else None
+        self.card = DetectorCard(
+            greeting.name or command, **greeting.model_dump(exclude={"name", "shared_file"})
+        )
+
+    def _greet(self, _requests: IO[bytes], replies: IO[bytes]) -> _Greeting:
+        greeting = _header(replies, self.child.output, skip_noise=True)
+        if (version := greeting.get("protocol")) != worker.PROTOCOL:
+            raise ValueError(f"it speaks protocol {version!r}, not {worker.PROTOCOL}; copy the worker anew")
+        return validated(_Greeting, greeting, "its greeting")
+
+    def _send(self, clouds: list[Floats], requests: IO[bytes]) -> None:
+        if self._shared is not None:
+            # The child shares this file's position, and reads on from it.
+            self._shared.seek(0)
+            self._shared.writelines(cloud.reshape(-1).data for cloud in clouds)
+            self._shared.seek(0)
+        worker.send(requests, {"clouds": [cloud.shape for cloud in clouds]}, [] if self._shared else clouds)
+
+    def _ask(self, clouds: list[Floats], requests: IO[bytes], replies: IO[bytes]) -> list[Detections]:
+        self._send(clouds, requests)
+        answers = validated(_Reply, _header(replies, self.child.output), "its reply").detections
+        if len(answers) != len(clouds):
+            raise ValueError(f"{len(answers)} answers for {len(clouds)} clouds")
+        tables = [
+            worker.receive_array(replies, (len(found.labels), found.columns), "<f8") for found in answers
+        ]
+        return [
+            Detections.checked(rows[:, :-1], rows[:, -1].copy(), found.labels, source="its reply")
+            for rows, found in zip(tables, answers, strict=True)
+        ]
+
+    def detect(self, clouds: Sequence[Floats]) -> list[Detections]:
+        exchange = functools.partial(self._ask, [np.ascontiguousarray(cloud, "<f4") for cloud in clouds])
+        return self.child.talk(exchange, _timeout_s(), _ADVICE)
+
+
 class CommandDetector:
     """Runs `command` until closed. After a failure, or in another process, the next call starts it again."""
 
     def __init__(self, command: str) -> None:
         self._command, self._folder = command, Path.cwd()
-        self._child: Child | None = None
-        self.card = self._start()
-
-    def _start(self) -> DetectorCard:
-        child = Child(self._command, str(self._folder) if self._folder.is_dir() else None)
-        greeting = child.talk(functools.partial(_greet, child.output), _timeout_s(), _ADVICE)
-        self._child = child
-        return DetectorCard(**greeting.model_dump() | {"name": greeting.name or self._command})
+        self._connection: _Connection | None = _Connection(command, self._folder)
+        self.card = self._connection.card
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
-        if self._child is None and self._start() != self.card:
-            self.close()
+        connection, self._connection = self._connection or _Connection(self._command, self._folder), None
+        if connection.card != self.card:
             raise InputError(f"the command {self._command!r} describes another detector than it did at first")
-        child, self._child = self._child, None
-        assert child is not None
-        exchange = functools.partial(
-            _ask, [np.ascontiguousarray(cloud, "<f4") for cloud in clouds], child.output
-        )
-        found = child.talk(exchange, _timeout_s(), _ADVICE)
-        self._child = child
+        found = connection.detect(clouds)
+        self._connection = connection
         return found
 
     def close(self) -> None:
-        if self._child is not None:
-            self._child.close()
-            self._child = None
+        if self._connection is not None:
+            self._connection.child.close()
+            self._connection = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_child": None}
+        return self.__dict__ | {"_connection": None}

@@ -27,6 +27,8 @@ import numpy as np
 PROTOCOL = 1
 #: Every message is this, a JSON object and a line feed, and then the arrays that the object announces.
 MARK = b"askance "
+#: Holds DESCRIPTOR:TOKEN of an inherited file that begins with the token. Clouds may come through it.
+SHARED_FILE = "ASKANCE_SHARED_FILE"
 #: What a detector may state about itself, as arguments of `serve` or as its own attributes.
 CARD = (
     "name",
@@ -85,23 +87,31 @@ def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
     return requests, replies
 
 
+def _shared_file() -> Any:
+    """None behind ssh or a container, where the descriptor is closed or is another file."""
+    descriptor, _, token = os.environ.pop(SHARED_FILE, "").partition(":")
+    try:
+        if token and os.pread(int(descriptor), len(token), 0) == token.encode():
+            return os.fdopen(int(descriptor), "rb", buffering=0)
+    except (OSError, ValueError, AttributeError):
+        pass
+    return None
+
+
 def serve(detector: Any, **card: Any) -> None:
     """Answer Askance until it closes the connection. `card` takes the names in CARD."""
     if set(card) - set(CARD):
         raise TypeError(f"serve() takes {', '.join(CARD)}; not {', '.join(sorted(set(card) - set(CARD)))}")
     own = getattr(detector, "card", detector)
     stated = {name: card.get(name, getattr(own, name, None)) for name in CARD}
-    requests, replies = _private_streams()
+    shared, (requests, replies) = _shared_file(), _private_streams()
     # Whatever was printed while loading may not have ended its line.
     replies.write(b"\n")
-    send(
-        replies,
-        {"protocol": PROTOCOL, **{key: value for key, value in stated.items() if value is not None}},
-        [],
-    )
+    greeting = {key: value for key, value in stated.items() if value is not None}
+    send(replies, {"protocol": PROTOCOL, "shared_file": shared is not None, **greeting}, [])
     for line in requests:
         shapes = json.loads(line[len(MARK) :])["clouds"]
-        clouds = [receive_array(requests, shape, "<f4") for shape in shapes]
+        clouds = [receive_array(shared or requests, shape, "<f4") for shape in shapes]
         answers = [_rows_and_labels(answer) for answer in detector(clouds)]
         found = [{"columns": rows.shape[1], "labels": labels} for rows, labels in answers]
         send(replies, {"detections": found}, [rows for rows, _ in answers])

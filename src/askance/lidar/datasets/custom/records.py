@@ -20,7 +20,7 @@ _MAX_COLUMNS = 512
 
 
 def _named(matrix: Array, fields: Sequence[str] | None, path: Path) -> Array:
-    """Records over the rows of a matrix, whose columns are `fields` or x, y, z, intensity, field_4 and so on."""
+    """A matrix as records, whose columns are `fields` or x, y, z, intensity, field_4 and so on."""
     if matrix.shape == (0,):
         matrix = matrix.reshape(0, len(fields or XYZI))
     if matrix.ndim != 2 or not 3 <= matrix.shape[1] <= _MAX_COLUMNS or matrix.dtype.kind != "f":

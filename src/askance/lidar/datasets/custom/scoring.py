@@ -37,8 +37,8 @@ def _entries(curve: Curve, intervals: FrameResampling | None) -> dict[str, dict[
 
 def _few_objects_notes(few: Collection[str]) -> list[str]:
     note = (
-        f"{', '.join(few)}: {RECALL_STEPS} objects or fewer. By its own definition KITTI's AP is low on so few, "
-        "even for perfect predictions; read the all-point AP and recall instead."
+        f"{', '.join(few)}: {RECALL_STEPS} objects or fewer. By its own definition KITTI's AP is low "
+        "on so few, even for perfect predictions; read the all-point AP and recall instead."
     )
     return [note] if few else []
 

@@ -42,8 +42,8 @@ class NuScenesDataset(Dataset):
         self.frame_ids = self._choose_frames(tables.sample_tokens, self._scanned)
         if not options.labels_only and (thin := sum(map(self._lacks_sweeps, self.frame_ids))):
             self.notes += (
-                f"{thin:,} of {len(self):,} frames lack some of their {self._sweep_count} sweeps on disk, so their "
-                "clouds are thinner than a detector may expect.",
+                f"{thin:,} of {len(self):,} frames lack some of their {self._sweep_count} sweeps on disk, "
+                "so their clouds are thinner than a detector may expect.",
             )
 
     def _lacks_sweeps(self, frame_id: str) -> bool:

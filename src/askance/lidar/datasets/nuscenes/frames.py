@@ -26,7 +26,7 @@ def poses(table: pa.Table, source: object) -> Floats:
         [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
     ]
     matrices = np.tile(np.eye(4), (len(w), 1, 1))
-    matrices[:, :3, :3] = 2 * np.moveaxis(rotations, -1, 0)
+    matrices[:, :3, :3] = 2 * np.moveaxis(np.array(rotations), -1, 0)
     matrices[:, :3, 3] = vectors(table, "translation", 3, source)
     return matrices
 

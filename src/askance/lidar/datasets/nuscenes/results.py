@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from pydantic_core import from_json
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
-from askance.io.documents import read_json
-from askance.io.files import visible_names
+from askance.io.files import read_text, visible_names
 from askance.io.json_tables import refuse_gaps, vectors
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import find_class
@@ -136,7 +136,12 @@ def _results_file(path: Path) -> Path:
 def read_results(path: Path, frame_ids: Sequence[str]) -> tuple[WorldBoxes, set[str]]:
     """The boxes of `frame_ids` in the order of the file, and which of those frames it lists."""
     path = _results_file(path)
-    document = read_json(path)
+    text = read_text(path)
+    try:
+        # Several times as fast as the standard parser on these hundreds of megabytes of numbers.
+        document = from_json(text)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
     results = document.get("results") if isinstance(document, dict) else None
     if not isinstance(results, dict) or not all(isinstance(boxes, list) for boxes in results.values()):
         raise InputError(f"{path} has no 'results' that map each sample's token to a list of boxes")

@@ -132,9 +132,9 @@ def _on_disk(root: Path, files: list[str], source: Path) -> Mask:
     places = [file.rpartition("/") for file in files]
     folders = {place: path_within(root, "".join(place), source) for place in {place[:2] for place in places}}
     listed = {
-        place: set(os.listdir(path)) if os.path.isdir(path) else set() for place, path in folders.items()
+        place: {entry.name for entry in os.scandir(path)} for place, path in folders.items() if path.is_dir()
     }
-    return np.array([place[2] in listed[place[:2]] for place in places], bool)
+    return np.array([place[2] in listed.get(place[:2], ()) for place in places], bool)
 
 
 def _read_scans(folder: Path, samples: pa.Table) -> tuple[Scans, Ints]:
@@ -190,7 +190,8 @@ def _read_annotations(folder: Path, samples: pa.Table) -> Annotations:
     source = folder / "sample_annotation.json"
     table, owners = read_annotation_table(
         folder,
-        "token instance_token attribute_tokens translation size rotation prev next num_lidar_pts num_radar_pts",
+        "token instance_token attribute_tokens translation size rotation "
+        "prev next num_lidar_pts num_radar_pts",
         samples,
     )
     starts = np.searchsorted(owners, np.arange(len(samples) + 1))

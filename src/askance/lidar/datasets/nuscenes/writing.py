@@ -31,10 +31,13 @@ Record = dict[str, Any]
 _UNCHANGED = ("attribute", "calibrated_sensor", "category", "log", "map", "sensor", "visibility")
 _REWRITTEN = ("scene", "sample", "sample_data", "ego_pose", "sample_annotation", "instance")
 _SAMPLE_DATA = (
-    "token sample_token ego_pose_token calibrated_sensor_token timestamp fileformat is_key_frame height width "
-    "filename prev"
+    "token sample_token ego_pose_token calibrated_sensor_token timestamp fileformat is_key_frame "
+    "height width filename prev"
 )
-_ANNOTATION = "token instance_token visibility_token attribute_tokens translation size rotation num_lidar_pts num_radar_pts"
+_ANNOTATION = (
+    "token instance_token visibility_token attribute_tokens translation size rotation "
+    "num_lidar_pts num_radar_pts"
+)
 
 
 class WrittenSample(NamedTuple):
@@ -131,7 +134,7 @@ class _Rewriter:
             copied_token(source, written.copy),
             [self._data_by_file[file] for file, _ in written.files],
         )
-        chain = self._data.take(rows).to_pylist()
+        chain: list[Record] = self._data.take(rows).to_pylist()
         for age, (record, (_, name)) in enumerate(zip(chain, written.files, strict=True)):
             own = _derived(token, age) if age else copied_token(record["token"], written.copy)
             record.update(token=own, sample_token=token, filename=name, is_key_frame=age == 0)
@@ -157,7 +160,7 @@ class _Rewriter:
         if not records:
             return []
         before = moved_boxes(np.linalg.inv(pose), self._tables.annotations.boxes[rows])
-        changed = (np.abs(written.boxes - before) > 1e-9).any(axis=1)
+        changed = np.abs(written.boxes - before).max(axis=1) > 1e-9
         for record, box, is_changed in zip(
             records, moved_boxes(pose, written.boxes).tolist(), changed, strict=True
         ):

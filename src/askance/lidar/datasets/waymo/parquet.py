@@ -87,7 +87,7 @@ class _Images:
 
     def returns(self, time: int, laser: int) -> list[Floats]:
         """The (H, W, channels) images of a laser's first return and, if there is one, its second."""
-        images = []
+        images: list[Floats] = []
         with _reading(self._path):
             batch = self._row(self.rows[time, laser])
             for name in (f"{self._prefix}1", f"{self._prefix}2"):

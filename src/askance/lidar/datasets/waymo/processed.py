@@ -71,7 +71,7 @@ class WaymoProcessedDataset(WaymoDataset):
         return present
 
     def _list_frames(self) -> list[str]:
-        """From the clouds' names, since reading every pickle takes long; from the pickle if there are none."""
+        """From the clouds' names, since reading every pickle takes long; else from the pickle."""
         frame_ids = []
         for sequence in self._split_sequences():
             stems = (name[:-4] for name in visible_names(self._folder / sequence, [".npy"]))

@@ -39,7 +39,7 @@ def score_frames(
     found: Sequence[Detections],
     intervals: FrameResampling | None,
 ) -> Evaluation:
-    """Score each frame's detections against its labelled `boxes`, whose types and levels run on across frames."""
+    """Score each frame's detections against its `boxes`, whose types and levels run on across frames."""
     frames, found_frames = (np.repeat(np.arange(len(side)), list(map(len, side))) for side in (boxes, found))
     labelled, predicted = np.concatenate(boxes), np.concatenate([frame.boxes for frame in found])
     found_types, scores, notes = (

@@ -1,4 +1,4 @@
-"""What both forms of Waymo share: frames described by OpenPCDet's infos, scored, and written as it keeps them."""
+"""What both forms of Waymo share: frames described by OpenPCDet's infos, and written as it keeps them."""
 
 import re
 from abc import abstractmethod
