@@ -1,5 +1,6 @@
 """`askance lidar harden` and `askance lidar train`."""
 
+import sys
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Literal
@@ -15,7 +16,15 @@ app = typer.Typer(no_args_is_help=True)
 
 Copies = Annotated[int, typer.Option(min=1, metavar="K", help="The scaled copies that ScAR pools.")]
 Processes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use.")]
-_LOSS_STEPS = 50
+_LOSS_STEPS, _LOG_EVERY_STEPS = 50, 200
+
+
+def _log_loss(losses: list[float], steps: int) -> None:
+    if len(losses) % _LOG_EVERY_STEPS == 0:
+        print(
+            f"Step {len(losses):,} of {steps:,}: loss {fmean(losses[-_LOG_EVERY_STEPS:]):.3f}",
+            file=sys.stderr,
+        )
 
 
 @app.command()
@@ -153,6 +162,7 @@ def train(
             loaders=loaders,
             save_every_s=save_every,
             progress=True,
+            on_losses=_log_loss,
             scar=scar,
             random_scaling=random_scaling,
             copies=copies,

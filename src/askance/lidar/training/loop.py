@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +45,7 @@ class Job:
     save_every_s: float
     loaders: int
     progress: bool
+    on_losses: Callable[[list[float], int], None] | None
 
 
 @dataclass(frozen=True)
@@ -121,13 +122,21 @@ def _read_losses(pending: list[torch.Tensor], done: int) -> list[float]:
     return losses
 
 
+def _ready(job: Job, device: torch.device) -> Network:
+    network = job.network.to(device).train()
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+            # At OpenPCDet's 0.01, a short run would end with the statistics of weights long gone.
+            layer.momentum = max(layer.momentum or 0, min(20 / job.schedule.steps, 0.1))
+    return network
+
+
 def run_job(job: Job) -> list[float]:
     """Train from wherever the job stopped, write its weights, and give the loss of every step."""
     with _accelerator(job.runtime) as accelerator:
-        network, leads = job.network.to(accelerator.device).train(), accelerator.is_main_process
-        for layer in network.modules():
-            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network, leads = _ready(job, accelerator.device), accelerator.is_main_process
         objective = join_team(objective_for(network), accelerator.device)
         weights = list(objective.parameters())
         adam = torch.optim.AdamW(weights, weight_decay=_WEIGHT_DECAY, fused=True)
@@ -148,6 +157,8 @@ def run_job(job: Job) -> list[float]:
                 advance(1)
                 if len(pending) == _STEPS_BETWEEN_READS or step + 1 == job.schedule.steps:
                     losses, pending = losses + _read_losses(pending, len(losses)), []
+                    if leads and job.on_losses is not None:
+                        job.on_losses(losses, job.schedule.steps)
                     if leads and time.monotonic() - saved_at >= job.save_every_s:
                         job.state.save(network, adam, accelerator.scaler, losses)
                         saved_at = time.monotonic()

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -150,6 +150,7 @@ def train(
     loaders: int | None = None,
     save_every_s: float = 60,
     progress: bool = False,
+    on_losses: Callable[[list[float], int], None] | None = None,
     **recipe: Any,
 ) -> Training:
     """Train a detector and write it to `out`. Called again after an interruption, it carries on.
@@ -162,6 +163,7 @@ def train(
         precision: By default bfloat16 on a GPU that has it, otherwise float32.
         workers: Processes that share each batch: one for each GPU, or a share of the cores each.
         loaders: Processes that prepare the frames of each worker. By default none on a CPU.
+        on_losses: Called every 20 steps with the losses so far, and the number of steps in the run.
         recipe: The fields of `Recipe`, such as `scar=0.4`, `epochs` and `seed`.
     """
     started, out, plan = time.monotonic(), Path(out), validated(Recipe, recipe, "training options")
@@ -200,7 +202,17 @@ def train(
         spare = (os.cpu_count() or 1) // (workers or 1) - 1
         loaders = 0 if runtime.device.type == "cpu" else max(min(spare, _MOST_LOADERS), 0)
     job = Job(
-        network, samples, schedule, plan.batch_size, runtime, out, state, save_every_s, loaders, progress
+        network,
+        samples,
+        schedule,
+        plan.batch_size,
+        runtime,
+        out,
+        state,
+        save_every_s,
+        loaders,
+        progress,
+        on_losses,
     )
     losses = run_in_processes(job, workers) if workers and workers > 1 else run_job(job)
     return Training(out, network.settings, losses, resumed_at, str(runtime), time.monotonic() - started)

@@ -17,7 +17,7 @@ from askance.lidar.networks.suppression import ScoredBoxes
 _MIN_PROPOSAL_SCORE = 0.04
 _REFINEMENTS = 2
 _MAX_CELLS = 1024 * 1024
-# Clouds are padded to one length with points this far away.
+# Padding, and points that are not finite, are put this far away.
 _NOWHERE_M = 1e5
 
 
@@ -39,7 +39,8 @@ class CompactSettings(NetworkSettings):
 def padded(clouds: Clouds) -> Tensor:
     """(B, P, fields). Few lengths occur, so that memory and tuned kernels are reused."""
     length = (max(clouds.lengths) // 1024 + 1) * 1024
-    parts = clouds.points.split(list(clouds.lengths))  # type: ignore[no-untyped-call]
+    points = clouds.points.where(clouds.points.sum(1, keepdim=True).isfinite(), _NOWHERE_M)
+    parts = points.split(list(clouds.lengths))  # type: ignore[no-untyped-call]
     return torch.stack(
         [functional.pad(part, (0, 0, 0, length - len(part)), value=_NOWHERE_M) for part in parts]
     )
