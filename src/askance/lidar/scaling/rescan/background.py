@@ -6,8 +6,8 @@ import numpy as np
 
 from askance.arrays import Ints
 from askance.geometry.jit import kernel
-from askance.lidar.scaling.rescan.casting import LOST, RETURNED
 from askance.lidar.scaling.rescan.rays import NONE, Ray, Rays
+from askance.lidar.scaling.rescan.roles import RETURNED, observed
 from askance.lidar.scaling.rescan.rows import nearest_in_row
 
 # So many rays in a row without a return are open sky, not dropouts.
@@ -22,7 +22,7 @@ _LOW_M = 0.4
 @kernel
 def _witness(ray: Ray, index: int, witness: int, silent: int) -> tuple[int, int]:
     """The last return from the background along a row (or `_SKY`, or NONE), and the silent rays since."""
-    if ray.role in (RETURNED, LOST):
+    if observed(ray):
         return witness, silent
     if ray.reach == math.inf:
         return _SKY if silent + 1 >= _SKY_RAYS else witness, silent + 1
@@ -57,7 +57,7 @@ def uncover(rays: Rays, starts: Ints, ground: float, ground_surface: int) -> Non
         for index in range(starts[row], starts[row + 1]):
             ray = rays[index]
             witness, silent = _witness(ray, index, witness, silent)
-            if ray.role not in (RETURNED, LOST):
+            if not observed(ray):
                 continue
             ray.new_seen = seen = ray.reach if ray.role == RETURNED else ray.entry
             left = NONE if witness >= 0 and rays[witness].reach <= seen else witness
@@ -78,7 +78,7 @@ def uncover(rays: Rays, starts: Ints, ground: float, ground_surface: int) -> Non
                 # What stands behind the object, and shows above it, goes on down to the ground.
                 above = rays[nearest_in_row(rays, starts[row + 1], starts[row + 2], ray.azimuth + 0.0)]
                 standing = above.new_owner == NONE and above.new_surface != NONE and above.new_reach > seen
-                if standing and ray.height + ray.slope * above.new_reach > ground + _LOW_M / 2:
-                    if surface == NONE or above.new_reach < _ONE_SURFACE * reach:
-                        reach, surface = above.new_reach, above.new_surface
+                hides = surface == NONE or above.new_reach < _ONE_SURFACE * reach
+                if standing and hides and ray.height + ray.slope * above.new_reach > ground + _LOW_M / 2:
+                    reach, surface = above.new_reach, above.new_surface
             ray.new_reach, ray.new_owner, ray.new_surface = reach, NONE, surface

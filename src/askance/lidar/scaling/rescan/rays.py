@@ -87,7 +87,7 @@ def laser_at(lasers: Lasers, z: float, per_reach: float) -> tuple[float, float]:
 
 @kernel
 def _pairs_on_cones(points: Floats, origin: Floats) -> Floats:
-    """For each slope and each height of the lasers, how many pairs of points share a cone up to that slope."""
+    """For each slope and height of the lasers, how many pairs of points share a cone up to that slope."""
     pairs = np.zeros((_SLOPE_BINS, _HEIGHTS), np.float32)
     for row in range(len(points)):
         x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]

@@ -204,18 +204,20 @@ def into_rows(table: Rays, beams: int, found: Sightings, count: int, window: Win
 
 @kernel
 def nearest_in_row(rays: Rays, first: int, stop: int, azimuth: float) -> int:
-    share = (azimuth - rays[first].azimuth) / (rays[stop - 1].azimuth - rays[first].azimuth + 1e-9)
-    index = first + int(min(max(share, 0.0), 1.0) * (stop - 1 - first) + 0.5)
-    while index > first and rays[index - 1].azimuth + rays[index].azimuth > 2 * azimuth:
-        index -= 1
-    while index < stop - 1 and rays[index].azimuth + rays[index + 1].azimuth < 2 * azimuth:
-        index += 1
-    return index
+    # Unsigned indices spare Numba's handling of negative ones, here where it is most of the work.
+    low, high, one = np.uint64(first), np.uint64(stop - 1), np.uint64(1)
+    share = (azimuth - rays[low].azimuth) / (rays[high].azimuth - rays[low].azimuth + 1e-9)
+    index = np.uint64(first + int(min(max(share, 0.0), 1.0) * (stop - 1 - first) + 0.5))
+    while index > low and rays[index - one].azimuth + rays[index].azimuth > 2 * azimuth:
+        index -= one
+    while index < high and rays[index].azimuth + rays[index + one].azimuth < 2 * azimuth:
+        index += one
+    return np.int64(index)  # type: ignore[return-value]
 
 
 @kernel
 def list_beams(points: Floats, sampled: Ints, origin: Floats, lasers: Lasers, table: Rays) -> int:
-    """Head `table` with one of the `sampled` rays for each laser whose rays share an elevation; count them."""
+    """Head `table` with a ray of each laser whose `sampled` rays share an elevation, and count them."""
     counts, examples = np.zeros(_BEAM_BINS, np.int64), np.zeros(_BEAM_BINS, np.int64)
     for row in sampled:
         aim(table[0], points, row, origin, lasers)

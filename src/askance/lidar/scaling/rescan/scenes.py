@@ -7,15 +7,16 @@ from askance.geometry.containment import owned_points
 from askance.geometry.jit import kernel
 from askance.lidar.scaling.boxes import with_scaled_labels
 from askance.lidar.scaling.rescan.background import uncover
-from askance.lidar.scaling.rescan.casting import Target, assign_roles, cast, choose_stand_ins, find_ground
+from askance.lidar.scaling.rescan.casting import cast
 from askance.lidar.scaling.rescan.planning import scanning_order, target_boxes, windows_of, with_margins
 from askance.lidar.scaling.rescan.rays import NONE, RAY, Box, Lasers, Rays, find_lasers
+from askance.lidar.scaling.rescan.roles import Target, assign_roles, choose_stand_ins, find_ground
 from askance.lidar.scaling.rescan.rows import SIGHTING, Window, into_rows, list_beams
 from askance.lidar.scaling.rescan.table import SECTORS, gather, list_rays, store, write_cloud
 from askance.lidar.scene import FieldOfView, Scene
 
 # Places in a cloud, spread so as not to fall in step with the order of its lasers.
-_SAMPLE = np.sort(np.arange(1000) * 0.6180339887 % 1)
+_SAMPLE = np.sort(np.arange(800) * 0.6180339887 % 1)
 # These fields belong to the ray; all others belong to the surface that it meets.
 _LASER_FIELDS = ("ring", "time_lag")
 
@@ -60,6 +61,7 @@ def _rescan_sweep(
     members, holders = owned_points(points, with_margins(boxes))
     owners = np.full(len(points), NONE, np.int32)
     owners[members] = holders
+    order = order[np.bincount(holders, minlength=len(boxes))[order] > 0]
 
     table, heads = np.empty(2 * len(points) + len(sampled), RAY), np.full(SECTORS, NONE, np.int32)
     beams = list_beams(points, sampled, origin, lasers, table)
