@@ -29,7 +29,7 @@ def test_intervals_cover_the_truth_when_drives_differ(drives):
 
 def test_unanimous_drives_do_not_give_certainty():
     units = np.repeat(np.arange(5), 100)
-    assert Resampling(5).rate(units, np.ones(500)) == (100, binomial_interval(5, 5))
+    assert Resampling(5).rate(units, np.ones(500)) == (100, binomial_interval(50, 50))
 
 
 def test_one_drive_says_nothing():

@@ -11,7 +11,7 @@ from askance.lidar.classes import iou_threshold
 
 MIN_SCORE = 0.1
 #: A lost object is mis-sized, not vanished, if a box of its class overlaps it this much from above.
-COVERING_IOU = 0.2
+COVERING_IOU = 0.1
 
 
 @dataclass(frozen=True, eq=False)

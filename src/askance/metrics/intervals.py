@@ -67,12 +67,12 @@ class Resampling:
         """The percentage of at least one observation that are `hits`.
 
         Resampling cannot see outcomes that never occurred, so near 0 and 100 it is too sure. The interval
-        therefore also covers the exact one for independent observations or, where all of them agree, the
-        exact one that counts each unit once.
+        therefore also covers the exact one for a number of independent trials that lies midway, by ratio,
+        between the number of observations and the number of units.
         """
         outcomes = np.asarray(hits, bool)
         share, (low, high) = self.mean(units, outcomes)
-        trials = len(outcomes) if 0 < share < 1 else len(np.unique(units))
+        trials = float(np.sqrt(len(outcomes) * len(np.unique(units))))
         exact_low, exact_high = binomial_interval(share * trials, trials)
         return Estimate(
             100 * share, (max(min(100 * low, exact_low), 0.0), min(max(100 * high, exact_high), 100.0))

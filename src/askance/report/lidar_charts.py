@@ -16,7 +16,7 @@ _SIGMA_AXIS = {"title": {"text": "Change of object size"}, "tickformat": "+.0%",
 
 
 def _percent_axis(title: str) -> dict[str, Any]:
-    return {"title": {"text": title}, "range": [0, 102], "ticksuffix": "%"}
+    return {"title": {"text": title}, "range": [-2, 102], "ticksuffix": "%"}
 
 
 def colour_of(results: AuditResults, model: str) -> str:
@@ -54,7 +54,7 @@ def _shade(
     place = {"x0": low, "x1": high, "yref": "paper", "y0": height[0], "y1": height[1]}
     return {
         "type": "rect",
-        "layer": "below",
+        "layer": "below" if opacity < 1 else "above",
         "line": {"width": 0},
         "fillcolor": translucent(colour, opacity),
         **place,
@@ -124,8 +124,8 @@ def kinds_of_loss(results: AuditResults, model: str, class_name: str) -> Markup 
         traces,
         height=320,
         barmode="stack",
-        xaxis={"type": "category"},
-        yaxis=_percent_axis("Lost, of those found when clean"),
+        xaxis={"type": "category", "tickangle": -45},
+        yaxis=_percent_axis("Objects lost"),
     )
 
 
@@ -148,8 +148,8 @@ def margins(results: AuditResults, row: Row) -> Markup | None:
             ("either way", row.margins.either, "#1d2430"),
         )
     ]
-    xaxis = {"title": {"text": "Change of size, at most"}, "tickformat": ".0%", "range": [0, limit]}
-    return chart(traces, height=320, xaxis=xaxis, yaxis=_percent_axis("Broken, of those found when clean"))
+    xaxis = {"title": {"text": "Change of size, at most"}, "tickformat": ".0%", "range": [0, 1.01 * limit]}
+    return chart(traces, height=320, xaxis=xaxis, yaxis=_percent_axis("Objects lost"))
 
 
 def size_histogram(results: AuditResults, class_name: str) -> Markup:

@@ -1,5 +1,6 @@
 """A LiDAR audit's findings, in sentences."""
 
+from askance.lidar.auditing.findings import ENOUGH_FOUND
 from askance.lidar.auditing.results import CLEAN, AuditResults, Edge, Finding, Row
 
 
@@ -47,6 +48,11 @@ def sentence(results: AuditResults, finding: Finding) -> str:
     clean, *attacked = results.select(finding.model, finding.class_name)
     if clean.recall == 0:
         return f"{finding.model} finds none of the {finding.class_name} objects, even unchanged."
+    if (found := round(clean.recall * clean.objects / 100)) < ENOUGH_FOUND:
+        return (
+            f"{finding.model} finds {found} of {clean.objects:,} {finding.class_name} objects, "
+            "too few to say at which sizes it holds."
+        )
     if holding := _holding(finding, results.thresholds.holding_percent):
         return holding
     opening = f"{finding.model} finds {clean.recall:.0f}% of the {finding.class_name} objects"

@@ -60,7 +60,7 @@ def with_interval(value: float | None, interval: Sequence[float] | None, decimal
     if value is None or interval is None:
         return Markup.escape(number(value, decimals))
     low, high = (number(end, decimals) for end in interval)
-    return Markup('{} <span class="ci">{} to {}</span>').format(number(value, decimals), low, high)
+    return Markup('{} <span class="ci">({} to {})</span>').format(number(value, decimals), low, high)
 
 
 @functools.cache

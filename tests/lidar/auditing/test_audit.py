@@ -34,7 +34,7 @@ def test_the_figures_of_a_row(audit):
     [row] = audit.results.select("rigid", "Car", "blind:0.2")
     assert (row.objects, row.recall, row.asr, row.mis_sized, row.vanished) == (24, 0, 100, 100, 0)
     assert (row.mean_abs_sigma, row.asr_per_sigma, row.recall_change) == pytest.approx((0.2, 500, -100))
-    assert row.recall_ci == pytest.approx((0, 100 * (1 - 0.025 ** (1 / 8))))
+    assert row.recall_ci == pytest.approx((0, 100 * (1 - 0.025 ** (1 / (8 * 24) ** 0.5))))
     assert [(band.from_m, band.objects) for band in row.by_range] == [(0, 8), (20, 8), (40, 8)]
     assert audit.results.resampled.unit == "drive"
 

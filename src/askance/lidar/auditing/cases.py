@@ -66,7 +66,7 @@ def candidates(evidence: Evidence, attack: str, outcomes: Array, clean: Array) -
     # An object of a few points makes no picture.
     severity = (
         (clean["iou"] - outcomes["iou"])
-        / (sigmas + 0.1)
+        / (sigmas + 0.03)
         * np.minimum(evidence.object_points / _ENOUGH_POINTS, 1)
     )
     severity, vanished = severity - 100 * rank, np.isnan(outcomes["score"])
@@ -81,8 +81,9 @@ def candidates(evidence: Evidence, attack: str, outcomes: Array, clean: Array) -
 def _panel(evidence: Evidence, attack: str, scene: Scene, row: int, reach_m: float) -> Panel:
     census, spool, rules = evidence.census, evidence.spools[attack], evidence.rules
     outcome, box = spool.outcomes()[row], scene.objects.boxes[row - census.rows(scene.frame_id).start]
+    class_name = census.objects.labels[row]
     found = spool.detections(census.frame_ids)[scene.frame_id]
-    found = found[np.isin(found.labels, rules.classes) & (found.scores >= rules.min_score)]
+    found = found[(found.labels == class_name) & (found.scores >= rules.min_score)]
 
     def near(rows: Floats, slack_m: float) -> Floats:
         return rows.compress(np.abs(rows[:, :2] - box[:2]).max(axis=1) < reach_m + slack_m, axis=0)
@@ -92,7 +93,7 @@ def _panel(evidence: Evidence, attack: str, scene: Scene, row: int, reach_m: flo
         model=evidence.model.name,
         attacked=attack != CLEAN,
         points=points[:: len(points) // _MOST_POINTS + 1].copy(),
-        label_boxes=near(scene.objects.boxes[rules.targets(scene.objects)], reach_m),
+        label_boxes=near(scene.objects.boxes[scene.objects.labels == class_name], reach_m),
         predicted_boxes=near(found.boxes, reach_m),
         box=box,
         iou=float(outcome["iou"]),

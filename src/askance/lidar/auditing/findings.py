@@ -11,6 +11,8 @@ from askance.lidar.census import Census
 from askance.runs.hashing import fingerprint
 
 HOLDING_PERCENT = 90.0
+#: With fewer objects than this found when clean, losing one is losing a tenth, and no range is claimed.
+ENOUGH_FOUND = 10
 # Between scales further apart than this, a straight line says too little to place the edge.
 _WIDEST_GAP = 0.1 + 1e-9
 _LEAST_SIGMA_TO_FOLLOW = 0.1 - 1e-9
@@ -68,7 +70,7 @@ class Sweep:
     def _edge(self, side: int) -> Edge | None:
         sigmas = np.array(sorted((sigma for sigma in self._found if sigma * side >= 0), key=abs))
         clean = self._found[0.0]
-        if len(sigmas) < 2 or clean[0] == 0:
+        if len(sigmas) < 2 or clean[0] < ENOUGH_FOUND:
             return None
         found = np.column_stack([self._found[sigma] for sigma in sigmas])[clean > 0]
         edges, first = _crossings(sigmas, 100 * found / found[:, :1])

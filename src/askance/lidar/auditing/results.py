@@ -94,7 +94,7 @@ class SizeResponse(_Record):
 class Finding(_Record):
     model: str
     class_name: str = Field(validation_alias="class", serialization_alias="class")
-    #: None for a side on which no blind attack was run, or if nothing is found when clean.
+    #: None for a side on which no blind attack was run, or if too few are found when clean.
     holds_down_to: Edge | None
     holds_up_to: Edge | None
     #: The median share of a change in an object's size that its predicted box follows.
