@@ -38,9 +38,7 @@ def main():
         for scan, shape in SCANS.items():
             clouds = [np.random.default_rng(0).random(shape, np.float32)]
             near, far = median_seconds(lambda c=clouds: here(c), lambda c=clouds: there(c), rounds=300)
-            print(
-                f"{scan}, {shape[0]:,} points, 100 boxes: {(far - near) * 1e3:.2f} ms added ({far * 1e3:.2f} ms in all)"
-            )
+            print(f"{scan}, {shape[0]:,} points, 100 boxes: {(far - near) * 1e3:.2f} ms added")
 
 
 if __name__ == "__main__":

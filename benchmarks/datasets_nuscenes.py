@@ -22,12 +22,13 @@ import json, re, sys, tempfile, time
 root, version, split, rounds = sys.argv[1:]
 {imports}
 for _ in range(int(rounds)):
-    began = time.perf_counter()
+    began, cpu = time.perf_counter(), time.process_time()
     {opening}
     opened = time.perf_counter()
     peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e6
     nds = {scoring} if split != "all" else None
-print(json.dumps(dict(open_s=opened - began, work_s=time.perf_counter() - began, peak_gb=peak, nds=nds)))
+times = dict(open_s=opened - began, work_s=time.perf_counter() - began, cpu_s=time.process_time() - cpu)
+print(json.dumps(dict(times, peak_gb=peak, nds=nds)))
 """
 OURS = MEASURED.format(
     imports="from askance import lidar\nimport askance.lidar.datasets.nuscenes",
@@ -56,7 +57,12 @@ def compare(name, root, version, split):
         measure(sys.executable, OURS, root, version, split),
         measure(DEVKIT_PYTHON, DEVKIT, root, version, split),
     )
-    for key, work in (("open_s", "opened"), ("work_s", "opened and scored"), ("process_s", "whole process")):
+    for key, work in (
+        ("open_s", "opened"),
+        ("work_s", "opened and scored"),
+        ("cpu_s", "the same in CPU time"),
+        ("process_s", "whole process"),
+    ):
         print_comparison(f"{name}, {work}", ours[key], "devkit", theirs[key])
     print(f"{name}, NDS: {ours['nds']:.4f}; devkit: {theirs['nds']:.4f}")
     return theirs["peak_gb"]

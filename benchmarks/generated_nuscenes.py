@@ -1,4 +1,4 @@
-"""nuScenes tables of any size, with trainval's proportions and layout, and predictions for their val scenes."""
+"""nuScenes tables of any size, with trainval's proportions, and predictions for their val scenes."""
 
 import json
 import math

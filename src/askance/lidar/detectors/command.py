@@ -78,23 +78,15 @@ class _Connection:
     """One run of the command."""
 
     def __init__(self, command: str, folder: Path) -> None:
-        self._shared: IO[bytes] | None = None
         variables, inherited = {}, []
-        # A pipe takes several milliseconds over a large scan; a file in memory takes a fraction of that.
         if hasattr(os, "memfd_create"):
-            self._shared, token = (
-                os.fdopen(os.memfd_create("clouds"), "wb", buffering=0),
-                secrets.token_hex(16),
-            )
-            weakref.finalize(self, self._shared.close)
-            self._shared.write(token.encode())
-            variables, inherited = (
-                {worker.SHARED_FILE: f"{self._shared.fileno()}:{token}"},
-                [self._shared.fileno()],
-            )
+            descriptor, token = os.memfd_create("clouds"), secrets.token_hex(16)
+            weakref.finalize(self, os.close, descriptor)
+            os.write(descriptor, token.encode())
+            variables, inherited = {worker.SHARED_FILE: f"{descriptor}:{token}"}, [descriptor]
         self.child = Child(command, str(folder) if folder.is_dir() else None, variables, inherited)
         greeting = self.child.talk(self._greet, _timeout_s(), _ADVICE)
-        self._shared = self._shared if greeting.shared_file else None
+        self._shared = worker.SharedFile(inherited[0]) if greeting.shared_file and inherited else None
         self.card = DetectorCard(
             greeting.name or command, **greeting.model_dump(exclude={"name", "shared_file"})
         )
@@ -106,12 +98,11 @@ class _Connection:
         return validated(_Greeting, greeting, "its greeting")
 
     def _send(self, clouds: list[Floats], requests: IO[bytes]) -> None:
+        shapes = [cloud.shape for cloud in clouds]
         if self._shared is not None:
-            # The child shares this file's position, and reads on from it.
-            self._shared.seek(0)
-            self._shared.writelines(cloud.reshape(-1).data for cloud in clouds)
-            self._shared.seek(0)
-        worker.send(requests, {"clouds": [cloud.shape for cloud in clouds]}, [] if self._shared else clouds)
+            for place, cloud in zip(self._shared.clouds(shapes), clouds, strict=True):
+                place[:] = cloud
+        worker.send(requests, {"clouds": shapes}, [] if self._shared else clouds)
 
     def _ask(self, clouds: list[Floats], requests: IO[bytes], replies: IO[bytes]) -> list[Detections]:
         self._send(clouds, requests)

@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import mmap
 import os
 import sys
 from typing import IO, Any
@@ -87,15 +88,32 @@ def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
     return requests, replies
 
 
-def _shared_file() -> Any:
-    """None behind ssh or a container, where the descriptor is closed or is another file."""
-    descriptor, _, token = os.environ.pop(SHARED_FILE, "").partition(":")
-    try:
-        if token and os.pread(int(descriptor), len(token), 0) == token.encode():
-            return os.fdopen(int(descriptor), "rb", buffering=0)
-    except (OSError, ValueError, AttributeError):
-        pass
-    return None
+class SharedFile:
+    """A file in memory that both processes map, through which large clouds pass faster than through a pipe."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor, self._values = descriptor, np.empty(0, "<f4")
+
+    @classmethod
+    def inherited(cls) -> SharedFile | None:
+        """None behind ssh or a container, where the descriptor is closed or is another file."""
+        descriptor, _, token = os.environ.pop(SHARED_FILE, "").partition(":")
+        try:
+            ours = token and os.pread(int(descriptor), len(token), 0) == token.encode()
+        except (OSError, ValueError, AttributeError):
+            return None
+        return cls(int(descriptor)) if ours else None
+
+    def clouds(self, shapes: list[tuple[int, ...]]) -> list[Any]:
+        """Views of clouds that lie one after another from the start of the file, which grows to hold them."""
+        ends = np.cumsum([0, *(rows * columns for rows, columns in shapes)]).tolist()
+        if ends[-1] > len(self._values):
+            size = max(os.fstat(self.descriptor).st_size, 8 * ends[-1]) // 4 * 4
+            os.ftruncate(self.descriptor, size)
+            self._values = np.frombuffer(mmap.mmap(self.descriptor, size), "<f4")
+        return [
+            self._values[ends[index] : ends[index + 1]].reshape(shape) for index, shape in enumerate(shapes)
+        ]
 
 
 def serve(detector: Any, **card: Any) -> None:
@@ -104,14 +122,17 @@ def serve(detector: Any, **card: Any) -> None:
         raise TypeError(f"serve() takes {', '.join(CARD)}; not {', '.join(sorted(set(card) - set(CARD)))}")
     own = getattr(detector, "card", detector)
     stated = {name: card.get(name, getattr(own, name, None)) for name in CARD}
-    shared, (requests, replies) = _shared_file(), _private_streams()
+    shared, (requests, replies) = SharedFile.inherited(), _private_streams()
     # Whatever was printed while loading may not have ended its line.
     replies.write(b"\n")
     greeting = {key: value for key, value in stated.items() if value is not None}
     send(replies, {"protocol": PROTOCOL, "shared_file": shared is not None, **greeting}, [])
     for line in requests:
         shapes = json.loads(line[len(MARK) :])["clouds"]
-        clouds = [receive_array(shared or requests, shape, "<f4") for shape in shapes]
+        if shared is None:
+            clouds = [receive_array(requests, shape, "<f4") for shape in shapes]
+        else:
+            clouds = [cloud.copy() for cloud in shared.clouds(shapes)]
         answers = [_rows_and_labels(answer) for answer in detector(clouds)]
         found = [{"columns": rows.shape[1], "labels": labels} for rows, labels in answers]
         send(replies, {"detections": found}, [rows for rows, _ in answers])

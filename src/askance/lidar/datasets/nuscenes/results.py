@@ -1,5 +1,6 @@
 """The benchmark's results file, and detections as its rows."""
 
+import gc
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -133,15 +134,23 @@ def _results_file(path: Path) -> Path:
     return path / (FILE_NAME if FILE_NAME in names else names[0])
 
 
+def _parsed(path: Path) -> object:
+    """On these huge files the standard parser, with the collector on, takes five times as long."""
+    text, collecting = read_text(path), gc.isenabled()
+    gc.disable()
+    try:
+        return from_json(text)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def read_results(path: Path, frame_ids: Sequence[str]) -> tuple[WorldBoxes, set[str]]:
     """The boxes of `frame_ids` in the order of the file, and which of those frames it lists."""
     path = _results_file(path)
-    text = read_text(path)
-    try:
-        # Several times as fast as the standard parser on these hundreds of megabytes of numbers.
-        document = from_json(text)
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
+    document = _parsed(path)
     results = document.get("results") if isinstance(document, dict) else None
     if not isinstance(results, dict) or not all(isinstance(boxes, list) for boxes in results.values()):
         raise InputError(f"{path} has no 'results' that map each sample's token to a list of boxes")
