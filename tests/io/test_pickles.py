@@ -71,6 +71,12 @@ def test_shared_lists_are_not_expanded_and_loops_are_refused(read):
         read(pickle.dumps(nested))
 
 
+@pytest.mark.parametrize("content", [b"]r\xff\xff\xff\x00.", b"]p16000000\n.", b"B\xff\xff\xff\x00abc."])
+def test_a_small_file_cannot_reserve_much_memory(read, content):
+    with pytest.raises(InputError, match="cut short or damaged"):
+        read(content)
+
+
 def test_damaged_files_give_only_input_errors(read):
     whole, random, refused = pickle.dumps({"a": ARRAYS, "b": np.float64(2)}, 4), np.random.default_rng(0), 0
     for _ in range(300):

@@ -6,16 +6,22 @@ pass for object pointers. Stand-ins take their place and use only checked constr
 
 import io
 import pickle
+import pickletools
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from askance.arrays import Array
+from askance.arrays import Array, Ints
 from askance.errors import InputError
+from askance.geometry.jit import kernel
 
 _PLAIN_DTYPE = re.compile(r"[biufcSUO][0-9]{1,6}")
+_STOP, _NAMING = ord(pickle.STOP), tuple(pickle.GLOBAL + pickle.INST)
+_RESERVING = tuple(pickle.PUT + pickle.LONG_BINPUT + pickle.FRAME)
+# The bytes of a length, for pickletools' codes -2 to -5.
+_LENGTH_BYTES = (1, 4, 4, 8)
 
 
 class _Dtype:
@@ -94,6 +100,39 @@ class _Unpickler(pickle.Unpickler):
         return lambda *arguments: stand_in(*arguments)
 
 
+def _argument_sizes() -> Ints:
+    """By opcode, the bytes of its argument, or pickletools' negative code for a size that varies."""
+    sizes = np.zeros(256, np.int64)
+    for opcode in pickletools.opcodes:
+        sizes[ord(opcode.code)] = opcode.arg.n if opcode.arg else 0
+    return sizes
+
+
+@kernel
+def _claims_fit(data: Array, sizes: Ints) -> bool:
+    """Whether no length or memo index exceeds the file. Python's unpickler would allocate for it first."""
+    at = 0
+    while at < len(data) and data[at] != _STOP:
+        opcode, size, number = data[at], sizes[data[at]], 0.0
+        at += 1
+        if size == pickletools.UP_TO_NEWLINE:
+            # Protocol 0 spells numbers in decimal, and a name takes two lines.
+            for _ in range(2 if opcode in _NAMING else 1):
+                while at < len(data) and data[at] != 10:
+                    number = number * 10 + data[at] - 48 if 48 <= data[at] <= 57 else number
+                    at += 1
+                at += 1
+        else:
+            width = size if size >= 0 else _LENGTH_BYTES[-2 - size]
+            for byte in data[at : at + width][::-1]:
+                number = number * 256 + byte
+            at += width
+        if (size < -1 or opcode in _RESERVING) and number > len(data):
+            return False
+        at += int(number) if size < -1 else 0
+    return True
+
+
 def _finished(value: Any, seen: dict[int, Any]) -> Any:
     """`value` with its arrays in place. What the pickle shares is visited once."""
     kind = type(value)
@@ -114,9 +153,10 @@ def read_pickle(path: Path) -> Any:
 
     Paths come back as text. A file that names any other class or function is refused.
     """
-    # From memory, a length that the file only claims allocates nothing.
-    stream = io.BytesIO(path.read_bytes())
+    data = path.read_bytes()
+    if not _claims_fit(np.frombuffer(data, np.uint8), _argument_sizes()):
+        raise InputError(f"{path} is not a pickle, or is cut short or damaged")
     try:
-        return _finished(_Unpickler(stream).load(), {})
+        return _finished(_Unpickler(io.BytesIO(data)).load(), {})
     except Exception as error:
-        raise InputError(f"{path} is not a pickle of plain data: {error or type(error).__name__}") from error
+        raise InputError(f"{path} is not a pickle of plain data: {error}") from error

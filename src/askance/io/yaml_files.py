@@ -21,8 +21,8 @@ def _check_expansion(text: str, source: Path) -> None:
     deepest = [0]
     for event in yaml.parse(text, _Loader):
         depth = 0
-        if getattr(event, "tag", None) is not None:
-            raise InputError(f"{source}: the YAML tag {event.tag} is not allowed; use plain values")
+        if (tag := getattr(event, "tag", None)) is not None:
+            raise InputError(f"{source}: the YAML tag {tag} is not allowed; use plain values")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchored:
                 raise InputError(f"{source}: the alias *{event.anchor} is undefined or contains itself")

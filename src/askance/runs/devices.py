@@ -46,7 +46,8 @@ def has_bfloat16(device: torch.device) -> bool:
     if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         # oneDNN accepts bfloat16 on any AVX-512 processor, and emulates it on the older ones.
         return bool(torch.cpu._is_avx512_bf16_supported())
-    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    supported = getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", None)
+    return supported is not None and bool(supported())
 
 
 @contextmanager

@@ -18,7 +18,7 @@ def fold_norms(network: nn.Module) -> None:
             if not isinstance(layer, _LINEAR) or not isinstance(norm, nn.modules.batchnorm._BatchNorm):
                 continue
             transposed = isinstance(layer, nn.ConvTranspose2d)
-            if norm.running_mean is None or norm.running_var is None or (transposed and layer.groups > 1):
+            if norm.running_mean is None or norm.running_var is None or (transposed and layer.groups != 1):
                 continue
             layer.weight, layer.bias = nn.utils.fuse_conv_bn_weights(
                 layer.weight,

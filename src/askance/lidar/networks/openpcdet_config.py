@@ -1,5 +1,6 @@
 """OpenPCDet's YAML files as network settings. An option that bears on the boxes is honoured or refused."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -230,7 +231,7 @@ def _part_a2(model: _Section) -> dict[str, Any]:
     return {"refinement": refinement}
 
 
-_MODELS = {
+_MODELS: dict[str, tuple[type[AnchorSettings], Callable[[_Section], dict[str, Any]]]] = {
     "PointPillar": (PillarSettings, _pillars),
     "SECONDNet": (SecondSettings, _second),
     "PartA2Net": (PartA2Settings, _part_a2),

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from askance.lidar.networks import stock
 from askance.lidar.networks.anchor_network import AnchorNetwork
-from askance.lidar.networks.anchors import AnchorOutputs, decode_boxes
+from askance.lidar.networks.anchors import AnchorOutputs
 from askance.lidar.networks.constants import constant
 from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.roi_pooling import pool_cells, turned
+from askance.lidar.networks.refinement import RefinementHead, refined_boxes
+from askance.lidar.networks.roi_pooling import pool_cells
 from askance.lidar.networks.second import SparseEncoder
-from askance.lidar.networks.settings import PartA2Settings, RefinementSettings
+from askance.lidar.networks.settings import PartA2Settings
 from askance.lidar.networks.sparse.layers import (
     InverseConv,
     ResidualBlock,
@@ -24,13 +25,7 @@ from askance.lidar.networks.sparse.layers import (
 from askance.lidar.networks.sparse.sites import SparseTensor
 from askance.lidar.networks.suppression import ScoredBoxes, suppress
 from askance.lidar.networks.voxelising import VoxelBatch
-
-
-def refined_boxes(codes: Tensor, proposals: Tensor) -> Tensor:
-    """Decode boxes whose offsets are given along and across their proposals."""
-    local = decode_boxes(codes, torch.cat([torch.zeros_like(proposals[..., :3]), proposals[..., 3:]], dim=-1))
-    offsets = torch.stack([*turned(local[..., 0], local[..., 1], proposals[..., 6]), local[..., 2]], dim=-1)
-    return torch.cat([offsets + proposals[..., :3], local[..., 3:]], dim=-1)
+from askance.runs.devices import Runtime
 
 
 class SparseUNet(SparseEncoder):
@@ -65,63 +60,6 @@ class PointHead(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         return self.cls_layers(features)[:, 0], self.part_reg_layers(features)
-
-
-class RowConv(nn.Conv1d):
-    """A linear layer whose weights have the shape of OpenPCDet's 1D convolution."""
-
-    def __init__(self, in_width: int, out_width: int, bias: bool = False) -> None:
-        super().__init__(in_width, out_width, 1, bias=bias)
-
-    def reset_parameters(self) -> None:
-        nn.init.xavier_uniform_(self.weight)
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return nn.functional.linear(rows, self.weight.squeeze(2), self.bias)
-
-
-def _hidden_layers(in_width: int, widths: Sequence[int], dropout: float, dropped: int) -> list[nn.Module]:
-    """Dropout follows the first `dropped` layers."""
-    layers: list[nn.Module] = []
-    for index, width in enumerate(widths):
-        layers += [RowConv(in_width, width), nn.BatchNorm1d(width), nn.ReLU()]
-        layers += [nn.Dropout(dropout)] if index < dropped else []
-        in_width = width
-    return layers
-
-
-class RefinementHead(nn.Module):
-    def __init__(self, voxel_width: int, settings: RefinementSettings) -> None:
-        super().__init__()
-        inner, outer = settings.branch_widths
-        self.conv_part, self.conv_rpn = (
-            SparseSequence(block(SubmanifoldConv(width, inner)), block(SubmanifoldConv(inner, outer)))
-            for width in (4, voxel_width)
-        )
-        shared, dropout = settings.shared_widths, settings.dropout
-        self.shared_fc_layer = nn.Sequential(
-            *_hidden_layers(
-                2 * outer * settings.pool_size**3, shared, dropout, len(shared) - 1 if dropout else 0
-            )
-        )
-        self.cls_layers, self.reg_layers = (
-            nn.Sequential(
-                *_hidden_layers(shared[-1], widths, dropout, 1),
-                RowConv((*shared, *widths)[-1], out, bias=True),
-            )
-            for widths, out in ((settings.confidence_widths, 1), (settings.box_widths, 7))
-        )
-        nn.init.uniform_(self.reg_layers[-1].get_parameter("weight"), -0.0017, 0.0017)
-
-    def forward(self, parts: SparseTensor, features: SparseTensor) -> tuple[Tensor, Tensor]:
-        cells = torch.cat([self.conv_rpn(features).features, self.conv_part(parts).features], dim=1)
-        proposal, x, y, z = parts.sites.coords.unbind(dim=1)
-        grids = cells.new_zeros(parts.sites.frames, cells.shape[1], *parts.sites.shape)
-        grids[proposal, :, x, y, z] = cells
-        shared = self.shared_fc_layer(grids.flatten(1))
-        return self.cls_layers(shared), self.reg_layers(shared)
 
 
 class _VoxelOutputs(NamedTuple):
@@ -197,3 +135,8 @@ class PartA2(AnchorNetwork):
         logits, codes = self._second_stage(found, proposals)
         scores = logits.float().sigmoid().masked_fill(~proposals.valid, -1)
         return ScoredBoxes(refined_boxes(codes, proposals.boxes), scores, proposals.labels)
+
+    def freeze(self, runtime: Runtime) -> None:
+        super().freeze(runtime)
+        if runtime.device.type == "cpu":
+            self.roi_head.skip_empty_cells()

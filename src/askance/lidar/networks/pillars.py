@@ -61,7 +61,7 @@ class PillarEncoder(nn.Module):
 
     def _maxima(self, rows: Tensor, lengths: Tensor) -> Tensor:
         if self.training:
-            return rows.unflatten(0, (-1, self.settings.voxels.max_points)).max(dim=1).values
+            return rows.view(len(lengths), self.settings.voxels.max_points, rows.shape[1]).max(dim=1).values
         return torch.segment_reduce(rows, "max", lengths=lengths, unsafe=True) if len(rows) else rows
 
 

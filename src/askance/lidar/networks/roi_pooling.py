@@ -36,8 +36,9 @@ def _nearby(points: Tensor, frames: Tensor, proposals: ScoredBoxes) -> tuple[Ten
     cos, sin = yaw.cos().abs(), yaw.sin().abs()
     reach_x = ((length * cos + width * sin) / 2 + 0.01).masked_fill(~proposals.valid, -1)
     reach_y = (length * sin + width * cos) / 2 + 0.01
-    near = (points[:, :1] >= (x - reach_x)[frames]) & (points[:, :1] <= (x + reach_x)[frames])
-    near &= (points[:, 1:2] >= (y - reach_y)[frames]) & (points[:, 1:2] <= (y + reach_y)[frames])
+    own = frames if len(x) > 1 else slice(None)
+    near = (points[:, :1] >= (x - reach_x)[own]) & (points[:, :1] <= (x + reach_x)[own])
+    near &= (points[:, 1:2] >= (y - reach_y)[own]) & (points[:, 1:2] <= (y + reach_y)[own])
     rows, columns = near.nonzero().unbind(dim=1)
     return rows, frames[rows] * x.shape[1] + columns
 
@@ -62,7 +63,7 @@ def pool_cells(
     keys, by_cell = keys.sort(stable=True)
     ranks = torch.arange(len(keys), device=keys.device) - torch.searchsorted(keys, keys)
     kept = ((keys >= 0) & (ranks < most)).nonzero()[:, 0]
-    keys, counts = keys[kept].unique_consecutive(return_counts=True)
+    keys, counts = torch.unique_consecutive(keys[kept], return_counts=True)
     return Pooling(
         Sites(unflattened(keys, shape), shape, proposals.scores.numel()), rows[by_cell[kept]], counts
     )

@@ -44,11 +44,11 @@ class Suppression(Settings):
 class NetworkSettings(Settings):
     architecture: str
     classes: tuple[str, ...] = Field(min_length=1, max_length=256)
-    fields: tuple[str, ...] = Field(XYZI, max_length=32)
+    fields: tuple[str, ...] = Field(default=XYZI, max_length=32)
     #: x0, y0, z0, x1, y1, z1. Points outside are not seen.
     bounds_m: tuple[Position, Position, Position, Position, Position, Position]
     #: The top of the intensity range in training; None takes intensity as stored.
-    intensity_max: float | None = Field(None, gt=0)
+    intensity_max: float | None = Field(default=None, gt=0)
     crops_to_view: bool = False
     #: Fields that go through tanh first, as Waymo's intensity does in OpenPCDet.
     tanh_fields: tuple[str, ...] = ()
@@ -91,7 +91,7 @@ class BevStage(Settings):
 class AnchorClass(Settings):
     #: Length, width and height of each anchor.
     sizes_m: tuple[tuple[Length, Length, Length], ...] = Field(min_length=1)
-    yaws: tuple[float, ...] = Field((0, 1.57), min_length=1)
+    yaws: tuple[float, ...] = Field(default=(0, 1.57), min_length=1)
     bottom_m: Position
     matched_iou: Share
     unmatched_iou: Share
@@ -154,7 +154,9 @@ class AnchorSettings(NetworkSettings):
 
 class PillarSettings(AnchorSettings):
     architecture: Literal["pointpillars"] = "pointpillars"
-    pillar_widths: tuple[Annotated[Width, Field(ge=2)], ...] = Field((64,), min_length=1, max_length=8)
+    pillar_widths: tuple[Annotated[Width, Field(ge=2)], ...] = Field(
+        default=(64,), min_length=1, max_length=8
+    )
 
     @model_validator(mode="after")
     def _check_pillars(self) -> Self:
@@ -190,16 +192,16 @@ class SecondSettings(SparseSettings):
 class RefinementSettings(Settings):
     """Part-A2's second stage."""
 
-    pool_size: int = Field(12, ge=1, le=32)
-    max_points_per_cell: int = Field(127, ge=1, le=100_000)
+    pool_size: int = Field(default=12, ge=1, le=32)
+    max_points_per_cell: int = Field(default=127, ge=1, le=100_000)
     #: Part coordinates count only where the foreground score reaches this.
     foreground_threshold: Share = 0.3
     #: The two sparse convolutions of each branch.
     branch_widths: tuple[Width, Width] = (64, 64)
-    shared_widths: Widths = Field((256, 256, 256), min_length=1)
+    shared_widths: Widths = Field(default=(256, 256, 256), min_length=1)
     confidence_widths: Widths = (256, 256)
     box_widths: Widths = (256, 256)
-    dropout: float = Field(0.3, ge=0, lt=1)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
     training_proposals: Suppression = Suppression(min_score=0, most_before=9000, iou=0.8, most_after=512)
     proposals: Suppression = Suppression(min_score=0, most_before=1024, iou=0.7, most_after=100)
 

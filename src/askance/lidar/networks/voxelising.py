@@ -56,7 +56,7 @@ def voxelize_by_sorting(
     )
     # With one more outsider, the first group is always the one to drop.
     keys, rows = torch.nn.functional.pad(keys, (0, 1), value=-1).sort(stable=True)
-    keys, counts = keys.unique_consecutive(return_counts=True)
+    keys, counts = torch.unique_consecutive(keys, return_counts=True)
     coords, starts, counts = unflattened(keys[1:], shape), counts.cumsum(0)[:-1], counts[1:]
     if min(len(starts), max(clouds.lengths)) > max_voxels:
         kept = _arrival_ranks(rows[starts], coords[:, 0]).lt(max_voxels).nonzero()[:, 0]

@@ -29,7 +29,7 @@ class WeightFile(NamedTuple):
 
 
 def _read_pickled(path: Path) -> tuple[Any, Any]:
-    stand_ins = [(stand_in, name) for name, stand_in in NUMPY_STAND_INS.items()]
+    stand_ins: list[Any] = [(stand_in, name) for name, stand_in in NUMPY_STAND_INS.items()]
     try:
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True)

@@ -145,6 +145,7 @@ class RowProduct:
         rows, table = np.ascontiguousarray(rows, np.float32), np.ascontiguousarray(table, np.int32)
         out = aligned_rows(table.shape[1], self.width) if out is None else out
         assert rows.shape[1] >= self._depth
+        assert self._panels.shape[3] == LANES, "prepared on another kind of processor"
         assert (len(self._panels), *out.shape) == (*table.shape, self.width)
         compressed, taps = None, self._panels
         if self._whole_rows is not None:

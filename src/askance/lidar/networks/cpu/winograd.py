@@ -96,7 +96,7 @@ def _cover(places: Ints, fixed: int) -> Ints:
 
 @kernel
 def _place(places: Ints, y: int, x: int) -> int:
-    return places[y, x] if 0 <= y < places.shape[0] and 0 <= x < places.shape[1] else -1  # type: ignore[no-any-return]
+    return places[y, x] if 0 <= y < places.shape[0] and 0 <= x < places.shape[1] else -1
 
 
 @kernel
@@ -203,7 +203,10 @@ class Winograd:
 
         def work(first: int, last: int) -> None:
             # The odd length keeps the 36 planes off each other's cache sets.
-            planes = [aligned_rows(36, _CHUNK * side + LANES) for side in (self._depth, self._width)]
+            planes = (
+                aligned_rows(36, _CHUNK * self._depth + LANES),
+                aligned_rows(36, _CHUNK * self._width + LANES),
+            )
             half = aligned_rows(36, max(self._depth, self._width))
             tiles = corners[first:last]
             _convolve(rows, places, self._matrices, self._bias, out, out_places, fixed, tiles, *planes, half)

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 """The gathered matrix product and its weight gradient. Neither uses atomics, so both repeat exactly."""
 
 import torch

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 """Rotated NMS for a whole batch in one launch, with the overlap formula of `geometry.boxes3d` in float32."""
 
 import torch

@@ -83,5 +83,5 @@ def convolve(features: Tensor, weights: Tensor, wiring: Wiring, exact: bool = Fa
     reduced = features.is_cuda and torch.is_autocast_enabled("cuda") and not exact
     dtype = torch.get_autocast_dtype("cuda") if reduced else weights.dtype
     with torch.autocast(features.device.type, enabled=False):
-        result: Tensor = _Convolution.apply(features.to(dtype).contiguous(), weights, wiring)  # type: ignore[no-untyped-call]
+        result: Tensor = _Convolution.apply(features.to(dtype).contiguous(), weights, wiring)
     return result

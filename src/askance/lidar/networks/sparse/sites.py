@@ -144,7 +144,7 @@ class Sites:
         missed = (cells < 0) | (cells >= sides) | (padded - cells * stride >= size)
         z, y, x = (cells * step).masked_fill_(missed, -(2**60))
         z = z[: reach[0]] + self.coords[:, 0] * steps[0]
-        return (z[:, None, None] + y[: reach[1], None] + x[: reach[2]]).flatten()
+        return torch.flatten(z[:, None, None] + y[: reach[1], None] + x[: reach[2]])
 
 
 def _distinct(keys: Tensor) -> Tensor:
@@ -152,7 +152,7 @@ def _distinct(keys: Tensor) -> Tensor:
     if _on_host(keys):
         ordered = np.sort(keys.numpy()[keys.numpy() >= 0])
         return torch.from_numpy(ordered[np.diff(ordered, prepend=-1) > 0])
-    return torch.nn.functional.pad(keys.clamp(min=-1), (0, 1), value=-1).unique()[1:]  # type: ignore[no-any-return]
+    return torch.unique(torch.nn.functional.pad(keys.clamp(min=-1), (0, 1), value=-1))[1:]  # type: ignore[no-any-return]
 
 
 class SparseTensor(NamedTuple):
