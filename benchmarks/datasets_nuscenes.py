@@ -19,19 +19,19 @@ DEVKIT_PYTHON = os.environ.get("ASKANCE_DEVKIT_PYTHON", sys.executable)
 # The peak comes from /proc, because the kernel's other count includes the parent's memory.
 MEASURED = """
 import json, re, sys, tempfile, time
-root, version, split, rounds = sys.argv[1:]
+root, version, split = sys.argv[1:]
 {imports}
-for _ in range(int(rounds)):
-    began, cpu = time.perf_counter(), time.process_time()
-    {opening}
-    opened = time.perf_counter()
-    peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e6
-    nds = {scoring} if split != "all" else None
+began, cpu = time.perf_counter(), time.process_time()
+{opening}
+opened = time.perf_counter()
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e6
+nds = {scoring} if split != "all" else None
 times = dict(open_s=opened - began, work_s=time.perf_counter() - began, cpu_s=time.process_time() - cpu)
 print(json.dumps(dict(times, peak_gb=peak, nds=nds)))
 """
 OURS = MEASURED.format(
-    imports="from askance import lidar\nimport askance.lidar.datasets.nuscenes",
+    # Where pandas is installed, Arrow imports it at its first call. Imports count in "whole process" only.
+    imports="from askance import lidar\nimport askance.lidar.datasets.nuscenes, pyarrow\npyarrow.array([])",
     opening="data = lidar.open_dataset(root, split, labels_only=True)",
     scoring="lidar.evaluate(data, root + '/predictions.json').figures['nds']",
 )
@@ -44,9 +44,7 @@ DEVKIT = MEASURED.format(
 )
 
 
-def measure(python, program, root, version, split, rounds=1):
-    """The figures of the last of `rounds` in one process."""
-    arguments = root, version, split, str(rounds)
+def measure(python, program, *arguments):
     began = time.perf_counter()
     run = subprocess.run([python, "-c", program, *arguments], capture_output=True, text=True, check=True)
     return json.loads(run.stdout) | {"process_s": time.perf_counter() - began}
@@ -74,12 +72,7 @@ def main():
         print("Skipped: nuscenes-devkit is not installed.")
         return
     if (DATA / "nuscenes").is_dir():
-        mini = DATA / "nuscenes", "v1.0-mini", "mini_val"
-        ours, theirs = measure(sys.executable, OURS, *mini, 2), measure(DEVKIT_PYTHON, DEVKIT, *mini, 2)
-        print_comparison(
-            "Real mini_val, opened and scored a second time", ours["work_s"], "devkit", theirs["work_s"]
-        )
-        compare("Real mini_val", *mini)
+        compare("Real mini_val", DATA / "nuscenes", "v1.0-mini", "mini_val")
     scenes = TRAINVAL_SCENES if "--full" in sys.argv else TRAINVAL_SCENES // 10
     name = f"{scenes * SAMPLES * OBJECTS:,} annotations"
     with tempfile.TemporaryDirectory() as folder:

@@ -161,6 +161,8 @@ def _pcd_encoder(header: dict[str, list[str]]) -> Callable[[Array], bytes]:
 def _read_pcd(stream: io.BytesIO) -> CloudFile:
     header = {key: cells for key, *cells in _header(stream, "DATA")}
     names, [form] = header["FIELDS"], header["DATA"]
+    if any(len(header.get(key, names)) != len(names) for key in ("SIZE", "TYPE", "COUNT")):
+        raise ValueError("its FIELDS, SIZE, TYPE and COUNT lines differ in length")
     fields = zip(
         names, header["TYPE"], header["SIZE"], map(int, header.get("COUNT", ["1"] * len(names))), strict=True
     )

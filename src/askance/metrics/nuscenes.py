@@ -1,4 +1,7 @@
-"""The nuScenes detection benchmark: AP by centre distance, the five error terms, and NDS."""
+"""The nuScenes detection benchmark: AP by centre distance, the five error terms, and NDS.
+
+There is no Numba here: loading it takes ten times as long as scoring the mini release.
+"""
 
 import math
 from dataclasses import dataclass, fields
@@ -6,7 +9,6 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from askance.arrays import Array, Floats, Ints
-from askance.geometry.jit import kernel
 
 #: The ten classes, each with the distance from the vehicle within which it is scored.
 RANGES_M = {
@@ -45,43 +47,46 @@ class WorldBoxes:
         return WorldBoxes(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
-@kernel
-def _match(centres: Floats, starts: Ints, found: Floats, frames: Ints, within_m: float) -> Ints:
-    """Each prediction in turn takes the nearest free label of its frame, or -1."""
-    matches, taken = np.full(len(found), -1), np.zeros(len(centres), np.bool_)
-    for row, frame in enumerate(frames):
-        nearest = within_m**2
-        for label in range(starts[frame], starts[frame + 1]):
-            squared = (centres[label, 0] - found[row, 0]) ** 2 + (centres[label, 1] - found[row, 1]) ** 2
-            if squared < nearest and not taken[label]:
-                nearest, matches[row] = squared, label
-        if matches[row] >= 0:
-            taken[matches[row]] = True
+def _near_pairs(labels: WorldBoxes, found: WorldBoxes) -> tuple[Ints, Ints, Floats]:
+    """The predictions and labels that may match, and their distance: by prediction, then nearest first."""
+    counts = np.bincount(labels.frames, minlength=found.frames.max(initial=0) + 1)
+    starts, counts = (counts.cumsum() - counts)[found.frames], counts[found.frames]
+    rows = np.repeat(np.arange(len(counts)), counts)
+    others = np.arange(len(rows)) + np.repeat(starts - (counts.cumsum() - counts), counts)
+    squared = sum(
+        (np.repeat(found.boxes[:, axis], counts) - labels.boxes[:, axis].take(others)) ** 2 for axis in (0, 1)
+    )
+    near = np.flatnonzero(squared < max(DISTANCES_M) ** 2)
+    distances = np.sqrt(np.take(squared, near))
+    order = np.lexsort((distances, rows[near]))
+    return rows[near[order]], others[near[order]], distances[order]
+
+
+def _match(rows: Ints, labels: Ints, count: int) -> Ints:
+    """Each of `count` predictions in turn takes the first free label of its pairs, or -1."""
+    takers: dict[int, int] = {}
+    last = -1
+    for row, label in zip(rows.tolist(), labels.tolist(), strict=True):
+        if label not in takers and row != last:
+            takers[label] = last = row
+    matches = np.full(count, -1)
+    matches[list(takers.values())] = list(takers)
     return matches
 
 
-@kernel
 def _average_precisions(true: Floats, predicted: Floats, objects: Floats) -> Floats:
     """AP in percent for each row of running counts down a ranking.
 
     As in the devkit, precision is read off the raw curve at each recall, by linear interpolation.
     """
-    areas = np.zeros(len(true))
-    for row in range(len(true)):
-        hits, counts, point = true[row], predicted[row], 0
-        if objects[row] == 0:
-            continue
-        for recall in _RECALLS:
-            if recall > hits[-1] / objects[row]:
-                break
-            while point + 1 < len(hits) and hits[point + 1] / objects[row] <= recall:
-                point += 1
-            precision, beyond = hits[point] / max(counts[point], 1), recall - hits[point] / objects[row]
-            if beyond > 0:
-                share = beyond * objects[row] / (hits[point + 1] - hits[point])
-                precision += share * (hits[point + 1] / counts[point + 1] - precision)
-            areas[row] += max(precision - _MIN_PRECISION, 0)
-    return 100 * np.minimum(areas / len(_RECALLS) / (1 - _MIN_PRECISION), 1)
+    recalls, precisions = true / np.maximum(objects, 1)[:, None], true / np.maximum(predicted, 1)
+    # With the curves laid side by side, one call reads them all.
+    apart = 2 * np.arange(len(true))[:, None]
+    read = np.interp(
+        np.maximum(_RECALLS, recalls[:, :1]) + apart, (recalls + apart).ravel(), precisions.ravel()
+    )
+    credit = np.maximum(read - _MIN_PRECISION, 0) * (recalls[:, -1:] >= _RECALLS)
+    return np.asarray(100 * np.minimum(credit.mean(axis=1) / (1 - _MIN_PRECISION), 1))
 
 
 def _match_errors(labels: WorldBoxes, found: WorldBoxes, period: float) -> dict[str, Floats]:
@@ -101,17 +106,16 @@ def _match_errors(labels: WorldBoxes, found: WorldBoxes, period: float) -> dict[
 class ClassComparison:
     """One class's predictions against its labels. Labels come in ascending order of frame."""
 
-    def __init__(self, name: str, labels: WorldBoxes, found: WorldBoxes, frame_count: int) -> None:
+    def __init__(self, name: str, labels: WorldBoxes, found: WorldBoxes) -> None:
         self.name, index = name, CLASSES.index(name)
         self.labels = labels[labels.classes == index]
         rows = np.flatnonzero(found.classes == index)
         # Of equal scores, the devkit takes the later one first.
         self._found = found[rows[np.argsort(found.scores[rows], kind="stable")[::-1]]]
-        starts = np.searchsorted(self.labels.frames, np.arange(frame_count + 1))
-        centres, predicted = (part.boxes[:, :2].copy() for part in (self.labels, self._found))
+        rows, near, distances = _near_pairs(self.labels, self._found)
         self._matches = {
-            distance: _match(centres, starts, predicted, self._found.frames, distance)
-            for distance in DISTANCES_M
+            within: _match(rows[distances < within], near[distances < within], len(self._found.frames))
+            for within in DISTANCES_M
         }
 
     def average_precision(self, distance_m: float) -> float:

@@ -157,3 +157,22 @@ def test_a_log_is_audited_against_its_own_detections_and_written_as_a_custom_roo
     written = lidar.open_dataset(out)
     assert_same_scene(written.scene(dataset.copy_id("000000", 1)), scaled)
     assert one_training_step(written, tmp_path / "trained.safetensors")[0] > 0
+
+
+@pytest.mark.parametrize("name", ["nuscenes", "waymo-processed", "npy"])
+def test_copies_of_copies_never_overwrite_each_other(name, tmp_path):
+    harden(lidar.open_dataset(WRITERS[name](tmp_path / "data", toy_drives(1))), tmp_path / "once", copies=2)
+    with pytest.raises(InputError, match="already holds copies"):
+        harden(lidar.open_dataset(tmp_path / "once"), tmp_path / "twice", copies=2)
+
+
+def test_rescanned_scenes_are_written_as_they_are(write, tmp_path):
+    """Their points come in another order, and take fields from several stored points."""
+    dataset = write(toy_drives(1, 1))
+    lidar.attack(dataset, "blind:0.2", tmp_path / "out", scaling="rescan")
+    [frame_id] = dataset.frame_ids
+    scenes = (
+        lidar.open_dataset(tmp_path / "out").scene(frame_id),
+        lidar.scale_scene(dataset.scene(frame_id), 1.2, "rescan"),
+    )
+    np.testing.assert_allclose(*(np.sort(scene.points, axis=0) for scene in scenes), atol=1e-5)

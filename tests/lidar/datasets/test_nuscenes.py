@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -209,7 +210,8 @@ def test_tables_read_alike_in_pieces_and_however_they_were_saved(real_data, tmp_
         real_data / "nuscenes/v1.0-mini", tmp_path / "v1.0-mini", copy_function=shutil.copyfile
     )
     for path in folder.iterdir():
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\t") + b"\r\n")
+        content = re.sub(rb'("timestamp": \d+)', rb"\1.0", path.read_bytes())
+        path.write_bytes(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n\t") + b"\r\n")
     monkeypatch.setattr(json_tables, "_PIECE_BYTES", 7001)
     dataset = lidar.open_dataset(tmp_path, limit=3)
     for token in expected.frame_ids:

@@ -62,3 +62,8 @@ def copied_id(frame_id: str, copy: int, stride: int | None) -> str:
     if copy == 0:
         return frame_id
     return f"{frame_id}.{copy}" if stride is None else f"{copy * stride + int(frame_id):0{len(frame_id)}d}"
+
+
+def refuse_repeated_ids(written: Sequence[str], source: Path) -> None:
+    if len(set(written)) < len(written):
+        raise InputError(f"{source} already holds copies, whose ids new ones would take; copy its source")

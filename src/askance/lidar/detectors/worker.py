@@ -89,7 +89,7 @@ def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
 
 
 class SharedFile:
-    """A file in memory that both processes map, through which large clouds pass faster than through a pipe."""
+    """A file in memory that both processes map, which carries large clouds faster than a pipe."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor, self._values = descriptor, np.empty(0, "<f4")

@@ -83,10 +83,7 @@ class CloudDataset(BoxFileDataset):
 
     def finish_writing(self, out: Path, records: Sequence[_Written]) -> None:
         frame_ids = [row.frame_id for row in records]
-        if len(set(frame_ids)) < len(frame_ids):
-            raise InputError(
-                f"{self.root} already holds copies, whose ids the new ones would take; use its source"
-            )
+        splits.refuse_repeated_ids(frame_ids, self.root)
         splits.write_splits(out / "ImageSets", self.split or self.options.usual_split, frame_ids)
         if drives := "".join(f"{frame_id} {drive}\n" for frame_id, drive in records if drive):
             (out / DRIVES).write_text(drives, "utf-8")

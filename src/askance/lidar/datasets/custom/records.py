@@ -67,11 +67,13 @@ def field_sources(records: Array, source: object) -> dict[str, str]:
 
 
 def as_points(records: Array, fields: dict[str, str]) -> Floats:
+    points = np.empty((len(records), len(fields)), np.float32)
     with np.errstate(over="ignore", invalid="ignore"):
-        points: Floats = recfunctions.structured_to_unstructured(records[list(fields.values())], np.float32)
-    points = np.array(points, order="C")
+        for column, name in enumerate(fields.values()):
+            points[:, column] = records[name]
     # Packed colours and normals are often NaN in points that are sound.
-    np.nan_to_num(points[:, 3 + ("intensity" in fields) :], copy=False, posinf=0, neginf=0)
+    if not np.isfinite(points).all():
+        np.nan_to_num(points[:, 3 + ("intensity" in fields) :], copy=False, posinf=0, neginf=0)
     return points
 
 

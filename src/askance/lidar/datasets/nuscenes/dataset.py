@@ -16,6 +16,7 @@ from askance.lidar.datasets.nuscenes.scoring import labelled_boxes, score_boxes
 from askance.lidar.datasets.nuscenes.sweeps import FIELDS, StoredSweeps, scans_before
 from askance.lidar.datasets.nuscenes.tables import NONE, read_tables
 from askance.lidar.datasets.prediction_files import missing_frames_notes
+from askance.lidar.datasets.splits import refuse_repeated_ids
 from askance.lidar.scene import Scene
 from askance.metrics.nuscenes import CLASSES, WorldBoxes
 
@@ -86,6 +87,8 @@ class NuScenesDataset(Dataset):
         return writing.write_sample(out, self._tables, sample, sweeps, scene, copy)
 
     def finish_writing(self, out: Path, records: Sequence[writing.WrittenSample]) -> None:
+        tokens = self._tables.sample_tokens
+        refuse_repeated_ids([self.copy_id(tokens[row.sample], row.copy) for row in records], self.root)
         writing.write_tables(out, self._tables, records)
 
     def _indices(self, frame_ids: Sequence[str]) -> Ints:

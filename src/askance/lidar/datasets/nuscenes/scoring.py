@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from askance.arrays import Ints, Mask
-from askance.geometry import points_in_boxes
 from askance.lidar.datasets.base import Evaluation, FrameResampling, percent_cell
 from askance.lidar.datasets.nuscenes.results import attribute_codes
 from askance.lidar.datasets.nuscenes.tables import Tables
@@ -55,8 +54,8 @@ def _counted(rows: WorldBoxes, racks: WorldBoxes, tables: Tables, samples: Ints)
     starts = np.searchsorted(rows.frames[cycles], np.arange(len(samples) + 1))
     for frame, rack in zip(racks.frames.tolist(), racks.boxes, strict=True):
         near = cycles[starts[frame] : starts[frame + 1]]
-        # Relative to the rack, because containment works in float32 and world coordinates are large.
-        counted[near] &= ~points_in_boxes(rows.boxes[near, :3] - rack[:3], [[0, 0, 0, *rack[3:]]])[0]
+        (x, y, z), cos, sin = (rows.boxes[near, :3] - rack[:3]).T, np.cos(rack[6]), np.sin(rack[6])
+        counted[near] &= (rack[3:6] / 2 < np.abs([x * cos + y * sin, y * cos - x * sin, z]).T).any(axis=1)
     return np.asarray(counted)
 
 
@@ -110,7 +109,7 @@ def score_boxes(
     racks = labels[labels.classes == _RACK_CODE]
     labels = labels[_counted(labels, racks, tables, samples) & has_points]
     found = found[_counted(found, racks, tables, samples)]
-    comparisons = [ClassComparison(name, labels, found, len(samples)) for name in CLASSES]
+    comparisons = [ClassComparison(name, labels, found) for name in CLASSES]
     classes = {comparison.name: _class_figures(comparison) for comparison in comparisons}
     mean_ap = float(np.mean([entry["ap"] for entry in classes.values()]))
     errors = {

@@ -32,10 +32,12 @@ _DETECTION_NAMES = {
     "movable_object.trafficcone": "traffic_cone",
     "movable_object.barrier": "barrier",
 }
+# Read as floats, since converters to this format write some of them with a point.
+_WHOLE_NUMBERS = ("timestamp", "num_lidar_pts", "num_radar_pts", "height", "width")
 # Columns that are not text.
 _TYPES = {
     **dict.fromkeys(["translation", "rotation", "size"], pa.list_(pa.float64())),
-    **dict.fromkeys(["timestamp", "num_lidar_pts", "num_radar_pts", "height", "width"], pa.int64()),
+    **dict.fromkeys(_WHOLE_NUMBERS, pa.float64()),
     "attribute_tokens": pa.list_(pa.string()),
     "is_key_frame": pa.bool_(),
 }
@@ -47,9 +49,9 @@ def read_table(folder: Path, name: str, columns: str, keep: RowFilter | None = N
     path = folder / f"{name}.json"
     if not path.is_file():
         raise InputError(f"the nuScenes table {path} is missing")
-    return read_json_table(
-        path, {column: _TYPES.get(column, pa.string()) for column in columns.split()}, keep
-    )
+    types = {column: _TYPES.get(column, pa.string()) for column in columns.split()}
+    whole = {column: pa.int64() for column in _WHOLE_NUMBERS if column in types}
+    return read_json_table(path, types, keep).cast(pa.schema(types | whole), safe=False)
 
 
 def among(column: str, values: pa.ChunkedArray | pa.Array) -> RowFilter:

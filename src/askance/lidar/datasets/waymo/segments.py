@@ -194,10 +194,7 @@ class WaymoDataset(BoxFileDataset):
         runs, split = defaultdict(list), self.split or self.options.usual_split
         for written in records:
             runs[frame_parts(written.frame_id)[0], written.copy].append(written)
-        if len(set(sequences := [_copied(*run) for run in runs])) < len(runs):
-            raise InputError(
-                f"{self.root} already holds copies, whose names the new ones would take; use its source"
-            )
+        splits.refuse_repeated_ids(sequences := [_copied(*run) for run in runs], self.root)
         with pickled_list(out / f"{self._folder_name}_infos_{split}.pkl") as add_to_split:
             for sequence, ((source, _), frames) in zip(sequences, runs.items(), strict=True):
                 own = out / self._folder_name / sequence / f"{sequence}.pkl"
