@@ -27,7 +27,7 @@ def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | N
         if weights_sha256
         else [value.cpu().numpy() for value in network.state_dict().values()]
     )
-    code = code_fingerprint("lidar/networks", "geometry", "runs/devices.py")
+    code = code_fingerprint("lidar/networks", "geometry", "runs/devices.py", "runs/kernels")
     return DetectorCard(
         name=name,
         classes=settings.classes,

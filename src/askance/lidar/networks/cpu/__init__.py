@@ -1,1 +1,1 @@
-"""Float32 kernels for CPUs, in Numba. Each sum has a fixed order, whatever the number of threads."""
+"""The 2D backbone and head on a CPU, without the work that cannot change the answer."""

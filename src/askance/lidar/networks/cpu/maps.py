@@ -10,9 +10,9 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
-from askance.lidar.networks.cpu.lanes import aligned_rows
-from askance.lidar.networks.cpu.products import RowProduct
-from askance.lidar.networks.cpu.winograd import Winograd
+from askance.runs.kernels.lanes import aligned_rows
+from askance.runs.kernels.products import RowProduct
+from askance.runs.kernels.winograd import Winograd
 
 
 class Map(NamedTuple):

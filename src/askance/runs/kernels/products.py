@@ -6,8 +6,8 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
-from askance.lidar.networks.cpu import nonzeros
-from askance.lidar.networks.cpu.lanes import (
+from askance.runs.kernels import nonzeros
+from askance.runs.kernels.lanes import (
     LANES,
     aligned_rows,
     fma,
@@ -19,7 +19,7 @@ from askance.lidar.networks.cpu.lanes import (
     store,
     widened,
 )
-from askance.lidar.networks.cpu.threads import share_out
+from askance.runs.kernels.threads import share_out
 
 #: Rows summed at once. Their sums fill twelve of AVX2's sixteen registers.
 GROUP = 6

@@ -8,7 +8,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
-from askance.lidar.networks.cpu.lanes import (
+from askance.runs.kernels.lanes import (
     LANES,
     Lanes,
     aligned_rows,
@@ -20,8 +20,8 @@ from askance.lidar.networks.cpu.lanes import (
     store,
     widened,
 )
-from askance.lidar.networks.cpu.products import GROUP, multiply, panels
-from askance.lidar.networks.cpu.threads import share_out
+from askance.runs.kernels.products import GROUP, multiply, panels
+from askance.runs.kernels.threads import share_out
 
 _A, _B = 0.625, 1.5
 # Tiles transformed together: enough to pay for streaming the weights, and few enough to stay in cache.

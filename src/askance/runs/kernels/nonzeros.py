@@ -4,7 +4,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
-from askance.lidar.networks.cpu.lanes import LANES, fma, load, load_one, store
+from askance.runs.kernels.lanes import LANES, fma, load, load_one, store
 
 #: The one output width that this serves: with fewer sums than this, each would wait for the one before.
 WIDTH = 4 * LANES
