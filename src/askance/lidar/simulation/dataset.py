@@ -42,20 +42,27 @@ class SimulatedDataset(KittiDataset):
         seed: Other seeds give other scenes.
         full_circle: Scan and label all round, not only the camera's view.
         objects: Instead of a street, a car park with exactly this many cars.
+        dropouts: If False, every ray returns from the first thing that it meets, even glass.
     """
 
     format = "simulated"
     simulated = True
 
     def __init__(
-        self, frames: int, seed: int = 0, *, full_circle: bool = False, objects: int | None = None
+        self,
+        frames: int,
+        seed: int = 0,
+        *,
+        full_circle: bool = False,
+        objects: int | None = None,
+        dropouts: bool = True,
     ) -> None:
         if not 1 <= frames <= MAX_FRAMES:
             raise InputError(f"a simulation has 1 to {MAX_FRAMES:,} frames, not {frames:,}")
         if objects is not None and not 0 <= objects <= MAX_OBJECTS:
             raise InputError(f"a simulated frame has 0 to {MAX_OBJECTS} objects, not {objects:,}")
         Dataset.__init__(self, Path(f"simulation-seed-{seed}"), DatasetOptions())
-        self.seed, self.full_circle, self.object_count = seed, full_circle, objects
+        self.seed, self.full_circle, self.object_count, self.dropouts = seed, full_circle, objects, dropouts
         self.frame_ids = tuple(f"{index:06d}" for index in range(frames))
         self.split, self.labelled, self._calibrated = None, True, True
         self._stride, self._drives = splits.copy_stride(self.frame_ids[-1:]), {}
@@ -77,7 +84,8 @@ class SimulatedDataset(KittiDataset):
         """A frame's scan. With `scales`, as `scale_scene` takes them, its objects really have those sizes."""
         world = self.world(frame_id)
         world = replace(world, objects=scaled_objects(world.objects, scales))
-        points, view = scan(world, self.full_circle), None if self.full_circle else CAMERA.view
+        points = scan(world, self.full_circle, self.dropouts)
+        view = None if self.full_circle else CAMERA.view
         points = points.copy() if view is None else points.compress(view.holds_points(points), axis=0)
         return Scene(frame_id, points, world.objects, intensity_max=1.0, view=view)
 
@@ -89,12 +97,9 @@ class SimulatedDataset(KittiDataset):
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> _Written:
         frame_id = self.copy_id(scene.frame_id, copy)
+        labels = CAMERA.resized(self._labels([scene.frame_id]), scene.objects.boxes)
         for folder, suffix, content in (
-            (
-                "label_2",
-                "txt",
-                CAMERA.resized(self._labels([scene.frame_id]), scene.objects.boxes).text().encode(),
-            ),
+            ("label_2", "txt", labels.text().encode()),
             ("calib", "txt", CAMERA.text().encode()),
             ("velodyne", "bin", scene.points.astype("<f4").tobytes()),
         ):

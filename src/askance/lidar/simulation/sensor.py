@@ -146,6 +146,7 @@ def _cast_things(
 def _returns(
     materials: Floats,
     paints: Floats,
+    dropouts: bool,
     seed: int,
     bearings: Floats,
     reach: Floats,
@@ -173,7 +174,7 @@ def _returns(
                 # The darker and the farther, the weaker the echo.
                 loss += (1 - loss) * distance / _RANGE_M * max(0.7 - 1.5 * reflectivity, 0.0)
             ray = beam * _TURN + column
-            if _uniform(seed, ray, np.int64(0)) < loss + 0.005:
+            if dropouts and _uniform(seed, ray, np.int64(0)) < loss + 0.005:
                 continue
             noise = _uniform(seed, ray, np.int64(1)) - _uniform(seed, ray, np.int64(2))
             depth = _uniform(seed, ray, np.int64(3))
@@ -236,17 +237,19 @@ def _bearings(columns: int, seed: int) -> Floats:
     return turns.view(np.float64).reshape(len(phases), columns, 2)
 
 
-def scan(world: World, full_circle: bool) -> Floats:
+def scan(world: World, full_circle: bool, dropouts: bool) -> Floats:
     """(P, 4) float32 points with intensities in 0..1, all round or over the camera's azimuths."""
     bearings = _bearings(
         _TURN if full_circle else 2 * math.ceil(VIEW_HALF_ANGLE / AZIMUTH_STEP), world.noise_seed
     )
     reach, (hit, hit_parts) = np.empty(bearings.shape[:2]), np.empty((2, *bearings.shape[:2]), np.int32)
     rays, library = (bearings, reach, hit, hit_parts), all_shapes()
+    if not dropouts:
+        library = library._replace(materials=library.materials * [1, 0, 0, 1])
     boxes = np.concatenate([world.objects.boxes, world.clutter])
     # Near things first, so that most rays have ended before they are tried on far ones.
     order = np.argsort(np.hypot(boxes[:, 0], boxes[:, 1]))
     _cast_ground(np.array(world.ground), bearings, reach, hit)
     _cast_things(boxes, order, world.shapes, tuple(library), world.noise_seed, *rays)
     points = np.empty((reach.size, 4), np.float32)
-    return points[: _returns(library.materials, world.paints, world.noise_seed, *rays, points)]
+    return points[: _returns(library.materials, world.paints, dropouts, world.noise_seed, *rays, points)]

@@ -65,15 +65,10 @@ def uncover(rays: Rays, starts: Ints, ground: float, ground_surface: int) -> Non
             reach, surface = math.inf, NONE
             if max(left, right) >= 0:
                 reach, surface = _from_row(rays, ray, left, right, ground)
-            if (
-                surface == NONE
-                and _SKY not in (left, right)
-                and seen < (ground - ray.height) / ray.slope < _GROUND_REACH_M
-            ):
-                reach, surface = (
-                    (ground - ray.height) / ray.slope,
-                    ray.source if ground_surface == NONE else ground_surface,
-                )
+            if surface == NONE and _SKY not in (left, right):
+                to_ground = (ground - ray.height) / ray.slope
+                if seen < to_ground < _GROUND_REACH_M:
+                    reach, surface = to_ground, ray.surface if ground_surface == NONE else ground_surface
             if row < top:
                 # What stands behind the object, and shows above it, goes on down to the ground.
                 above = rays[nearest_in_row(rays, starts[row + 1], starts[row + 2], ray.azimuth + 0.0)]

@@ -53,10 +53,16 @@ def find_ground(rays: Rays, box: Box) -> tuple[float, int]:
 def assign_roles(rays: Rays, target: Target, ground: float, view: Floats) -> None:
     old, core = target.old, target.core
     distance = math.hypot(old[0], old[1])
+    nearest = distance - math.hypot(old[3], old[4])
     for index in range(len(rays)):
         ray = rays[index]
         ray.entry, leave = chord(ray, old)
         ray.role = ASIDE if ray.entry >= leave else THROUGH
+        if ray.slot == NONE:
+            # A gap in something that stands in front of the object was lost there.
+            ray.reach = ray.seen = (
+                ray.seen if ray.seen < (ray.entry if ray.role == THROUGH else nearest) else math.inf
+            )
         if ray.owner == target.owner and ray.surface != NONE:
             if ray.height + ray.slope * ray.reach > ground + _ABOVE_GROUND_M:
                 ray.role = RETURNED
@@ -71,12 +77,8 @@ def assign_roles(rays: Rays, target: Target, ground: float, view: Floats) -> Non
                 ray.role, ray.reach, ray.seen = BLIND if enter < leave else ASIDE, 0, 0
             elif ray.role == THROUGH:
                 ray.role = LOST
-        ray.new_reach, ray.new_seen, ray.new_owner, ray.new_surface = (
-            ray.reach,
-            ray.seen,
-            ray.owner,
-            ray.surface,
-        )
+        ray.new_reach, ray.new_seen = ray.reach, ray.seen
+        ray.new_owner, ray.new_surface = ray.owner, ray.surface
 
 
 @kernel

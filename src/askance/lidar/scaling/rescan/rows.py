@@ -121,11 +121,8 @@ def _azimuth_step(ordered: Sightings) -> tuple[float, bool]:
 @kernel
 def _restore(ray: Ray, centre: float, azimuth: float) -> None:
     """Turn a copy of a ray into one of the same laser that brought no return."""
-    ray.azimuth, ray.x, ray.y = (
-        azimuth,
-        math.cos(np.float32(centre + azimuth)),
-        math.sin(np.float32(centre + azimuth)),
-    )
+    bearing = np.float32(centre + azimuth)
+    ray.azimuth, ray.x, ray.y = azimuth, math.cos(bearing), math.sin(bearing)
     ray.reach = ray.seen = math.inf
     ray.owner = ray.surface = ray.slot = NONE
 
@@ -134,7 +131,10 @@ def _restore(ray: Ray, centre: float, azimuth: float) -> None:
 def _with_gaps_filled(
     table: Rays, ordered: Sightings, starts: Ints, window: Window, step: float, least: float
 ) -> Rays:
-    """The rays in order, with one every `step` in each gap of `least` steps or more. Updates `starts`."""
+    """The rays in order, with one every `step` in each gap of `least` steps or more. Updates `starts`.
+
+    A restored ray is `seen` only as far as the returns on both sides of its gap.
+    """
     rays = np.empty(len(ordered) + len(starts) * int((window.right - window.left) / step + 3), RAY)
     count = first = 0
     for row in range(len(starts) - 1):
@@ -148,9 +148,11 @@ def _with_gaps_filled(
                 stop = start + step * (int((window.right - start) / step) + 1)
             if stop - start >= least * step:
                 steps = int((stop - start) / step + 0.5)
+                around = max(table[before.slot].reach, table[after.slot].reach)
                 for missing in range(1, steps):
                     rays[count] = table[before.slot if 2 * missing < steps else after.slot]
                     _restore(rays[count], window.centre, start + (stop - start) * missing / steps)
+                    rays[count].seen = around if first < place < last else math.inf
                     count += 1
             if place < last:
                 ray, rays[count] = rays[count], table[after.slot]
