@@ -190,7 +190,8 @@ def test_odd_scenes_give_valid_ones(seed):
     scaled = scale_scene(scene, np.exp(rng.normal(0, rng.choice([0.2, 3]), (5, 3))), "rescan")
     assert scaled.points.dtype == np.float32
     assert np.isfinite(scaled.points).all()
-    assert len(scaled.source_rows) == len(scaled.points) <= 50 * count
+    # A lone point stands for a laser with the coarsest step that is assumed: 158 rays a turn.
+    assert len(scaled.source_rows) == len(scaled.points) <= 160 * count
     assert ((scaled.source_rows >= 0) & (scaled.source_rows < count)).all()
 
 
