@@ -17,6 +17,7 @@ from askance.limits import MAX_CONFIG_BYTES, MAX_POINTS_PER_SCAN, check_limit
 
 _MAX_POINT_BYTES = 4096
 _MAX_LZF_RATIO = 88
+_PCD_LAYOUT: tuple[str, ...] = ("FIELDS", "SIZE", "TYPE", "COUNT")
 _PLY_TYPES = {
     name: code
     for code, names in {
@@ -142,7 +143,7 @@ def _compressed_records(stream: io.BytesIO, layout: np.dtype[Any], count: int) -
 def _pcd_encoder(header: dict[str, list[str]]) -> Callable[[Array], bytes]:
     def encode(records: Array) -> bytes:
         count, as_text = [str(len(records))], header["DATA"] == ["ascii"]
-        kept = {key: header[key] for key in ("FIELDS", "SIZE", "TYPE", "COUNT") if key in header}
+        kept = {key: header[key] for key in _PCD_LAYOUT if key in header}
         viewpoint = header.get("VIEWPOINT", ["0 0 0 1 0 0 0"])
         lines: dict[str, list[str]] = {
             "VERSION": ["0.7"],
@@ -161,7 +162,7 @@ def _pcd_encoder(header: dict[str, list[str]]) -> Callable[[Array], bytes]:
 def _read_pcd(stream: io.BytesIO) -> CloudFile:
     header = {key: cells for key, *cells in _header(stream, "DATA")}
     names, [form] = header["FIELDS"], header["DATA"]
-    if any(len(header.get(key, names)) != len(names) for key in ("SIZE", "TYPE", "COUNT")):
+    if any(len(header.get(key, names)) != len(names) for key in _PCD_LAYOUT):
         raise ValueError("its FIELDS, SIZE, TYPE and COUNT lines differ in length")
     fields = zip(
         names, header["TYPE"], header["SIZE"], map(int, header.get("COUNT", ["1"] * len(names))), strict=True

@@ -99,7 +99,7 @@ def _save(rerun: Any, path: Path, panels: Sequence[Panel]) -> None:
 
 
 def _show(path: Path) -> None:
-    # The viewer also listens for data, on every interface unless told otherwise.
+    # The viewer also listens for data, which should come from this machine only.
     viewer = subprocess.run([sys.executable, "-m", "rerun", "--bind", "127.0.0.1", path], check=False)
     if viewer.returncode:
         raise InputError(

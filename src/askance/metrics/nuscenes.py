@@ -109,9 +109,9 @@ class ClassComparison:
     def __init__(self, name: str, labels: WorldBoxes, found: WorldBoxes) -> None:
         self.name, index = name, CLASSES.index(name)
         self.labels = labels[labels.classes == index]
-        rows = np.flatnonzero(found.classes == index)
+        own = np.flatnonzero(found.classes == index)
         # Of equal scores, the devkit takes the later one first.
-        self._found = found[rows[np.argsort(found.scores[rows], kind="stable")[::-1]]]
+        self._found = found[own[np.argsort(found.scores[own], kind="stable")[::-1]]]
         rows, near, distances = _near_pairs(self.labels, self._found)
         self._matches = {
             within: _match(rows[distances < within], near[distances < within], len(self._found.frames))
