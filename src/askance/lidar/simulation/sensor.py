@@ -6,7 +6,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
 from askance.geometry.jit import kernel
-from askance.lidar.simulation.shapes import all_shapes
+from askance.lidar.simulation.shapes import Shapes, all_shapes
 from askance.lidar.simulation.world import SENSOR_HEIGHT_M, World
 
 # Two blocks of lasers, from the top down. As on the real sensor, neither sits at the frame's origin.
@@ -18,12 +18,14 @@ VIEW_HALF_ANGLE = math.radians(41)
 _RANGE_M, _RANGE_NOISE_M = 80.0, 0.015
 _ROAD, _VERGE = -1, -2
 _TURN = round(math.tau / AZIMUTH_STEP)
+# A ray has one random number for each purpose, whose keys lie this far apart.
+_PURPOSE = 1 << 20
 
 
 @kernel
-def _uniform(seed: int, ray: int, purpose: int) -> float:
+def _uniform(seed: int, key: int) -> float:
     """A number in [0, 1) that depends on nothing else (SplitMix64's mixing)."""
-    bits = np.uint64(seed) + np.uint64(ray + (purpose << 20)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = np.uint64(seed) + np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float(np.int64(bits >> np.uint64(11))) * 2.0**-53
@@ -96,7 +98,7 @@ def _cast_things(
     boxes: Floats,
     order: Ints,
     shapes: Ints,
-    library: tuple[Ints, Ints, Floats, Floats],
+    library: Shapes,
     seed: int,
     bearings: Floats,
     reach: Floats,
@@ -133,7 +135,7 @@ def _cast_things(
                         planes, first_planes[part], first_planes[part + 1], ox, oy, oz, dx, dy, dz
                     )
                     if distance < reach[beam, column] and (
-                        _uniform(seed, beam * _TURN + column, 4 + thing) >= materials[part, 2]
+                        _uniform(seed, beam * _TURN + column + (4 + thing) * _PURPOSE) >= materials[part, 2]
                     ):
                         reach[beam, column], hit[beam, column], hit_parts[beam, column] = (
                             distance,
@@ -174,10 +176,10 @@ def _returns(
                 # The darker and the farther, the weaker the echo.
                 loss += (1 - loss) * distance / _RANGE_M * max(0.7 - 1.5 * reflectivity, 0.0)
             ray = beam * _TURN + column
-            if dropouts and _uniform(seed, ray, np.int64(0)) < loss + 0.005:
+            if dropouts and _uniform(seed, ray) < loss + 0.005:
                 continue
-            noise = _uniform(seed, ray, np.int64(1)) - _uniform(seed, ray, np.int64(2))
-            depth = _uniform(seed, ray, np.int64(3))
+            noise = _uniform(seed, ray + _PURPOSE) - _uniform(seed, ray + 2 * _PURPOSE)
+            depth = _uniform(seed, ray + 3 * _PURPOSE)
             distance += noise * _RANGE_NOISE_M * math.sqrt(6) + depth * depth * roughness
             points[count, 0] = distance * bearings[beam, column, 0]
             points[count, 1] = distance * bearings[beam, column, 1]
@@ -250,6 +252,6 @@ def scan(world: World, full_circle: bool, dropouts: bool) -> Floats:
     # Near things first, so that most rays have ended before they are tried on far ones.
     order = np.argsort(np.hypot(boxes[:, 0], boxes[:, 1]))
     _cast_ground(np.array(world.ground), bearings, reach, hit)
-    _cast_things(boxes, order, world.shapes, tuple(library), world.noise_seed, *rays)
+    _cast_things(boxes, order, world.shapes, library, world.noise_seed, *rays)
     points = np.empty((reach.size, 4), np.float32)
     return points[: _returns(library.materials, world.paints, dropouts, world.noise_seed, *rays, points)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from askance.arrays import Ints
 from askance.geometry.jit import kernel
-from askance.lidar.scaling.rescan.rays import NONE, Ray, Rays
+from askance.lidar.scaling.rescan.rays import NONE, Ray, Rays, as_int
 from askance.lidar.scaling.rescan.roles import RETURNED, observed
 from askance.lidar.scaling.rescan.rows import nearest_in_row
 
@@ -41,7 +41,7 @@ def _from_row(rays: Rays, ray: Ray, left: int, right: int, ground: float) -> tup
     for witness in (nearer, one, other):
         if witness.height + witness.slope * witness.reach < ground + _LOW_M:
             return witness.reach + 0.0, witness.surface
-    return math.inf, np.int32(NONE)  # type: ignore[return-value]
+    return math.inf, NONE
 
 
 @kernel
@@ -49,11 +49,11 @@ def uncover(rays: Rays, starts: Ints, ground: float, ground_surface: int) -> Non
     """End the object's rays where they would end without it."""
     rights, top = np.zeros(len(rays), np.int64), len(starts) - 2
     for row in range(top, -1, -1):
-        witness, silent = np.int64(NONE), np.int64(0)
+        witness, silent = as_int(NONE), as_int(0)
         for index in range(starts[row + 1] - 1, starts[row] - 1, -1):
             witness, silent = _witness(rays[index], index, witness, silent)
             rights[index] = witness
-        witness, silent = np.int64(NONE), np.int64(0)
+        witness, silent = as_int(NONE), as_int(0)
         for index in range(starts[row], starts[row + 1]):
             ray = rays[index]
             witness, silent = _witness(ray, index, witness, silent)

@@ -17,7 +17,7 @@ _AZIMUTH_MARGIN, _ELEVATION_MARGIN, _STEEPEST = 0.016, 0.012, 2.0
 
 
 def with_margins(boxes: Floats) -> Floats:
-    return boxes + _MARGINS_M
+    return np.asarray(boxes + _MARGINS_M)
 
 
 def target_boxes(boxes: Floats, scales: Floats, origin: Floats) -> Floats:

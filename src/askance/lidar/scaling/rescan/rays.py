@@ -1,7 +1,8 @@
 """Points as the rays that found them. Everything here is relative to the sensor's origin."""
 
 import math
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from askance.arrays import Array, Floats
 from askance.geometry.jit import kernel
 
 NONE = -1
+# Numba compiles a kernel once more for each constant that it is called with, unless that is converted first.
+as_int = cast(Callable[[Any], int], np.int64)
 
 RAY = np.dtype(
     [

@@ -10,7 +10,7 @@ import numpy as np
 
 from askance.arrays import Array, Floats, Ints
 from askance.geometry.jit import kernel
-from askance.lidar.scaling.rescan.rays import NONE, RAY, Lasers, Ray, Rays, aim
+from askance.lidar.scaling.rescan.rays import NONE, RAY, Lasers, Ray, Rays, aim, as_int
 
 BIN = 0.0004
 # Empty bins that part two rows.
@@ -214,7 +214,7 @@ def nearest_in_row(rays: Rays, first: int, stop: int, azimuth: float) -> int:
         index -= one
     while index < high and rays[index].azimuth + rays[index + one].azimuth < 2 * azimuth:
         index += one
-    return np.int64(index)  # type: ignore[return-value]
+    return as_int(index)
 
 
 @kernel
@@ -231,7 +231,7 @@ def list_beams(points: Floats, sampled: Ints, origin: Floats, lasers: Lasers, ta
     while first < _BEAM_BINS:
         last = first
         if counts[first]:
-            last, total = _run_from(counts, first, np.int64(_ROW_GAP))
+            last, total = _run_from(counts, first, as_int(_ROW_GAP))
             if last - first < _SHARP_BINS:
                 fullest = first
                 for place in range(first, last + 1):

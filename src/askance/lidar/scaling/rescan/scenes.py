@@ -52,12 +52,12 @@ def _rescan_sweep(
     sample = points.take(sampled, axis=0)
     lasers, planes = find_lasers(sample, origin), _cropping_planes(view, sample, origin)
 
-    targets, changed = target_boxes(boxes, scales, origin), (scales != 1).any(axis=1)
+    targets, changed = target_boxes(boxes, scales, origin), np.asarray((scales != 1).any(axis=1))
     windows, near_to_far = (
         windows_of(targets, lasers[0]),
         np.hypot(*targets[0, :, :2].T).argsort(kind="stable"),
     )
-    order = scanning_order(near_to_far, windows, changed, (scales < 1).any(axis=1))
+    order = scanning_order(near_to_far, windows, changed, np.asarray((scales < 1).any(axis=1)))
     members, holders = owned_points(points, with_margins(boxes))
     owners = np.full(len(points), NONE, np.int32)
     owners[members] = holders

@@ -6,7 +6,17 @@ import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
 from askance.geometry.jit import kernel
-from askance.lidar.scaling.rescan.rays import NONE, Lasers, Rays, aim, azimuth_of, in_view, laser_at, wrapped
+from askance.lidar.scaling.rescan.rays import (
+    NONE,
+    Lasers,
+    Rays,
+    aim,
+    as_int,
+    azimuth_of,
+    in_view,
+    laser_at,
+    wrapped,
+)
 from askance.lidar.scaling.rescan.rows import BIN, Sightings, Window
 from askance.lidar.scaling.stretch import copy_rows
 
@@ -103,7 +113,7 @@ def write_cloud(
     """The old points in their order, then those of the restored `rays`, which follow the `real` ones."""
     cloud = np.empty((len(points) + len(rays) - real, points.shape[1]), np.float32)
     sources = np.empty(len(cloud), np.int32)
-    count = done = np.int64(0)
+    count = done = as_int(0)
     for slot in range(len(rays)):
         ray = rays[slot]
         if not ray.changed:
@@ -111,12 +121,12 @@ def write_cloud(
         stop = ray.source if slot < real else len(points)
         if stop > done:
             count = copy_rows(points, done, stop, cloud, sources, count)
-        done = stop + 1
+        done = min(stop + 1, len(points))
         if ray.surface != NONE and in_view(ray, ray.reach + 0.0, view):
             cloud[count, 0], cloud[count, 1] = origin[0] + ray.x * ray.reach, origin[1] + ray.y * ray.reach
             cloud[count, 2] = origin[2] + ray.height + ray.slope * ray.reach
             for field in range(3, points.shape[1]):
                 cloud[count, field] = points[ray.source if of_laser[field] else ray.surface, field]
             sources[count], count = ray.source, count + 1
-    count = copy_rows(points, done, np.int64(len(points)), cloud, sources, count)
+    count = copy_rows(points, done, len(points), cloud, sources, count)
     return cloud[:count], sources[:count]
