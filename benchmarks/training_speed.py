@@ -41,12 +41,13 @@ def main():
     parser.add_argument("--objects", type=ObjectDatabase.open, help="an object database to paste from")
     parser.add_argument("--batch-size", type=int, nargs="+", default=[Recipe().batch_size])
     parser.add_argument("--precision")
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--steps", type=int, default=100 if torch.cuda.is_available() else 40)
     given = parser.parse_args()
     dataset, on_gpu = lidar.open_dataset(DATA / "kitti", "train"), torch.cuda.is_available()
     print_machine()
     for arch in given.architectures or ([*OPENPCDET, "compact"] if on_gpu else ["compact"]):
         for batch in given.batch_size:
+            steps = Recipe(batch_size=batch).schedule(arch, len(dataset), fine_tuning=False).steps
             options = {
                 "arch": arch,
                 "batch_size": batch,
@@ -56,7 +57,6 @@ def main():
             step_s, runtime = seconds_a_step(dataset, given.steps, **options)
             line = f"{arch}, batch {batch} ({runtime}): {batch / step_s:.1f} frames/s"
             if arch == "compact":
-                steps = Recipe(batch_size=batch).schedule(arch, len(dataset), fine_tuning=False).steps
                 threads = torch.get_num_threads()
                 line += f"; its {steps:,} steps would take {steps * step_s / 60:.1f} min ({threads} threads)"
             elif on_gpu:

@@ -45,14 +45,16 @@ MODELS = [
 ]
 
 
-def make(name, out, objects):
+def make(name, out, objects, compact_recipe):
     """Train and audit one model. The paper's architectures are fine-tuned, or if plain, left as they are."""
     from askance.lidar.training import train
 
     arch, method, seed = name.split("_")
     weights, compact = out / f"{name}.safetensors", arch == "compact"
     start = (
-        {"arch": arch} if compact else {"init": f"{DATA}/openpcdet/{CHECKPOINTS[arch]}", "classes": ["Car"]}
+        {"arch": arch, **compact_recipe}
+        if compact
+        else {"init": f"{DATA}/openpcdet/{CHECKPOINTS[arch]}", "classes": ["Car"]}
     )
     if not compact and method == "plain":
         weights = start["init"]
@@ -61,7 +63,7 @@ def make(name, out, objects):
         run = train(lidar.open_dataset(DATA / "kitti", "train"), weights, **options)
         print(f"{name}: {len(run.losses)} steps in {run.seconds:.0f} s ({run.runtime})", file=sys.stderr)
     data, attacks = lidar.open_dataset(DATA / "kitti", "val"), ATTACKS if compact else BLIND
-    audit = lidar.audit(data, {name: weights}, attacks, classes=["Car"], cache=False)
+    audit = lidar.audit(data, {name: weights}, attacks, classes=["Car"], check=False, cache=False)
     (out / f"{name}.json").write_text(audit.results.model_dump_json(), "utf-8")
 
 
@@ -162,13 +164,15 @@ def main():
     parser.add_argument(
         "--only", choices=MODELS, metavar="MODEL", help="make just this one, and print nothing"
     )
+    parser.add_argument("--steps", type=int, help="of the compact detector, in place of its default schedule")
+    parser.add_argument("--batch-size", type=int, default=4, help="of the compact detector")
     given = parser.parse_args()
     if given.objects is None:
         print("Skipped: this trains 18 models, and needs --objects.")
         return
     given.out.mkdir(parents=True, exist_ok=True)
     if given.only:
-        make(given.only, given.out, given.objects)
+        make(given.only, given.out, given.objects, {"steps": given.steps, "batch_size": given.batch_size})
         return
     missing = [name for name in MODELS if not (given.out / f"{name}.json").exists()]
     commands = [[sys.executable, *sys.argv, "--only", name] for name in missing]

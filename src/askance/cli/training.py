@@ -126,7 +126,7 @@ def train(
     device: Device = None,
     precision: Annotated[
         Literal["float32", "bfloat16", "float16"] | None,
-        typer.Option(help="By default bfloat16 on a GPU that has it, otherwise float32."),
+        typer.Option(help="By default bfloat16 for OpenPCDet's architectures on a GPU, otherwise float32."),
     ] = None,
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="GPUs, or CPU processes, that share each batch.")

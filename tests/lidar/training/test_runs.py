@@ -175,7 +175,7 @@ def test_a_stored_state_opens_and_a_newer_one_is_refused(tmp_path):
 
 def test_the_paper_protocol_is_the_papers():
     recipe = Recipe(protocol="paper", scar=0.4)
-    assert recipe.schedule("second", 3712, fine_tuning=False) == (20 * 18_560 // 4, 1.5e-3)
+    assert recipe.schedule("second", 3712, fine_tuning=False) == (20 * 18_560 // 4, 4, 1.5e-3)
     assert (recipe.augments, recipe.style) == (False, "paper")
 
 

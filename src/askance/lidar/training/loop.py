@@ -19,6 +19,7 @@ from askance.lidar.networks import save_network
 from askance.lidar.networks.network import Network
 from askance.lidar.training.batches import Batch
 from askance.lidar.training.objectives import objective_for
+from askance.lidar.training.optimisers import optimiser_for
 from askance.lidar.training.recipe import Schedule
 from askance.lidar.training.resuming import SavedState
 from askance.lidar.training.samples import Samples
@@ -27,7 +28,7 @@ from askance.runs.devices import Runtime
 from askance.runs.progress import progress_bar
 from askance.runs.seeds import rng_for
 
-_WEIGHT_DECAY, _SECOND_BETA, _MAX_GRADIENT_NORM = 0.01, 0.99, 10.0
+_SECOND_BETA, _MAX_GRADIENT_NORM = 0.99, 10.0
 # Reading a loss makes the host wait for the GPU, so it is done in bulk.
 _STEPS_BETWEEN_READS = 20
 _MIXED = {torch.float32: "no", torch.bfloat16: "bf16", torch.float16: "fp16"}
@@ -38,7 +39,6 @@ class Job:
     network: Network
     samples: Samples
     schedule: Schedule
-    batch_size: int
     runtime: Runtime
     out: Path
     state: SavedState
@@ -86,13 +86,11 @@ def _accelerator(runtime: Runtime) -> Iterator[Accelerator]:
 
 
 def _batches(job: Job, accelerator: Accelerator, first_step: int) -> Iterator[tuple[int, Batch]]:
-    each, odd = divmod(job.batch_size, accelerator.num_processes)
-    if odd:
-        raise InputError(f"{accelerator.num_processes} processes cannot share --batch-size {job.batch_size}")
+    each = job.schedule.share(accelerator.num_processes)
     share = range(each * accelerator.process_index, each * (accelerator.process_index + 1))
     steps, device = range(first_step, job.schedule.steps), accelerator.device
     loader = DataLoader(
-        _Batches(job.samples, job.batch_size, share),
+        _Batches(job.samples, job.schedule.batch_size, share),
         batch_size=None,
         sampler=steps,
         num_workers=job.loaders,
@@ -139,7 +137,7 @@ def run_job(job: Job) -> list[float]:
         network, leads = _ready(job, accelerator.device), accelerator.is_main_process
         objective = join_team(objective_for(network), accelerator.device)
         weights = list(objective.parameters())
-        adam = torch.optim.AdamW(weights, weight_decay=_WEIGHT_DECAY, fused=True)
+        adam = optimiser_for(network)
         losses, pending = job.state.restore(network, adam, accelerator.scaler), []
         objective, optimizer = accelerator.prepare(objective, adam)
         saved_at = time.monotonic()

@@ -22,6 +22,8 @@ from askance.lidar.training.ground import Ground
 _LIFT_M, _LIFT_SPREAD_M = 0.03, 0.04
 # What is this low in a box is the road that it was cut from.
 _ROAD_M = 0.08
+# The chance of a stray by a point's depth in its box, fitted to the cars of KITTI's train split.
+_STRAY_AT_FACE, _STRAY_FADE_M, _STRAY_FAR, _STRAY_REACH_M, _STRAY_JITTER_M = 0.7, 0.03, 0.06, 0.25, 0.015
 # Room is a box, this far off the ground and this much wider on each side, with few points in it.
 _CLEARANCE_M, _MARGIN_M, _FEW_POINTS = 0.25, 0.1, 8
 # Cells of direction, about one beam and one firing of a 64-beam sensor across.
@@ -69,9 +71,22 @@ def _still_seen(points: Floats, pasted: Floats, protected: Ints, origin: Floats)
     return seen
 
 
-def off_the_road(points: Floats, box: Floats) -> Floats:
-    """An object's points, relative to its centre, less the road under it."""
-    return points[points[:, 2] > _ROAD_M - box[5] / 2]
+def uncut(points: Floats, box: Floats, rng: np.random.Generator) -> Floats:
+    """An object's points, relative to its centre, as they were before its box cut them out of a scan.
+
+    The road goes, and strays return: points near a face are mirrored across it. Real strays stay behind when
+    an object is shrunk, and a network that never met any takes them for the object's outline.
+    """
+    points = points[points[:, 2] > _ROAD_M - box[5] / 2]
+    cos, sin = math.cos(box[6]), math.sin(box[6])
+    axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+    local = points[:, :3] @ axes.T + rng.normal(0, _STRAY_JITTER_M, (len(points), 3))
+    depths = box[3:6] / 2 - np.column_stack([np.abs(local[:, :2]), local[:, 2]])
+    faces, depth = depths.argmin(axis=1), np.abs(depths.min(axis=1))
+    chances = (_STRAY_AT_FACE * np.exp(-depth / _STRAY_FADE_M) + _STRAY_FAR) * (depth < _STRAY_REACH_M)
+    rows = np.flatnonzero(rng.random(len(points)) < chances * rng.uniform(0, 2))
+    local[rows, faces[rows]] = np.copysign(box[3 + faces[rows]] / 2 + depth[rows], local[rows, faces[rows]])
+    return np.concatenate([points, np.column_stack([local[rows] @ axes, points[rows, 3:]])], dtype=np.float32)
 
 
 def paste(scene: Scene, objects: Objects, clouds: Sequence[Floats]) -> Scene:

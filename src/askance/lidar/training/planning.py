@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,8 @@ from askance.runs.hashing import fingerprint
 from askance.runs.output import refuse_overwriting
 
 _MOST_LOADERS = 8
+# Its second stage learns from objects, not frames, so crowded frames teach it most for their cost.
+_COMPACT_PASTED = 60
 
 
 @dataclass(frozen=True)
@@ -127,13 +129,15 @@ def _samples(
         "the network", settings.classes, settings.fields, settings.intensity_max, settings.crops_to_view
     )
     scaling = _scaling(recipe, labels, settings, classes)
-    return Samples(dataset, card, settings.bounds_m, recipe.seed, database, scaling, recipe.augments)
+    samples = Samples(dataset, card, settings.bounds_m, recipe.seed, database, scaling, recipe.augments)
+    return replace(samples, pasted=_COMPACT_PASTED) if settings.architecture == "compact" else samples
 
 
-def _runtime(device: str | None, precision: str | None) -> Runtime:
+def _runtime(device: str | None, precision: str | None, settings: NetworkSettings) -> Runtime:
     place = resolve_device(device)
-    usual = "bfloat16" if place.type == "cuda" and has_bfloat16(place) else "float32"
-    return Runtime.resolve(device, precision or usual)
+    # The compact detector is too small to gain from the extra conversions.
+    reduced = place.type == "cuda" and has_bfloat16(place) and settings.architecture != "compact"
+    return Runtime.resolve(device, precision or ("bfloat16" if reduced else "float32"))
 
 
 def train(
@@ -160,7 +164,7 @@ def train(
         init: A checkpoint to fine-tune instead, as `WEIGHTS[@CONFIG]`.
         classes: The classes to scale and, where `arch` is a name, to learn.
         objects: An OpenPCDet object database to paste from.
-        precision: By default bfloat16 on a GPU that has it, otherwise float32.
+        precision: By default bfloat16 for OpenPCDet's architectures on a GPU, otherwise float32.
         workers: Processes that share each batch: one for each GPU, or a share of the cores each.
         loaders: Processes that prepare the frames of each worker. By default none on a CPU.
         on_losses: Called every 20 steps with the losses so far, and the number of steps in the run.
@@ -169,9 +173,7 @@ def train(
     started, out, plan = time.monotonic(), Path(out), validated(Recipe, recipe, "training options")
     if (arch is None) == (init is None):
         raise InputError("give either an architecture (--arch) or a checkpoint to start from (--init)")
-    if (workers is not None and workers < 1) or plan.batch_size % (workers or 1):
-        raise InputError(f"{workers} workers cannot share a batch of {plan.batch_size}; set --batch-size")
-    source, runtime = None if init is None else ModelSpec.parse(init), _runtime(device, precision)
+    source = None if init is None else ModelSpec.parse(init)
     if source is not None and source.kind != "file":
         raise InputError(f"only a weights file can be fine-tuned, not {init}")
     _check_output(out, [] if source is None else [Path(source.target)])
@@ -182,9 +184,11 @@ def train(
         network = _fresh_network(arch or "", dataset, labels, asked, plan.seed)
     else:
         network = load_network(Path(source.target), source.config)
+    runtime = _runtime(device, precision, network.settings)
     database = ObjectDatabase.open(objects) if isinstance(objects, Path | str) else objects
     samples = _samples(dataset, labels, network.settings, database, plan, asked)
     schedule = plan.schedule(network.settings.architecture, len(dataset), fine_tuning=source is not None)
+    schedule.share(1 if workers is None else workers)
     start = [value.numpy() for value in network.state_dict().values()] if source else []
     data = (
         dataset.frame_ids,
@@ -205,7 +209,6 @@ def train(
         network,
         samples,
         schedule,
-        plan.batch_size,
         runtime,
         out,
         state,

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from askance.errors import InputError
 from askance.lidar.scaling import ScalingStyle
 
 PAPER_EPOCHS, PAPER_LEARNING_RATE = 20, 1.5e-3
@@ -12,7 +13,7 @@ PAPER_EPOCHS, PAPER_LEARNING_RATE = 20, 1.5e-3
 _EPOCHS = 80
 _LEARNING_RATES = {"pointpillars": 3e-3, "second": 3e-3, "parta2": 1e-2, "compact": 8e-3}
 # The compact detector sees this many frames whatever the dataset's size, so that its time is known.
-COMPACT_FRAMES = 20_000
+_COMPACT_FRAMES = 16_000
 _RISING_SHARE = 0.4
 
 
@@ -20,7 +21,16 @@ class Schedule(NamedTuple):
     """One cycle, as in OpenPCDet."""
 
     steps: int
+    batch_size: int
     peak_learning_rate: float
+
+    def share(self, processes: int) -> int:
+        """Each process's frames in a step."""
+        if processes < 1 or self.batch_size % processes:
+            raise InputError(
+                f"{processes} workers cannot share a batch of {self.batch_size}; set --batch-size"
+            )
+        return self.batch_size // processes
 
     def at(self, step: int) -> tuple[float, float]:
         """The learning rate and Adam's first beta."""
@@ -69,10 +79,10 @@ class Recipe(BaseModel):
         paper = self.protocol == "paper"
         gentle = paper or (fine_tuning and architecture != "compact")
         if self.epochs is None and architecture == "compact" and not paper:
-            seen = COMPACT_FRAMES
+            seen = _COMPACT_FRAMES
         else:
             # The paper's epoch goes through every hardened copy.
             epoch = frames * (self.copies if paper and self.scar else 1)
             seen = epoch * (self.epochs or (PAPER_EPOCHS if gentle else _EPOCHS))
         rate = self.learning_rate or (PAPER_LEARNING_RATE if gentle else _LEARNING_RATES[architecture])
-        return Schedule(self.steps or math.ceil(seen / self.batch_size), rate)
+        return Schedule(self.steps or math.ceil(seen / self.batch_size), self.batch_size, rate)

@@ -59,7 +59,7 @@ class SavedState:
         optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
         # The fused optimiser walks a weight and its moments through memory together.
         for weight, state in optimizer.state.items():
-            state |= {name: torch.empty_like(weight).copy_(state[name]) for name in ("exp_avg", "exp_avg_sq")}
+            state |= {name: torch.empty_like(weight).copy_(state[name]) for name in state.keys() - {"step"}}
         if scaler is not None and record["scaler"]:
             scaler.load_state_dict(record["scaler"])
         return tensors["losses"].tolist()

@@ -19,10 +19,10 @@ from askance.lidar.hardening import ObjectScaling
 from askance.lidar.scene import Scene
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.ground import Ground
-from askance.lidar.training.pasting import find_room, off_the_road, paste
+from askance.lidar.training.pasting import find_room, paste, uncut
 from askance.runs.seeds import rng_for
 
-_PASTED, _TRIED = 32, 64
+_TRIES = 3
 _MAX_TURN = math.pi / 4
 # A small dataset is read once, and stays in memory.
 _KEPT_SCENES, _KEPT_OBJECTS = 256, 20_000
@@ -46,6 +46,8 @@ class Samples:
     scaling: ObjectScaling | None = None
     #: Whether scenes are mirrored and turned.
     augment: bool = True
+    #: The most objects pasted into a frame.
+    pasted: int = 32
 
     def __getitem__(self, place: int) -> Sample:
         epoch, position = divmod(place, len(self.dataset))
@@ -96,11 +98,11 @@ class Samples:
 
     @functools.cached_property
     def _object_points(self) -> Callable[[ObjectDatabase, int, tuple[str, ...]], Floats]:
-        return functools.lru_cache(_KEPT_OBJECTS)(
-            lambda database, row, fields: off_the_road(
-                database.points(row, fields), database.objects.boxes[row]
-            )
-        )
+        def read(database: ObjectDatabase, row: int, fields: tuple[str, ...]) -> Floats:
+            rng = rng_for(self.seed, "strays", row)
+            return uncut(database.points(row, fields), database.objects.boxes[row], rng)
+
+        return functools.lru_cache(_KEPT_OBJECTS)(read)
 
     @functools.cached_property
     def _odds(self) -> Floats:
@@ -112,8 +114,8 @@ class Samples:
     def _with_pasted(
         self, scene: Scene, ground: Ground, database: ObjectDatabase, rng: np.random.Generator
     ) -> Scene:
-        rows = np.searchsorted(self._odds[:-1], rng.random(_TRIED))
-        fitting, boxes = find_room(scene, ground, database.objects.boxes[rows], _PASTED, rng)
+        rows = np.searchsorted(self._odds[:-1], rng.random(_TRIES * self.pasted))
+        fitting, boxes = find_room(scene, ground, database.objects.boxes[rows], self.pasted, rng)
         clouds = [self._object_points(database, row, scene.fields) for row in rows[fitting].tolist()]
         return paste(scene, Objects(boxes, database.objects.labels[rows[fitting]]), clouds)
 

@@ -25,9 +25,9 @@ class CompactSettings(NetworkSettings):
     architecture: Literal["compact"] = "compact"
     cell_m: Length = 0.8
     #: Channels of the map at one, two and four cells a step.
-    map_widths: tuple[Width, Width, Width] = (32, 64, 80)
+    map_widths: tuple[Width, Width, Width] = (24, 48, 64)
     point_width: Width = 64
-    points_per_box: int = Field(128, ge=1, le=1024)
+    points_per_box: int = Field(64, ge=1, le=1024)
 
     @model_validator(mode="after")
     def _check_map(self) -> Self:
@@ -75,5 +75,5 @@ class CompactNetwork(Network):
         for _ in range(_REFINEMENTS):
             boxes, reversed_logits, quality_logits = self.refiner(points, boxes, labels)
         boxes[..., 6] = (boxes[..., 6] + math.pi * (reversed_logits > 0) + math.pi) % math.tau - math.pi
-        joint = (scores * quality_logits.sigmoid()).sqrt()
+        joint = scores.sqrt() * quality_logits.sigmoid()
         return ScoredBoxes(boxes, joint.where(scores >= _MIN_PROPOSAL_SCORE, -1), labels)

@@ -61,9 +61,10 @@ def points_around(points: Tensor, boxes: Tensor, sizes: Tensor, count: int) -> t
 
 
 def _pooled(features: Tensor) -> Tensor:
-    """(N, width) maxima of (N, points, width). Pooling has a cheaper gradient than `amax`."""
-    image = features[:, None].permute(0, 3, 1, 2)
-    return functional.max_pool2d(image, (1, features.shape[1])).flatten(1)
+    """(N, width) maxima of (N, points, width). On a CPU this is several times faster than `max`."""
+    image = features.detach()[:, None].permute(0, 3, 1, 2)
+    _, rows = functional.max_pool2d_with_indices(image, (1, features.shape[1]))
+    return features.gather(1, rows.flatten(1)[:, None])[:, 0]
 
 
 def _dense(in_width: int, width: int) -> nn.Sequential:

@@ -14,7 +14,7 @@ from askance.lidar.training.batches import Batch
 from askance.lidar.training.team import team_count, team_uniform
 
 # Boxes that the second stage sees in each frame: on objects, and the first stage's worst false alarms.
-_ON_OBJECTS, _FALSE_ALARMS = 48, 8
+_ON_OBJECTS, _FALSE_ALARMS = 64, 8
 # The most that a proposal is disturbed: its centre in sizes, its sides in proportion, and its yaw.
 _SHIFT, _GROWTH, _TURN = 0.15, 0.12, 0.15
 

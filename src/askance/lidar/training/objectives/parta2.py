@@ -11,7 +11,8 @@ from askance.arrays import Floats, Ints
 from askance.geometry import iou_3d
 from askance.lidar.networks.anchors import encode_boxes
 from askance.lidar.networks.constants import constant
-from askance.lidar.networks.parta2 import PartA2, PartA2Outputs, refined_boxes
+from askance.lidar.networks.parta2 import PartA2, PartA2Outputs
+from askance.lidar.networks.refinement import refined_boxes
 from askance.lidar.networks.roi_pooling import turned
 from askance.lidar.networks.suppression import ScoredBoxes
 from askance.lidar.training.batches import Batch
