@@ -1,4 +1,7 @@
-"""Rescanning against plain scaling: how near each comes to the simulator's truth, and how long it takes."""
+"""Rescanning against plain scaling: how near each comes to the simulator's truth, and how long it takes.
+
+With --full, also how well each foretells the recall of the shipped detectors on really resized cars.
+"""
 
 import sys
 from dataclasses import replace
@@ -8,9 +11,10 @@ import numpy as np
 from timing import DATA, median_seconds, print_machine
 
 from askance import lidar
+from askance.metrics.intervals import Resampling
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.support.clouds import car_clouds, car_scales, chamfer_m
+from tests.support.clouds import car_clouds, car_scales, cars_found, cars_of, chamfer_m
 
 # Rescanning was developed on seed 1.
 SEED, FRAMES = 50, 100
@@ -52,6 +56,22 @@ def compare_with_truth(dropouts):
         print(f"  ×{scale}, {len(errors['plain'])} cars; {'; '.join(cells)}", flush=True)
 
 
+def compare_recalls(name):
+    detector = lidar.load_detector(Path(lidar.__file__).parent / f"networks/weights/{name}.safetensors")
+    dataset = lidar.SimulatedDataset(FRAMES, SEED)
+    scenes = [dataset.scene(frame_id) for frame_id in dataset.frame_ids]
+    frames = np.repeat(np.arange(FRAMES), [np.count_nonzero(cars_of(scene)) for scene in scenes])
+    for scale in (0.8, 1.2):
+        work = [(scene, car_scales(scene, scale)) for scene in scenes]
+        truth = np.concatenate([cars_found(detector, dataset.scene(s.frame_id, k)) for s, k in work])
+        cells = []
+        for style in ("grounded", "rescan"):
+            found = np.concatenate([cars_found(detector, lidar.scale_scene(*pair, style)) for pair in work])
+            error, (low, high) = Resampling(FRAMES).mean(frames, 100.0 * found - 100.0 * truth)
+            cells.append(f"{style} is off by {error:+.1f} ({low:+.1f} to {high:+.1f})")
+        print(f"{name} detector, ×{scale}: true recall {truth.mean():.1%}; {'; '.join(cells)}", flush=True)
+
+
 def compare_times(name, dataset):
     scenes = [dataset.scene(frame_id) for frame_id in dataset.frame_ids]
     for scale in (0.8, 1.2):
@@ -70,6 +90,9 @@ if __name__ == "__main__":
     print_machine()
     compare_with_truth(dropouts=True)
     compare_with_truth(dropouts=False)
+    if "--full" in sys.argv:
+        compare_recalls("plain")
+        compare_recalls("hardened")
     compare_times("Simulated, camera view", lidar.SimulatedDataset(50, SEED))
     compare_times("Simulated, 360°", lidar.SimulatedDataset(10, SEED, full_circle=True))
     compare_times("Simulated, 360°, 200 cars", lidar.SimulatedDataset(4, SEED, full_circle=True, objects=200))

@@ -11,7 +11,7 @@ from askance.geometry import box_owners
 from askance.metrics.intervals import Resampling
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.support.clouds import car_scales
+from tests.support.clouds import car_scales, cars_found
 from tests.support.lasers import kitti_lasers, nearest_lasers, seen_through
 
 STYLES = ("grounded", "rescan")
@@ -94,6 +94,16 @@ def compare_detectors(dataset):
             )
 
 
+def round_trip(dataset):
+    """What rescanning costs by itself: the recall of cars that were grown and then shrunk back."""
+    detector, found = lidar.load_detector(DATA / "openpcdet/second_scar.pth"), []
+    for scene in map(dataset.scene, dataset.frame_ids):
+        scales = car_scales(scene, 1.2)
+        back = lidar.scale_scene(lidar.scale_scene(scene, scales, "rescan"), 1 / scales, "rescan")
+        found.append(cars_found(detector, back))
+    print(f"second_scar: recall {np.concatenate(found).mean():.1%} after rescanning ×1.2 and back")
+
+
 if __name__ == "__main__":
     if not (DATA / "kitti").is_dir():
         sys.exit(print(f"Skipped: there is no kitti in {DATA}"))
@@ -101,3 +111,4 @@ if __name__ == "__main__":
     compare_scans(kitti)
     if "--full" in sys.argv:
         compare_detectors(kitti)
+        round_trip(kitti)

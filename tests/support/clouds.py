@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from askance.geometry import box_owners
+from askance.geometry import box_owners, iou_3d
 
 
 def cars_of(scene):
@@ -25,3 +25,10 @@ def chamfer_m(cloud, truth):
     if len(cloud) == 0:
         return np.inf
     return (KDTree(truth).query(cloud)[0].mean() + KDTree(cloud).query(truth)[0].mean()) / 2
+
+
+def cars_found(detector, scene):
+    """Whether each car has a box of its class, scoring 0.1 or more, at an IoU of 0.7."""
+    [found] = detector([scene.points])
+    boxes = found.boxes[(found.labels == "Car") & (found.scores >= 0.1)]
+    return iou_3d(scene.objects.boxes[cars_of(scene)], boxes).max(axis=1, initial=0) >= 0.7

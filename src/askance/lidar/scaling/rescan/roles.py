@@ -60,9 +60,8 @@ def assign_roles(rays: Rays, target: Target, ground: float, view: Floats) -> Non
         ray.role = ASIDE if ray.entry >= leave else THROUGH
         if ray.slot == NONE:
             # A gap in something that stands in front of the object was lost there.
-            ray.reach = ray.seen = (
-                ray.seen if ray.seen < (ray.entry if ray.role == THROUGH else nearest) else math.inf
-            )
+            in_front = ray.seen < (ray.entry if ray.role == THROUGH else nearest)
+            ray.reach = ray.seen = ray.seen if in_front else math.inf
         if ray.owner == target.owner and ray.surface != NONE:
             if ray.height + ray.slope * ray.reach > ground + _ABOVE_GROUND_M:
                 ray.role = RETURNED
@@ -87,34 +86,42 @@ def observed(ray: Ray) -> bool:
 
 
 @kernel
+def _stand_ins_from_row(rays: Rays, first: int, stop: int) -> None:
+    edge = NONE
+    for index in range(first, stop):
+        edge = index if observed(rays[index]) else edge
+        rays[index].stand_in = edge if rays[index].role >= HIDDEN else index
+    edge = NONE
+    for index in range(stop - 1, first - 1, -1):
+        ray = rays[index]
+        edge = index if observed(ray) else edge
+        if edge != NONE and (ray.stand_in == NONE or edge - index < index - ray.stand_in):
+            ray.stand_in = edge
+        if ray.role >= HIDDEN and ray.stand_in != NONE:
+            # Mirroring a few rays, not repeating one, keeps the share of them that return.
+            away = ray.stand_in - index
+            mirrored = ray.stand_in + (abs(away) - 1) % _PATTERN * (1 if away > 0 else -1)
+            if first <= mirrored < stop and observed(rays[mirrored]):
+                ray.stand_in = mirrored
+
+
+@kernel
+def _stand_ins_from_other_row(rays: Rays, starts: Ints, row: int, other: int) -> None:
+    for index in range(starts[row], starts[row + 1]):
+        ray = rays[index]
+        if ray.stand_in == NONE:
+            beside = rays[nearest_in_row(rays, starts[other], starts[other + 1], ray.azimuth + 0.0)]
+            if beside.role >= RETURNED:
+                ray.stand_in = beside.stand_in
+
+
+@kernel
 def choose_stand_ins(rays: Rays, starts: Ints) -> None:
     """Let each ray that never got to the object copy one that did: in its row, else above it, else below."""
-    for row in range(len(starts) - 1):
-        edge = NONE
-        for index in range(starts[row], starts[row + 1]):
-            edge = index if observed(rays[index]) else edge
-            rays[index].stand_in = edge if rays[index].role >= HIDDEN else index
-        edge = NONE
-        for index in range(starts[row + 1] - 1, starts[row] - 1, -1):
-            ray = rays[index]
-            edge = index if observed(ray) else edge
-            if edge != NONE and (ray.stand_in == NONE or edge - index < index - ray.stand_in):
-                ray.stand_in = edge
-            if ray.role >= HIDDEN and ray.stand_in != NONE:
-                # Mirroring a few rays, not repeating one, keeps the share of them that return.
-                away = ray.stand_in - index
-                mirrored = ray.stand_in + (abs(away) - 1) % _PATTERN * (1 if away > 0 else -1)
-                if starts[row] <= mirrored < starts[row + 1] and observed(rays[mirrored]):
-                    ray.stand_in = mirrored
     rows = len(starts) - 1
-    for turn in range(2 * rows - 2):
-        row, model = (
-            (rows - 2 - turn, rows - 1 - turn) if turn < rows - 1 else (turn - rows + 2, turn - rows + 1)
-        )
-        for index in range(starts[row], starts[row + 1]):
-            if rays[index].stand_in == NONE:
-                beside = rays[
-                    nearest_in_row(rays, starts[model], starts[model + 1], rays[index].azimuth + 0.0)
-                ]
-                if beside.role >= RETURNED:
-                    rays[index].stand_in = beside.stand_in
+    for row in range(rows):
+        _stand_ins_from_row(rays, starts[row], starts[row + 1])
+    for row in range(rows - 2, -1, -1):
+        _stand_ins_from_other_row(rays, starts, row, row + 1)
+    for row in range(1, rows):
+        _stand_ins_from_other_row(rays, starts, row, row - 1)
