@@ -51,15 +51,18 @@ def make(name, out, objects, compact_recipe):
 
     arch, method, seed = name.split("_")
     weights, compact = out / f"{name}.safetensors", arch == "compact"
-    start = (
-        {"arch": arch, **compact_recipe}
-        if compact
-        else {"init": f"{DATA}/openpcdet/{CHECKPOINTS[arch]}", "classes": ["Car"]}
-    )
+    start = {"arch": arch, **compact_recipe} if compact else {"init": f"{DATA}/openpcdet/{CHECKPOINTS[arch]}"}
     if not compact and method == "plain":
         weights = start["init"]
     elif not weights.exists():
-        options = {"objects": objects, "seed": int(seed), "loaders": 0, **start, **METHODS[method]}
+        options = {
+            "classes": ["Car"],
+            "objects": objects,
+            "seed": int(seed),
+            "loaders": 0,
+            **start,
+            **METHODS[method],
+        }
         run = train(lidar.open_dataset(DATA / "kitti", "train"), weights, **options)
         print(f"{name}: {len(run.losses)} steps in {run.seconds:.0f} s ({run.runtime})", file=sys.stderr)
     data, attacks = lidar.open_dataset(DATA / "kitti", "val"), ATTACKS if compact else BLIND

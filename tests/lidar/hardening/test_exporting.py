@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from askance import lidar
+from askance.errors import InputError
 from askance.geometry import box_owners
 from askance.lidar.hardening import harden
 from tests.support.toy_detector import write_toy_kitti
@@ -50,14 +51,14 @@ def test_memory_does_not_grow_with_the_scans(tmp_path):
         for scan in root.glob("training/velodyne/*"):
             scan.write_bytes(scan.read_bytes() * 100)
         tracemalloc.start()
-        harden(lidar.open_dataset(root), tmp_path / f"out{run}", copies=2)
+        harden(lidar.open_dataset(root, "all"), tmp_path / f"out{run}", copies=2)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < scan.stat().st_size
 
 
 def test_the_paper_protocol_scales_about_centres_and_the_default_keeps_cars_on_the_road(tmp_path):
-    source = lidar.open_dataset(write_toy_kitti(tmp_path / "source", 1))
+    source = lidar.open_dataset(write_toy_kitti(tmp_path / "source", 1), "all")
     old = source.objects("000000").boxes
     for protocol, share in (("paper", 0), ("default", 0.5)):
         harden(source, tmp_path / protocol, protocol=protocol)
@@ -66,8 +67,13 @@ def test_the_paper_protocol_scales_about_centres_and_the_default_keeps_cars_on_t
         np.testing.assert_allclose(new[:, 2] - share * new[:, 5], old[:, 2] - share * old[:, 5], atol=1e-3)
 
 
+def test_the_validation_split_is_not_hardened_unasked(real_data, tmp_path):
+    with pytest.raises(InputError, match="val split by default"):
+        harden(lidar.open_dataset(real_data / "kitti"), tmp_path / "out")
+
+
 def test_workers_write_the_same_files(tmp_path):
-    source = lidar.open_dataset(write_toy_kitti(tmp_path / "source", 3, spread=0.1))
+    source = lidar.open_dataset(write_toy_kitti(tmp_path / "source", 3, spread=0.1), "all")
     written = []
     for workers in (1, 2):
         harden(source, out := tmp_path / str(workers), workers=workers)

@@ -1,7 +1,10 @@
+from importlib.resources import files
+
 import numpy as np
 import pytest
 import torch
 
+from askance import lidar
 from askance.errors import InputError
 from askance.lidar.networks import NetworkDetector, build_network, save_network, stock_settings
 from askance.lidar.networks.compact import refiner
@@ -75,3 +78,15 @@ def test_empty_and_invalid_points_change_nothing(network):
 def test_a_huge_map_is_refused():
     with pytest.raises(InputError, match="past the limit"):
         stock_settings("compact").changed(cell_m=0.01)
+
+
+def test_of_the_shipped_detectors_only_the_hardened_one_finds_small_cars():
+    paths = {
+        name: files("askance.lidar.networks") / f"weights/{name}.safetensors"
+        for name in ("plain", "hardened")
+    }
+    assert all(path.stat().st_size < 2_000_000 for path in paths.values())
+    audit = lidar.audit(lidar.SimulatedDataset(6, seed=3), paths, ["blind:-0.4"], classes=["Car"])
+    recall = {(row.model, row.attack): row.recall for row in audit.rows}
+    assert min(recall["plain", "clean"], recall["hardened", "clean"]) > 75
+    assert recall["plain", "blind:-0.4"] < 20 < 60 < recall["hardened", "blind:-0.4"]

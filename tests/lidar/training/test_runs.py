@@ -14,7 +14,7 @@ from askance.errors import InputError
 from askance.lidar.networks import build_network, load_network, save_network
 from askance.lidar.training import Recipe, train
 from askance.lidar.training.resuming import SavedState
-from tests.support.training import trainable_settings, write_yard
+from tests.support.training import trainable_settings, write_database, write_yard
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 
@@ -97,6 +97,15 @@ def test_a_fine_tuned_pth_has_the_keys_and_shapes_of_its_source(real_data, tmp_p
     assert 0 < change < 1e-3
     # OpenPCDet taught these weights, so targets that differed from its own would give a high loss.
     assert run.losses[0] < 2.5
+
+
+def test_nuscenes_trains_with_its_own_classes_sweeps_and_range(real_data, tmp_path):
+    data, objects = lidar.open_dataset(real_data / "nuscenes", usual_split="train"), tmp_path / "objects"
+    options = {"objects": write_database(objects), "scar": 0.4, "steps": 1, "batch_size": 1, "device": "cpu"}
+    settings = train(data, tmp_path / "x.safetensors", arch="compact", **options).settings
+    assert {"car", "pedestrian"} < set(settings.classes)
+    assert settings.fields == ("x", "y", "z", "intensity", "time_lag")
+    assert settings.bounds_m[0] < -40
 
 
 def test_frames_without_objects_or_points_train(tmp_path):

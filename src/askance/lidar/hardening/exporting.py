@@ -8,10 +8,9 @@ from pydantic import BaseModel
 
 from askance.arrays import Floats
 from askance.lidar.attacks import Rules
-from askance.lidar.census import Census
 from askance.lidar.datasets import Dataset
 from askance.lidar.export import Manifest, export_scaled
-from askance.lidar.hardening.sizes import copy_scales, distance_from_uniform, hardened_sizes
+from askance.lidar.hardening.sizes import copy_scales, distance_from_uniform, hardened_sizes, training_labels
 from askance.lidar.size_analysis import Histogram
 from askance.runs.output import whole_folder
 from askance.runs.pool import Pool
@@ -71,7 +70,7 @@ def harden(
     style, pool = Rules.checked(protocol, scaling).scaling, Pool(workers, ray)
     count = len(copy_scales(sigma, copies))
     with whole_folder(Path(out), "lidar harden", [dataset.root]) as folder:
-        census = Census.of_labels(dataset, progress)
+        census = training_labels(dataset, progress)
         sizes, summary = census.objects.sizes_m, {}
         scales = np.ones((count, len(sizes)))
         for name in census.classes(classes, dataset.usual_classes):

@@ -7,8 +7,22 @@ import numpy as np
 from askance.arrays import Floats
 from askance.errors import InputError
 from askance.lidar.boxes import Objects
+from askance.lidar.census import Census
+from askance.lidar.datasets import Dataset, open_dataset
 
 MAX_COPIES = 100
+
+
+def training_labels(dataset: Dataset, progress: bool = False) -> Census:
+    """Every label. `open_dataset` prefers the validation split, which must not be trained on unasked."""
+    if dataset.options.split is None and dataset.options.usual_split == "val" and dataset.split is not None:
+        training = open_dataset(dataset.root, usual_split="train", labels_only=True).split
+        if training not in (None, dataset.split):
+            raise InputError(
+                f"{dataset.root} was opened on its {dataset.split} split by default; "
+                f"name the split to train on, as in open_dataset(path, {training!r})"
+            )
+    return Census.of_labels(dataset, progress)
 
 
 def check_sigma(sigma: float) -> None:

@@ -11,10 +11,15 @@ from numpy.typing import ArrayLike
 from askance.arrays import Array, Floats, Mask
 from askance.errors import InputError
 from askance.lidar.boxes import Objects
-from askance.lidar.census import Census
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
-from askance.lidar.hardening.sizes import check_sigma, copy_scales, sizes_by_class, uniform_size
+from askance.lidar.hardening.sizes import (
+    check_sigma,
+    copy_scales,
+    sizes_by_class,
+    training_labels,
+    uniform_size,
+)
 from askance.lidar.scaling import ScalingStyle, scale_scene
 from askance.lidar.scene import Scene
 
@@ -101,7 +106,7 @@ class Scar(ObjectScaling):
         style: ScalingStyle = "grounded",
     ) -> Self:
         """From the labels of a training set. `classes` defaults to those that its benchmark scores."""
-        census = Census.of_labels(dataset)
+        census = training_labels(dataset)
         sizes = sizes_by_class(census.objects, census.classes(classes, dataset.usual_classes))
         return cls.of_sizes(sizes, sigma, copies=copies, style=style)
 

@@ -124,7 +124,7 @@ def _ready(job: Job, device: torch.device) -> Network:
     network = job.network.to(device).train()
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)
         elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
             # At OpenPCDet's 0.01, a short run would end with the statistics of weights long gone.
             layer.momentum = max(layer.momentum or 0, min(20 / job.schedule.steps, 0.1))

@@ -45,7 +45,7 @@ class _Muon(torch.optim.AdamW):
             length = rate * _ADAM_UPDATE * math.sqrt(max(ahead.shape))
             weight.mul_(1 - rate * _WEIGHT_DECAY).sub_(orthogonalised(ahead).reshape_as(weight), alpha=length)
             weight.grad = None
-        return super().step(closure)  # type: ignore[no-untyped-call]
+        return super().step(closure)
 
 
 def optimiser_for(network: Network) -> torch.optim.Optimizer:

@@ -14,12 +14,11 @@ from askance.errors import InputError
 from askance.io.documents import validated
 from askance.io.specs import ModelSpec
 from askance.lidar.boxes import Objects
-from askance.lidar.census import Census
 from askance.lidar.classes import chosen_classes, find_class
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.hardening import ObjectScaling, RandomScaling, Scar
-from askance.lidar.hardening.sizes import sizes_by_class
+from askance.lidar.hardening.sizes import sizes_by_class, training_labels
 from askance.lidar.networks import build_network, load_network, stock_settings
 from askance.lidar.networks.network import Network
 from askance.lidar.networks.openpcdet_config import read_openpcdet_config
@@ -179,7 +178,7 @@ def train(
     _check_output(out, [] if source is None else [Path(source.target)])
     asked = None if classes is None else [classes] if isinstance(classes, str) else list(classes)
 
-    labels = Census.of_labels(dataset, progress).objects
+    labels = training_labels(dataset, progress).objects
     if source is None:
         network = _fresh_network(arch or "", dataset, labels, asked, plan.seed)
     else:

@@ -109,7 +109,7 @@ class Samples:
         """Running sums of each object's chance. A class gets a share by the root of its count."""
         assert self.database is not None
         _, classes, counts = np.unique(self.database.objects.labels, return_inverse=True, return_counts=True)
-        return np.cumsum(counts[classes] ** -0.5) / np.sqrt(counts).sum()
+        return np.cumsum(counts[classes] ** -0.5 / np.sqrt(counts).sum())
 
     def _with_pasted(
         self, scene: Scene, ground: Ground, database: ObjectDatabase, rng: np.random.Generator

@@ -51,7 +51,7 @@ class _TeamNorm(nn.modules.batchnorm._BatchNorm):
         rows = features.movedim(1, -1)
         flat = rows.reshape(-1, self.num_features).double()
         moments = [flat.sum(0), flat.square().sum(0), flat.new_full((self.num_features,), len(flat))]
-        total, squares, count = _TeamSum.apply(torch.stack(moments))  # type: ignore[no-untyped-call]
+        total, squares, count = _TeamSum.apply(torch.stack(moments))
         mean = total / count.clamp(min=1)
         variance = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).float()
         with torch.no_grad():

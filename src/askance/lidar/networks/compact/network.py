@@ -27,7 +27,7 @@ class CompactSettings(NetworkSettings):
     #: Channels of the map at one, two and four cells a step.
     map_widths: tuple[Width, Width, Width] = (24, 48, 64)
     point_width: Width = 64
-    points_per_box: int = Field(64, ge=1, le=1024)
+    points_per_box: int = Field(default=64, ge=1, le=1024)
 
     @model_validator(mode="after")
     def _check_map(self) -> Self:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 # A proposal's points are those in an ellipsoid this many sizes wider than its box, on each side.
 _MARGIN, _VERTICAL_MARGIN = 0.6, 0.8
@@ -50,7 +49,7 @@ def points_around(points: Tensor, boxes: Tensor, sizes: Tensor, count: int) -> t
     monomials = torch.cat([xyz * xyz, xyz[:, :1] * xyz[:, 1:2], xyz], 1)
     shares = (torch.arange(count, device=points.device) + 0.5) / count
     step, rows, totals = max(_PAIRS_AT_ONCE // points[..., 0].numel(), 1), [], []
-    for some_boxes, their_sizes in zip(boxes.split(step, 1), sizes.split(step, 1), strict=True):
+    for some_boxes, their_sizes in zip(torch.split(boxes, step, 1), torch.split(sizes, step, 1), strict=True):
         counts = _inside_counts(monomials, some_boxes, their_sizes)
         totals.append(counts[..., -1:].float())
         rows.append(torch.searchsorted(counts, (totals[-1] * shares).int(), right=True))
@@ -58,13 +57,6 @@ def points_around(points: Tensor, boxes: Tensor, sizes: Tensor, count: int) -> t
     return points[torch.arange(len(points), device=points.device)[:, None, None], chosen], torch.cat(
         totals, 1
     )
-
-
-def _pooled(features: Tensor) -> Tensor:
-    """(N, width) maxima of (N, points, width). On a CPU this is several times faster than `max`."""
-    image = features.detach()[:, None].permute(0, 3, 1, 2)
-    _, rows = functional.max_pool2d_with_indices(image, (1, features.shape[1]))
-    return features.gather(1, rows.flatten(1)[:, None])[:, 0]
 
 
 def _dense(in_width: int, width: int) -> nn.Sequential:
@@ -88,10 +80,10 @@ class Refiner(nn.Module):
 
     def _regress(self, cloud: Tensor, context: Tensor) -> Tensor:
         local = self.local(cloud)
-        whole = self.whole(torch.cat([_pooled(local), context], -1))
+        whole = self.whole(torch.cat([local.max(1).values, context], -1))
         informed = self.informed(self.from_local(local.relu()).add_(self.from_whole(whole)[:, None]).relu_())
         outputs: Tensor = self.outputs(
-            self.head(torch.cat([whole, self.informed_norm(_pooled(informed))], -1))
+            self.head(torch.cat([whole, self.informed_norm(informed.max(1).values)], -1))
         )
         return outputs.float()
 
@@ -114,7 +106,7 @@ class Refiner(nn.Module):
         context = [angles.cos(), angles.abs().sin(), ranges / 30, totals.log1p() / 3, 3 * sizes.log(), kinds]
 
         outputs = self._regress(cloud.flatten(0, 1), torch.cat(context, -1).flatten(0, 1))
-        outputs = outputs.unflatten(0, proposals.shape[:2])
+        outputs = outputs.view(*proposals.shape[:2], _OUTPUTS)
         along, across, up = (outputs[..., :3] * (sizes / 4)).split(1, -1)
         shifts = torch.cat([along * cos - across * sides * sin, along * sin + across * sides * cos, up], -1)
         lengths = sizes * (outputs[..., 3:6] / 3).clamp(-3, 3).exp()

@@ -50,7 +50,9 @@ def match_anchors(head: AnchorHead, batch: Batch) -> tuple[Tensor, Tensor, Tenso
     rules = tuple((kind.matched_iou, kind.unmatched_iou) for kind in head.settings.anchors)
     matched, unmatched = constant(rules, batch.boxes.device, torch.float32)[head.anchor_classes].unbind(1)
     frames, parts = max(_PAIRS_AT_ONCE // (batch.labels.shape[1] * len(head.anchors)), 1), []
-    for boxes, labels in zip(batch.boxes.split(frames), batch.labels.split(frames), strict=True):
+    for boxes, labels in zip(
+        torch.split(batch.boxes, frames), torch.split(batch.labels, frames), strict=True
+    ):
         overlaps = _overlaps(head, boxes, labels)
         best, rows = overlaps.max(1)
         # However poorly it fits, each object gets the anchors that fit it best.

@@ -81,9 +81,9 @@ class _Sampler:
             overlaps = np.nan_to_num(iou_3d(boxes, truths)) * (labels[:, None] == classes)
             columns = sample_proposals(overlaps[valid].max(1), own_draws, min(_SAMPLED, self._most))
             chosen.append([columns, overlaps[columns].argmax(1), overlaps[columns].max(1) * (columns >= 0)])
-        columns, rows, self.ious = torch.from_numpy(np.array(chosen, np.float32)).to(device).unbind(1)
+        taken, rows, self.ious = torch.from_numpy(np.array(chosen, np.float32)).to(device).unbind(1)
         self.rows = rows.long()
-        return proposals.take(columns.long())
+        return proposals.take(taken.long())
 
 
 def _corners(boxes: Tensor) -> Tensor:
