@@ -1,3 +1,31 @@
+"""`askance demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-app = typer.Typer(no_args_is_help=True)
+from askance.cli.lidar_audit import print_audit
+from askance.cli.options import Json
+from askance.cli.printing import print_json, print_notes, quiet_stdout
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("askance-demo"),
+    frames: Annotated[int, typer.Option(min=1, metavar="N", help="How many scenes to simulate.")] = 32,
+    json: Json = False,
+) -> None:
+    """Audit a plain and a hardened detector on simulated scenes. Needs no data."""
+    typer.echo("Simulating scenes and auditing two detectors. A first run also compiles kernels.", err=True)
+    from askance.report.demo import run_demo
+
+    with quiet_stdout():
+        results = run_demo(out, frames, progress=True).results
+    if json:
+        print_json(results.model_dump(mode="json"))
+    else:
+        print_audit(results, out)
+    print_notes(results.notes)

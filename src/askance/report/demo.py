@@ -1,0 +1,37 @@
+"""The demo: the two shipped detectors, audited side by side on simulated scenes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from askance import lidar
+from askance.errors import needs_extra
+from askance.report.lidar import audit_folder, write_audit
+
+_WEIGHTS = Path(lidar.__file__).parent / "networks/weights"
+_ATTACKS = [f"blind:{sigma}" for sigma in (-0.4, -0.2, -0.1, 0.1, 0.2, 0.4)]
+
+
+def run_demo(out: Path | str, frames: int, *, progress: bool = False) -> lidar.Audit:
+    """Audit the plain and the hardened compact detector, and write the audit's folder to `out`."""
+    with audit_folder(out) as folder:
+        with needs_extra("torch", "The demo"):
+            import torch  # noqa: F401
+        # A GPU would spend longer on its first kernels than a CPU does on all frames.
+        detectors = {
+            name: lidar.load_detector(_WEIGHTS / f"{name}.safetensors", "cpu")
+            for name in ("plain", "hardened")
+        }
+        audit = lidar.audit(
+            lidar.SimulatedDataset(frames),
+            detectors,
+            _ATTACKS,
+            classes=["Car"],
+            cache=False,
+            progress=progress,
+        )
+        provenance = audit.results.provenance.model_copy(
+            update={"command": f"askance demo --frames {frames}"}
+        )
+        audit = replace(audit, results=audit.results.model_copy(update={"provenance": provenance}))
+        write_audit(audit, folder)
+    return audit
