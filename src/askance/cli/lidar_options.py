@@ -30,7 +30,9 @@ Sweeps = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Sweeps in a nuScenes cloud; 10 by default.")
 ]
 MinScore = Annotated[float, typer.Option(help="Predictions that score less do not find an object.")]
-Repair = Annotated[bool, typer.Option("--repair", help="Query at five zooms and fuse the boxes.")]
+Repair = Annotated[
+    bool, typer.Option("--repair", help="Query each object at five sizes, and fuse the boxes.")
+]
 Resume = Annotated[
     bool,
     typer.Option(

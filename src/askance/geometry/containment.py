@@ -9,46 +9,48 @@ from askance.arrays import Floats, Ints, Mask
 from askance.errors import InputError
 from askance.geometry.jit import as_rows, kernel
 
-_CELLS = 64
-
-
-@kernel
-def _footprint_bounds(boxes: Floats) -> Floats:
-    """(N, 4) x and y extents, padded so that float32 rounding cannot lose a point on a face."""
-    bounds = np.empty((len(boxes), 4))
-    for i, box in enumerate(boxes):
-        cos, sin = abs(math.cos(box[6])), abs(math.sin(box[6]))
-        pad = 1e-3 + 1e-6 * (abs(box[0]) + abs(box[1]))
-        half_x, half_y = (box[3] * cos + box[4] * sin) / 2 + pad, (box[3] * sin + box[4] * cos) / 2 + pad
-        bounds[i] = box[0] - half_x, box[1] - half_y, box[0] + half_x, box[1] + half_y
-    return bounds
-
-
-@kernel
-def _grid_of_boxes(cells: Ints) -> tuple[Ints, Ints]:
-    """From each box's (N, 4) span of cells, each cell's boxes: listed[starts[c]:starts[c + 1]]."""
-    starts = np.zeros((_CELLS + 2) ** 2 + 2, np.int32)
-    for x0, y0, x1, y1 in cells:
-        for x in range(x0, x1 + 1):
-            for y in range(y0, y1 + 1):
-                starts[x * (_CELLS + 2) + y + 2] += 1
-    for cell in range(1, len(starts)):
-        starts[cell] += starts[cell - 1]
-    listed = np.empty(starts[-1], np.int32)
-    for box, (x0, y0, x1, y1) in enumerate(cells):
-        for x in range(x0, x1 + 1):
-            for y in range(y0, y1 + 1):
-                listed[starts[x * (_CELLS + 2) + y + 1]] = box
-                starts[x * (_CELLS + 2) + y + 1] += 1
-    return starts, listed
+# Cells along each side of the grid over the boxes, its border included.
+_SIDE = 66
+# Keeps rounding from losing a point on a face.
+_PAD_M = 1e-3
 
 
 @kernel
 def _cell(value: float, low: float, per_metre: float) -> int:
     """The cell of a coordinate; everything beyond the boxes, and NaN, falls in an empty border cell."""
-    position = (value - low) * per_metre + np.float32(1)
-    position = position if position > 0 else np.float32(0)
-    return np.int32(position if position < _CELLS + 1 else np.float32(_CELLS + 1))  # type: ignore[return-value]
+    position = (value - low) * per_metre + 1
+    position = position if position > 0 else 0
+    return int(position if position < _SIDE - 1 else _SIDE - 1)
+
+
+@kernel
+def _grid_of_boxes(boxes: Floats) -> tuple[Ints, Ints, tuple[float, float, float, float]]:
+    """Each cell's boxes, listed[starts[c]:starts[c + 1]], and the grid's corner and cells per metre."""
+    halves = np.empty((len(boxes), 2))
+    low_x = low_y = np.inf
+    high_x = high_y = -np.inf
+    for box in range(len(boxes)):
+        x, y, length, width = boxes[box, 0], boxes[box, 1], boxes[box, 3], boxes[box, 4]
+        cos, sin = abs(math.cos(boxes[box, 6])), abs(math.sin(boxes[box, 6]))
+        half_x, half_y = (length * cos + width * sin) / 2 + _PAD_M, (length * sin + width * cos) / 2 + _PAD_M
+        halves[box, 0], halves[box, 1] = half_x, half_y
+        low_x, high_x = min(low_x, x - half_x), max(high_x, x + half_x)
+        low_y, high_y = min(low_y, y - half_y), max(high_y, y + half_y)
+    per_x, per_y = (_SIDE - 2.01) / (high_x - low_x), (_SIDE - 2.01) / (high_y - low_y)
+    starts, listed = np.zeros(_SIDE**2 + 2, np.int64), np.empty(0, np.int64)
+    for filling in (False, True):
+        for box in range(len(boxes)):
+            x, y, half_x, half_y = boxes[box, 0], boxes[box, 1], halves[box, 0], halves[box, 1]
+            for row in range(_cell(x - half_x, low_x, per_x), _cell(x + half_x, low_x, per_x) + 1):
+                for column in range(_cell(y - half_y, low_y, per_y), _cell(y + half_y, low_y, per_y) + 1):
+                    if filling:
+                        listed[starts[row * _SIDE + column + 1]] = box
+                    starts[row * _SIDE + column + 2 - filling] += 1
+        if not filling:
+            for cell in range(1, len(starts)):
+                starts[cell] += starts[cell - 1]
+            listed = np.empty(starts[-1], np.int64)
+    return starts, listed, (low_x, low_y, per_x, per_y)
 
 
 @kernel
@@ -57,44 +59,24 @@ def box_members(points: Floats, boxes: Floats) -> tuple[Ints, Ints, Floats]:
 
     Depth runs from 0 at the box's centre to 1 on its surface. Boxes must be finite.
     """
-    rows, holders, depths = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
-    if len(boxes) == 0:
-        return rows, holders, depths
-    bounds = _footprint_bounds(boxes)
-    low_x, low_y = np.float32(bounds[:, 0].min()), np.float32(bounds[:, 1].min())
-    per_x = np.float32((_CELLS - 0.01) / (bounds[:, 2].max() - low_x))
-    per_y = np.float32((_CELLS - 0.01) / (bounds[:, 3].max() - low_y))
-    spans = np.empty((len(boxes), 4), np.int64)
-    for i in range(len(boxes)):
-        for side in (0, 2):
-            spans[i, side] = _cell(np.float32(bounds[i, side]), low_x, per_x)  # type: ignore[arg-type]
-            spans[i, side + 1] = _cell(np.float32(bounds[i, side + 1]), low_y, per_y)  # type: ignore[arg-type]
-    starts, listed = _grid_of_boxes(spans)
-
-    cells = np.empty(len(points), np.uint16)
+    starts, listed, (low_x, low_y, per_x, per_y) = _grid_of_boxes(boxes)
+    cells, candidates = np.empty(len(points), np.uint16), 0
     for row in range(len(points)):
-        cells[row] = _cell(points[row, 0], low_x, per_x) * (_CELLS + 2) + _cell(points[row, 1], low_y, per_y)  # type: ignore[arg-type]
-    crowding = starts[1:] - starts[:-1]
-    candidates = 0
+        cells[row] = _cell(points[row, 0], low_x, per_x) * _SIDE + _cell(points[row, 1], low_y, per_y)
     for cell in cells:
-        candidates += crowding[cell]
+        candidates += starts[cell + 1] - starts[cell]
 
-    rows, holders, depths = (
-        np.empty(candidates, np.int64),
-        np.empty(candidates, np.int64),
-        np.empty(candidates),
-    )
-    cos, sin, per_half = np.cos(boxes[:, 6]), np.sin(boxes[:, 6]), 2 / boxes[:, 3:6]
-    count = 0
-    for row, cell in enumerate(cells):
-        if crowding[cell] == 0:
-            continue
-        for slot in range(starts[cell], starts[cell + 1]):
+    rows, holders = np.empty(candidates, np.int64), np.empty(candidates, np.int64)
+    depths, turns, count = np.empty(candidates), np.empty((len(boxes), 2)), 0
+    for box in range(len(boxes)):
+        turns[box, 0], turns[box, 1] = math.cos(boxes[box, 6]), math.sin(boxes[box, 6])
+    for row in range(len(points)):
+        for slot in range(starts[cells[row]], starts[cells[row] + 1]):
             box = listed[slot]
             dx, dy = points[row, 0] - boxes[box, 0], points[row, 1] - boxes[box, 1]
-            along = abs(dx * cos[box] + dy * sin[box]) * per_half[box, 0]
-            across = abs(dy * cos[box] - dx * sin[box]) * per_half[box, 1]
-            up = abs(points[row, 2] - boxes[box, 2]) * per_half[box, 2]
+            along = 2 * abs(dx * turns[box, 0] + dy * turns[box, 1]) / boxes[box, 3]
+            across = 2 * abs(dy * turns[box, 0] - dx * turns[box, 1]) / boxes[box, 4]
+            up = 2 * abs(points[row, 2] - boxes[box, 2]) / boxes[box, 5]
             if along <= 1 and across <= 1 and up <= 1:
                 rows[count], holders[count], depths[count] = row, box, max(along, across, up)
                 count += 1

@@ -22,6 +22,7 @@ from askance.lidar.scaling import scale_scene
 from askance.lidar.scene import Scene
 from askance.lidar.simulation import SimulatedDataset
 from askance.lidar.size_analysis import sizes
+from askance.lidar.viewing import view
 
 if TYPE_CHECKING:
     from askance.lidar.training import train as train
@@ -53,6 +54,7 @@ __all__ = [
     "regressions",
     "scale_scene",
     "sizes",
+    "view",
 ]
 
 

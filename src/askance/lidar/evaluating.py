@@ -31,9 +31,7 @@ def evaluate(
     else:
         evaluation = dataset.evaluate(predictions, intervals=resampling)
     if classes is not None:
-        shown = chosen_classes(classes, evaluation.headlines, ())
-        table = [row for row in evaluation.table if row[0] in shown or row[0] not in evaluation.headlines]
-        evaluation = replace(evaluation, table=table)
+        evaluation = evaluation.narrowed(chosen_classes(classes, evaluation.headlines, ()))
     if resampled is None:
         return evaluation
     note = f"The 95% intervals resample {resampled.count:,} units, each a whole {resampled.unit}."

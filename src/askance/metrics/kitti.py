@@ -65,7 +65,9 @@ def _overlapping_pairs(
     found_2d: Floats,
 ) -> tuple[Ints, Floats, Floats]:
     """(label, prediction) pairs that overlap, their three IoUs, and each prediction's share in a DontCare."""
-    most = (starts[frames + 1] - starts[frames]).sum()
+    most = 0
+    for frame in frames:
+        most += starts[frame + 1] - starts[frame]
     pairs, overlaps, excused = np.empty((most, 2), np.int64), np.empty((most, 3)), np.zeros(len(found))
     count = 0
     for i, frame in enumerate(frames):
@@ -109,7 +111,8 @@ def _changes(
     Also which predictions are true positives when labels take the highest score: those set the thresholds.
     """
     changes, hits = np.zeros((len(ranks), 3)), np.zeros(len(ranks), np.bool_)
-    taken, seen, chosen = np.zeros_like(hits), np.zeros_like(hits), np.empty(len(pairs), np.int64)
+    taken, seen = np.zeros(len(ranks), np.bool_), np.zeros(len(ranks), np.bool_)
+    chosen = np.empty(len(pairs), np.int64)
     before, start = np.zeros(3), 0
     for stop in range(1, len(pairs) + 1):
         if stop < len(pairs) and frames[stop] == frames[start]:
@@ -131,13 +134,16 @@ def _changes(
                 for pair in chosen[:count]:
                     total += gains[start + pair, column]
                 changes[found, column], before[column] = total - before[column], total
-        before[:], start = 0, stop
+        before[0] = before[1] = before[2] = 0
+        start = stop
     return changes, hits
 
 
 @kernel
-def _figures(scores: Floats, changes: Floats, hits: Mask, units: Ints, weights: Ints, objects: int) -> Floats:
-    """The values of `Figures`, from predictions in descending order of score, each `weights[unit]` times."""
+def _figures(
+    scores: Floats, changes: Floats, hits: Mask, units: Ints, weights: Ints, objects: int, out: Floats
+) -> None:
+    """Add `Figures` to `out`, from predictions by descending score, each taken `weights[unit]` times."""
     hit_count = 0
     for index in range(len(scores)):
         hit_count += hits[index] * weights[units[index]]
@@ -160,33 +166,36 @@ def _figures(scores: Floats, changes: Floats, hits: Mask, units: Ints, weights: 
         while ranked < rank and steps <= RECALL_STEPS:
             ranked += 1
             if ranked == hit_count or (ranked + 1) / objects - recall_step >= recall_step - ranked / objects:
-                sampled[steps] = true / (true + false), similarity / (true + false)
+                sampled[steps, 0], sampled[steps, 1] = true / (true + false), similarity / (true + false)
                 steps, recall_step = steps + 1, recall_step + 1 / RECALL_STEPS
     area = best = 0.0
     for point in range(points - 1, -1, -1):
         best = max(best, precisions[point])
         area += best * gained[point]
-    for step in range(RECALL_STEPS - 1, -1, -1):
-        sampled[step] = (
-            max(sampled[step, 0], sampled[step + 1, 0]),
-            max(sampled[step, 1], sampled[step + 1, 1]),
-        )
-    r11, r40 = sampled[::4].sum(axis=0) / 11, sampled[1:].sum(axis=0) / RECALL_STEPS
-    figures: Floats = 100 * np.array([r11[0], r40[0], r11[1], r40[1], area / objects, true / objects])
-    return figures
+    out[4], out[5] = 100 * area / objects, 100 * true / objects
+    for column in range(2):
+        best = 0.0
+        for step in range(RECALL_STEPS, -1, -1):
+            best = max(best, sampled[step, column])
+            out[2 * column] += best * (step % 4 == 0)
+            out[2 * column + 1] += best * (step > 0)
+        out[2 * column] *= 100 / 11
+        out[2 * column + 1] *= 100 / RECALL_STEPS
 
 
 @kernel
 def _replicated(
     scores: Floats, changes: Floats, hits: Mask, units: Ints, draws: Ints, object_units: Ints
 ) -> Floats:
-    figures = np.full((len(draws), 6), math.nan)
+    figures = np.zeros((len(draws), 6))
     for replicate, weights in enumerate(draws):
         objects = 0
         for unit in object_units:
             objects += weights[unit]
         if objects:
-            figures[replicate] = _figures(scores, changes, hits, units, weights, objects)
+            _figures(scores, changes, hits, units, weights, objects, figures[replicate])
+        else:
+            figures[replicate, :] = math.nan
     return figures
 
 

@@ -9,7 +9,7 @@ from askance.lidar.auditing.cases import Panel
 
 _WIDTH, _HEIGHT = 400, 280
 # Points are shaded by height in the object, from its bottom face up.
-_SHADES = ("#c9cfd8", "#8a94a3", "#4c5666", "#1d2430")
+_SHADES = ("#b4bcc8", "#667085", "#3b4252", "#11161f")
 LABEL_COLOUR, PREDICTION_COLOUR = "#d62728", "#1f5fd6"
 
 
@@ -28,7 +28,7 @@ def birds_eye(panel: Panel, reach_m: float) -> Markup:
     parts = [f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6" fill="#f5f7fa"/>']
     for shade, colour in enumerate(_SHADES):
         path = "".join(f"M{x:g} {y:g}h0" for x, y in dots[visible & (shades == shade)].tolist())
-        parts.append(f'<path d="{path}" stroke="{colour}" stroke-width="2.6" stroke-linecap="round"/>')
+        parts.append(f'<path d="{path}" stroke="{colour}" stroke-width="3.4" stroke-linecap="round"/>')
     for boxes, colour in ((panel.label_boxes, LABEL_COLOUR), (panel.predicted_boxes, PREDICTION_COLOUR)):
         for corners in pixels(box_corners(boxes)[:, :4]).tolist():
             outline = " ".join(f"{x:g},{y:g}" for x, y in corners)

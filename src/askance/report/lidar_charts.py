@@ -12,7 +12,11 @@ from askance.report.page import PALETTE, chart, chart_text, translucent
 
 Trace = dict[str, Any]
 _GREY = "#8a94a3"
-_SIGMA_AXIS = {"title": {"text": "Change of object size"}, "tickformat": "+.0%", "hoverformat": "+.1%"}
+_SIGMA_AXIS = {
+    "title": {"text": "Change of object size"},
+    "tickformat": "+.0%",
+    "labelalias": {"+0%": "real size"},
+}
 
 
 def _percent_axis(title: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from askance.lidar.scene import Scene
 
 _SHOWN_PER_KIND = 2
 _CANDIDATES_PER_ATTACK = 40
-_ENOUGH_POINTS = 60
+_ENOUGH_POINTS = 200
 _MOST_POINTS = 3000
 
 

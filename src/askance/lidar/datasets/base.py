@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -46,7 +46,15 @@ class Evaluation:
     headline_name: str
     headlines: dict[str, float | None]
     headline_intervals: dict[str, Interval] = field(default_factory=dict)
+    #: One that concerns a single class begins with its name and a colon.
     notes: list[str] = field(default_factory=list)
+
+    def narrowed(self, classes: Container[str]) -> "Evaluation":
+        """The same figures, with a table and notes that leave the other classes out."""
+        others = {name for name in self.headlines if name not in classes}
+        table = [row for row in self.table if row[0] not in others]
+        notes = [note for note in self.notes if note.partition(":")[0] not in others]
+        return replace(self, table=table, notes=notes)
 
 
 def percent_cell(value: float | None, interval: Interval | None = None) -> str:

@@ -14,20 +14,20 @@ _SWALLOWED = -1
 
 
 @kernel
-def _fates(points: Floats, old: Floats, grown: Floats, changed: Mask, shared: bool) -> tuple[Ints, Ints]:
+def _fates(rows: Ints, holders: Ints, depths: Floats, changed: Mask, shared: bool) -> tuple[Ints, Ints]:
     """The rows that scaling touches, ascending, each with the object that moves it or `_SWALLOWED`.
 
+    It takes the members of the old boxes followed by the grown ones.
     With `shared`, every changed object takes a copy of each point in its box, and only changed objects
     protect points from being swallowed. Otherwise a point belongs to the one box that it lies deepest in.
     """
-    rows, holders, depths = box_members(points, np.concatenate((old, grown)))
-    touched, movers = np.empty_like(rows), np.empty_like(holders)
+    touched, movers = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     count = pair = 0
     while pair < len(rows):
         row, owner, deepest, covered = rows[pair], -1, np.inf, False
         while pair < len(rows) and rows[pair] == row:
             box = holders[pair]
-            if box >= len(old):
+            if box >= len(changed):
                 covered = True
             elif shared and changed[box]:
                 owner, touched[count], movers[count] = box, row, box
@@ -53,13 +53,14 @@ def copy_rows(points: Floats, start: int, stop: int, out: Floats, sources: Ints,
 
 
 @kernel
-def _stretch(points: Floats, old: Floats, new: Floats, rows: Ints, movers: Ints) -> tuple[Floats, Ints]:
+def _stretch(
+    points: Floats, old: Floats, new: Floats, scales: Floats, rows: Ints, movers: Ints
+) -> tuple[Floats, Ints]:
     """The cloud after the fates of `_fates`, in its old order, and the row that each point came from."""
-    out = np.empty((len(points) + (rows[1:] == rows[:-1]).sum(), points.shape[1]), np.float32)
+    out = np.empty((len(points) + len(rows), points.shape[1]), np.float32)
     sources = np.empty(len(out), np.int32)
-    turns = [(math.cos(yaw), math.sin(yaw)) for yaw in old[:, 6]]
-    scales = new[:, 3:6] / old[:, 3:6]
     count = next_row = 0
+    turned, cos, sin = _SWALLOWED, 1.0, 0.0
     for pair in range(len(rows)):
         row, box = rows[pair], movers[pair]
         if row > next_row:
@@ -67,7 +68,8 @@ def _stretch(points: Floats, old: Floats, new: Floats, rows: Ints, movers: Ints)
         next_row = row + 1
         if box == _SWALLOWED:
             continue
-        cos, sin = turns[box]
+        if box != turned:
+            turned, cos, sin = box, math.cos(old[box, 6]), math.sin(old[box, 6])
         dx, dy = points[row, 0] - old[box, 0], points[row, 1] - old[box, 1]
         along, across = (dx * cos + dy * sin) * scales[box, 0], (dy * cos - dx * sin) * scales[box, 1]
         out[count, 0] = new[box, 0] + along * cos - across * sin
@@ -87,7 +89,8 @@ def stretch(scene: Scene, scales: Floats, *, as_paper: bool = False) -> Scene:
     clouds, origins = [], []
     for rows, old, _ in scene.each_sweep():
         points, new = scene.points[rows], scaled_boxes(old, scales, grounded=not as_paper)
-        cloud, sources = _stretch(points, old, new, *_fates(points, old, new[grown], changed, as_paper))
+        members = box_members(points, np.concatenate([old, new[grown]]))
+        cloud, sources = _stretch(points, old, new, scales, *_fates(*members, changed, as_paper))
         clouds.append(cloud)
         origins.append(sources + rows.start if rows.start else sources)
     return with_scaled_labels(scene, scales, grounded=not as_paper).with_sweep_points(clouds, origins)

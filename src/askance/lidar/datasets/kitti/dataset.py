@@ -57,6 +57,7 @@ class KittiDataset(Dataset):
         self._scans = next(
             (self._part / name for name in _SCAN_FOLDERS if any((self._part / name).glob("*.bin"))), None
         )
+        self.simulated = (top / sidecars.SIMULATED).is_file()
         self._calibrated = (self._part / "calib").is_dir()
         self.labelled = (self._part / "label_2").is_dir()
 
@@ -149,7 +150,9 @@ class KittiDataset(Dataset):
             out / "ImageSets", split or self.options.usual_split, [row.frame_id for row in records]
         )
         sizes = {row.frame_id: row.image_size for row in records}
-        sidecars.write_sidecars(out, sizes, {row.frame_id: row.drive_id for row in records if row.drive_id})
+        sidecars.write_sidecars(
+            out, sizes, {row.frame_id: row.drive_id for row in records if row.drive_id}, self.simulated
+        )
 
     def _predicted_rows(self, frame_id: str, found: Detections) -> LabelRows:
         names = np.array([find_class(name, CLASSES) or name for name in found.labels.tolist()], str)

@@ -166,17 +166,12 @@ def score_rows(
     document = _document(
         comparison, graded, bool((found.values[:, kitti.ALPHA] != _NO_ALPHA).all()), intervals
     )
-    few = [
-        name
-        for name in CLASSES
-        if any(0 < count <= RECALL_STEPS for count in document["objects"][name].values())
-    ]
-    if few:
-        notes.append(
-            f"{', '.join(few)}: a difficulty level has {RECALL_STEPS} objects or fewer. By its own "
-            "definition KITTI's AP is low on so few, even for perfect predictions; read the all-point AP "
-            "and recall instead."
-        )
+    for name in CLASSES:
+        if few := [level for level, count in document["objects"][name].items() if 0 < count <= RECALL_STEPS]:
+            notes.append(
+                f"{name}: {RECALL_STEPS} objects or fewer count as {' or '.join(few)}. By its own definition "
+                "KITTI's AP is low on so few, even if perfect; read recall or the all-point AP instead."
+            )
     headlines, headline_intervals = (
         {name: document[key][name]["3d"]["R40"]["moderate"] for name in CLASSES if key in document}
         for key in ("ap", "ap_ci")

@@ -1,4 +1,4 @@
-"""What a KITTI root may say about its frames besides scans and labels: image sizes and drives."""
+"""What a KITTI root may say about its frames besides scans and labels: image sizes, drives, origin."""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 from askance.errors import InputError
 from askance.io.files import read_text
 
-IMAGE_SIZES, DRIVES = "image_sizes.txt", "drives.txt"
+IMAGE_SIZES, DRIVES, SIMULATED = "image_sizes.txt", "drives.txt", "SIMULATED"
 
 
 def png_size(path: Path) -> tuple[int, int]:
@@ -63,9 +63,13 @@ def _devkit_drives(root: Path) -> dict[str, str]:
     return {}
 
 
-def write_sidecars(root: Path, sizes: Mapping[str, tuple[int, int]], drives: Mapping[str, str]) -> None:
+def write_sidecars(
+    root: Path, sizes: Mapping[str, tuple[int, int]], drives: Mapping[str, str], simulated: bool
+) -> None:
     lines = (f"{frame_id} {width} {height}\n" for frame_id, (width, height) in sizes.items())
     (root / IMAGE_SIZES).write_text("".join(lines), "utf-8")
+    if simulated:
+        (root / SIMULATED).write_text("These scenes come from Askance's simulator.\n", "utf-8")
     if drives:
         (root / DRIVES).write_text(
             "".join(f"{frame_id} {drive}\n" for frame_id, drive in drives.items()), "utf-8"

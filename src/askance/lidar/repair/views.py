@@ -1,0 +1,90 @@
+"""What a detector says of the objects that it first found, when each is zoomed in place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from askance.arrays import Floats, Ints, Mask
+from askance.geometry import iou_bev
+from askance.geometry.containment import box_members
+from askance.lidar.boxes import Detections, Objects
+from askance.lidar.matching import COVERING_IOU
+from askance.lidar.scaling.boxes import scaled_boxes
+from askance.lidar.scaling.stretch import stretch
+from askance.lidar.scene import Scene
+
+#: The logarithms of the zooms that an object can be shown at, 0.76 to 1.31. A *step* indexes them.
+LOG_ZOOMS = 0.09 * np.arange(-3, 4)
+UNZOOMED = 3
+# What is zoomed is the first box, widened: further for an object that may be larger than that box.
+_WIDENING_TO_ENLARGE, _WIDENING_TO_SHRINK = 1.1, 1.3
+# The space whose points judge a box, in units of its sides: a little wider and higher, clear of the ground.
+_NEARBY_SIDES, _NEARBY_LIFT = (1.24, 1.36, 1.12), 0.24
+# An object with this many points has its fit half believed.
+_HALF_BELIEF_POINTS = 15
+
+
+def zoomed_cloud(cloud: Floats, seeds: Detections, steps: Ints) -> Floats:
+    """The cloud with the points about each seed scaled by its own zoom, standing on the same ground."""
+    zooms = np.exp(LOG_ZOOMS[steps])[:, None] * np.ones(3)
+    regions = scaled_boxes(
+        seeds.boxes, np.where(zooms > 1, _WIDENING_TO_ENLARGE, _WIDENING_TO_SHRINK), grounded=True
+    )
+    return stretch(Scene("", cloud, Objects(regions, seeds.labels)), zooms).points
+
+
+def _misfits(cloud: Floats, boxes: Floats) -> Floats:
+    """(N, 2): how far the highest point is from the roof, in heights, and the share of points outside."""
+    nearby = scaled_boxes(boxes, np.array(_NEARBY_SIDES), grounded=False)
+    nearby[:, 2] += _NEARBY_LIFT * boxes[:, 5]
+    rows, holders, _ = box_members(cloud, nearby)
+    own = boxes[holders]
+    dx, dy, dz = (cloud[rows, :3] - own[:, :3]).T
+    cos, sin = np.cos(own[:, 6]), np.sin(own[:, 6])
+    local = np.column_stack([dx * cos + dy * sin, dy * cos - dx * sin, dz]) / own[:, 3:6]
+    counts, highest = np.bincount(holders, minlength=len(boxes)), np.full(len(boxes), -0.5)
+    np.maximum.at(highest, holders, local[:, 2])
+    outside = np.bincount(holders, np.abs(local).max(axis=1) > 0.5, len(boxes))
+    return np.asarray(
+        np.column_stack([np.abs(highest - 0.5) * counts, outside]) / (counts + _HALF_BELIEF_POINTS)[:, None]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """Arrays of (objects, steps, ...), of which `seen` says which entries hold an answer."""
+
+    seen: Mask
+    #: At the objects' real size, with yaw within a quarter turn of the first answer's.
+    boxes: Floats
+    scores: Floats
+    misfits: Floats
+    #: Objects of one class in one frame share a number.
+    groups: Ints
+
+    @classmethod
+    def of(cls, cloud: Floats, seeds: Detections) -> "Views":
+        shape = len(seeds), len(LOG_ZOOMS)
+        groups = np.unique(seeds.labels, return_inverse=True)[1]
+        views = cls(
+            np.zeros(shape, bool), np.zeros((*shape, 7)), np.zeros(shape), np.zeros((*shape, 2)), groups
+        )
+        views._store(cloud, np.arange(len(seeds)), np.full(len(seeds), UNZOOMED), seeds.boxes, seeds.scores)
+        return views
+
+    def _store(self, cloud: Floats, rows: Ints, steps: Ints, boxes: Floats, scores: Floats) -> None:
+        self.seen[rows, steps], self.boxes[rows, steps], self.scores[rows, steps] = True, boxes, scores
+        self.misfits[rows, steps] = _misfits(cloud, boxes)
+
+    def add(self, cloud: Floats, seeds: Detections, steps: Ints, found: Detections) -> None:
+        """Record what was `found` in `zoomed_cloud(cloud, seeds, steps)`."""
+        if len(found) == 0:
+            return
+        overlaps = iou_bev(seeds.boxes, found.boxes) * (seeds.labels[:, None] == found.labels)
+        rows = np.flatnonzero(overlaps.max(axis=1) > COVERING_IOU)
+        answers, first = found[overlaps.argmax(axis=1)[rows]], seeds.boxes[rows]
+        zooms, feet = np.exp(LOG_ZOOMS[steps[rows], None]), first[:, :3] - first[:, 5:6] * [0, 0, 0.5]
+        turns = (answers.boxes[:, 6] - first[:, 6] + np.pi / 2) % np.pi - np.pi / 2
+        centres = feet + (answers.boxes[:, :3] - feet) / zooms
+        boxes = np.column_stack([centres, answers.boxes[:, 3:6] / zooms, first[:, 6] + turns])
+        self._store(cloud, rows, steps[rows], boxes, answers.scores)
