@@ -17,8 +17,8 @@ def test_the_demo_audits_both_detectors_and_says_that_it_is_simulated(run_cli, t
 
     recall = {(row.model, row.attack): row.recall for row in results.rows}
     assert min(recall["plain", "clean"], recall["hardened", "clean"]) > 50
-    assert recall["plain", "blind:-0.4"] < recall["plain", "clean"] / 2
-    assert recall["hardened", "blind:-0.4"] > recall["plain", "blind:-0.4"] + 15
+    assert recall["plain", "blind:-0.3"] < recall["plain", "clean"] / 2
+    assert recall["hardened", "blind:-0.3"] > recall["plain", "blind:-0.3"] + 15
 
 
 def test_the_demo_leaves_a_users_folder_alone(run_cli, tmp_path):

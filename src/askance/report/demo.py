@@ -8,7 +8,7 @@ from askance.errors import needs_extra
 from askance.report.lidar import audit_folder, write_audit
 
 _WEIGHTS = Path(lidar.__file__).parent / "networks/weights"
-_ATTACKS = [f"blind:{sigma}" for sigma in (-0.4, -0.2, -0.1, 0.1, 0.2, 0.4)]
+_ATTACKS = [f"blind:{sigma}" for sigma in (-0.3, -0.2, -0.1, 0.1, 0.2, 0.3)]
 
 
 def run_demo(out: Path | str, frames: int, *, progress: bool = False) -> lidar.Audit:

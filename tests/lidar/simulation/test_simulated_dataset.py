@@ -122,6 +122,7 @@ def test_the_command_writes_a_kitti_root_with_the_same_frames(run_cli, tmp_path)
     np.testing.assert_array_equal(written.points, made.points)
     np.testing.assert_allclose(written.objects.boxes, made.objects.boxes, atol=1e-5)
     np.testing.assert_allclose(written.view.planes, made.view.planes)
+    assert val.simulated
 
 
 def test_the_command_leaves_a_users_folder_alone(run_cli, tmp_path):
