@@ -1,5 +1,6 @@
 """What a detector finds in one image, and what the labels say is there."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ _SYNONYMS = {
 }
 
 
+@functools.lru_cache(4096)
 def plain_class(name: str) -> str:
     """One spelling for `Car`, `car` and `Vehicle`, and for `motorbike`, `motor` and `motorcycle`."""
     words = name.strip().lower().replace("_", " ")

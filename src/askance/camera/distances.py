@@ -1,27 +1,32 @@
 """How far two sets of detections of one scene are apart. Boxes may be 2D or 3D."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.camera.detections import Detections
-from askance.geometry import iou_2d, iou_3d
+from askance.geometry import iou_2d, iou_3d, nms_2d
 from askance.geometry.jit import kernel
 from askance.geometry.matching import best_pairs
 from askance.metrics.average_precision import average_precision, greedy_hits
 
 MIN_OVERLAP = 0.5
+#: For the distances that use weak boxes too, which are placed less well.
+SAME_OBJECT_IOU = 0.3
+# The constants of `recovery`. The prior keeps one faint box on an empty road from counting for much.
+_SUREST, _LOST_WEIGHT, _PRIOR_EVIDENCE = 0.99, 0.25, 1.5
 
 
 @dataclass(frozen=True)
 class WapConstants:
-    """The constants of Algorithm 1, which the paper does not give."""
+    """The constants of Algorithm 1, which the paper does not give. These did best on our design images."""
 
     a: float = 0.5
-    gamma: float = 0.1
+    gamma: float = 0.01
     #: The weights of paired, extra and missed boxes.
-    alpha: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    alpha: tuple[float, float, float] = (1.0, 4.0, 1.0)
 
 
 WAP_CONSTANTS = WapConstants()
@@ -89,9 +94,6 @@ def map_distance(original: Detections, squeezed: Detections) -> float:
     return 1 - float(np.mean(precisions)) if precisions else 0.0
 
 
-SAME_OBJECT_IOU = 0.3
-
-
 def soft_distance(original: Detections, squeezed: Detections) -> float:
     """The share of one side's weight (score² × √area) that the other does not support, on the worse side."""
     first, second = (found[found.scores >= 0.1] for found in (original, squeezed))
@@ -107,5 +109,21 @@ def _unsupported_share(found: Detections, support: Floats) -> float:
     return float(weights @ shortfall / weights.sum()) if weights.any() else 0.0
 
 
-def recovery(original, views):
-    return sum(soft_distance(original, view) for view in views)
+def recovery(original: Detections, views: Sequence[Detections]) -> float:
+    """The share of the evidence for objects that the views bring back, from 0 to 1.
+
+    An attack suppresses objects that a squeezed view still shows. On a clean frame the views rarely see much
+    more than the frame does, though they often see less, so that direction counts for only a quarter.
+    """
+    sets = [original, *views]
+    columns = zip(*((own.boxes, own.scores, own.labels) for own in sets), strict=True)
+    pooled = Detections(*map(np.concatenate, columns))
+    objects = pooled[nms_2d(pooled.boxes, pooled.scores, SAME_OBJECT_IOU, pooled.labels)]
+    # A score of 0.99 is far more evidence than one of 0.5: 3.9 against 0.7.
+    evidence = -np.log1p(-_SUREST * pooled.scores)
+    support = (same_class_overlaps(objects, pooled) > SAME_OBJECT_IOU) * evidence
+    ends = np.cumsum([len(own) for own in sets[:-1]])
+    in_frame, *in_each = (own.max(axis=1, initial=0) for own in np.split(support, ends, axis=1))
+    in_views = sum(in_each) / len(views)
+    gained, lost = np.maximum(in_views - in_frame, 0).sum(), np.maximum(in_frame - in_views, 0).sum()
+    return float((gained + _LOST_WEIGHT * lost) / (np.maximum(in_views, in_frame).sum() + _PRIOR_EVIDENCE))

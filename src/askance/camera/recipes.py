@@ -11,44 +11,18 @@ from askance.camera.detections import Detections, plain_class
 from askance.camera.detectors import Detector
 from askance.camera.distances import map_distance, recovery, soft_distance, wap
 from askance.camera.images import size_of
-from askance.camera.squeezers import Squeezer
+from askance.camera.restoring import noise_level
+from askance.camera.squeezers import Squeezer, squeeze_all
 from askance.errors import InputError
 from askance.runs.seeds import rng_for
 
-#: From the proposals in a frame and in its views, and the score from which a box counts as found.
-Distance = Callable[[Detections, Sequence[Detections], float], float]
-_MOST_VIEWS = 8
 ROAD_CLASSES = (
-    "car",
-    "truck",
-    "bus",
-    "train",
-    "motorcycle",
-    "bicycle",
-    "person",
-    "traffic light",
-    "stop sign",
-)
-
-
-def _between_found(distance: Callable[[Detections, Detections], float]) -> Distance:
-    def mean(original: Detections, views: Sequence[Detections], min_score: float) -> float:
-        found = original.confident(min_score)
-        return sum(distance(found, view.confident(min_score)) for view in views) / len(views)
-
-    return mean
-
-
-DISTANCES: dict[str, Distance] = {
-    "map": _between_found(map_distance),
-    "wap": _between_found(wap),
-    "soft": lambda original, views, _: sum(soft_distance(original, view) for view in views) / len(views),
-    "recovery": lambda original, views, _: recovery(original, views),
-}
-NAMED_RECIPES = {
-    "default": "expose+denoise4,expose+denoise5+mirror+recovery",
-    "paper": "bit7+wap",
-}
+    "car", "truck", "bus", "train", "motorcycle", "bicycle", "person", "traffic light", "stop sign",
+)  # fmt: skip
+NAMED_RECIPES = {"default": "expose+denoise2-4,expose+denoise3-5+mirror+recovery", "paper": "bit7+wap"}
+_MOST_VIEWS = 8
+# Added to `recovery` for each grey level of noise, since no view brings back what heavy noise has buried.
+_NOISE_WEIGHT = 0.01
 
 
 class Sight(NamedTuple):
@@ -56,6 +30,33 @@ class Sight(NamedTuple):
 
     original: Detections
     views: Mapping[Squeezer, Detections]
+    #: The frame's estimated noise in grey levels.
+    noise: float
+
+
+#: From a sight with just the recipe's views and classes, and the score from which a box counts as found.
+Distance = Callable[[Sight, float], float]
+
+
+def _mean_over_views(distance: Callable[[Detections, Detections], float], *, weak_too: bool) -> Distance:
+    def mean(sight: Sight, min_score: float) -> float:
+        sets = sight.original, *sight.views.values()
+        original, *views = sets if weak_too else (found.confident(min_score) for found in sets)
+        return sum(distance(original, view) for view in views) / len(views)
+
+    return mean
+
+
+def _recovery(sight: Sight, _: float) -> float:
+    return recovery(sight.original, list(sight.views.values())) + _NOISE_WEIGHT * sight.noise
+
+
+DISTANCES: dict[str, Distance] = {
+    "map": _mean_over_views(map_distance, weak_too=False),
+    "wap": _mean_over_views(wap, weak_too=False),
+    "soft": _mean_over_views(soft_distance, weak_too=True),
+    "recovery": _recovery,
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,10 @@ class Recipe:
                 f"the monitor {text!r} is not default, paper, or up to {_MOST_VIEWS} squeezers and then "
                 f"a distance ({', '.join(DISTANCES)}), such as bit5+map"
             )
-        return cls(tuple(map(Squeezer.parse, views.split(","))), distance)
+        squeezers = tuple(map(Squeezer.parse, views.split(",")))
+        if len(set(squeezers)) < len(squeezers):
+            raise InputError(f"the monitor {text!r} has the same view twice")
+        return cls(squeezers, distance)
 
     def __str__(self) -> str:
         return f"{','.join(view.text for view in self.views)}+{self.distance}"
@@ -82,7 +86,8 @@ class Recipe:
         """The distance, over `classes` or else over all."""
         sets = [sight.original, *(sight.views[view] for view in self.views)]
         original, *views = (found.of_class(*classes) for found in sets) if classes else sets
-        return DISTANCES[self.distance](original, views, min_score)
+        own = Sight(original, dict(zip(self.views, views, strict=True)), sight.noise)
+        return DISTANCES[self.distance](own, min_score)
 
 
 def look(
@@ -93,10 +98,12 @@ def look(
 ) -> list[Sight]:
     """One detector pass for each image and for each view of it. `draws` is given the image's index."""
     frames = [detector.shrink(image) for image in images]
-    views = [
-        [squeezer(frame, draws(index, squeezer)) for squeezer in squeezers]
-        for index, frame in enumerate(frames)
-    ]
+    made = iter(
+        squeeze_all(
+            [(own, frame, draws(index, own)) for index, frame in enumerate(frames) for own in squeezers]
+        )
+    )
+    views = [[next(made) for _ in squeezers] for _ in frames]
     batch = [
         image
         for frame, own in zip(frames, views, strict=True)
@@ -107,7 +114,7 @@ def look(
         to_fractions = [1 / side for side in size_of(frame)]
         original = next(proposed).moved(to_fractions)
         in_views = (view.to_frame(next(proposed)).moved(to_fractions) for view in own)
-        sights.append(Sight(original, dict(zip(squeezers, in_views, strict=True))))
+        sights.append(Sight(original, dict(zip(squeezers, in_views, strict=True)), noise_level(frame)))
     return sights
 
 

@@ -4,8 +4,10 @@ A squeezer is written as stages joined by `+`, such as `mirror+rescale0.8+jpeg60
 `jpeg50-80`, is drawn afresh for each frame. To add a stage, write a function and list it in `STAGES`.
 """
 
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import cv2
@@ -132,8 +134,29 @@ class Squeezer:
         return cls(text.strip(), tuple(stages))
 
     def __call__(self, image: Array, rng: np.random.Generator | None = None) -> View:
+        return self.apply(image, self.draw(rng))
+
+    def draw(self, rng: np.random.Generator | None) -> list[float]:
+        """An amount for each stage."""
+        return [
+            low if low == high else np.random.default_rng(rng).uniform(low, high)
+            for _, low, high in self.stages
+        ]
+
+    def apply(self, image: Array, amounts: Sequence[float]) -> View:
         view = View(image)
-        for stage, low, high in self.stages:
-            amount = low if low == high else np.random.default_rng(rng).uniform(low, high)
+        for (stage, _, _), amount in zip(self.stages, amounts, strict=True):
             view = view.then(stage.apply(view.image, amount))
         return view
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(cv2.getNumThreads(), 8), "askance-views")
+
+
+def squeeze_all(jobs: Sequence[tuple[Squeezer, Array, np.random.Generator]]) -> list[View]:
+    """Side by side, on as many threads as OpenCV is set to use. The draws are made in order."""
+    drawn = [(squeezer, image, squeezer.draw(rng)) for squeezer, image, rng in jobs]
+    spread = _threads().map if cv2.getNumThreads() > 1 and len(jobs) > 1 else map
+    return list(spread(lambda job: job[0].apply(job[1], job[2]), drawn))

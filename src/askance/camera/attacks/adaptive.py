@@ -20,7 +20,7 @@ from askance.camera.detectors.network import (
 from askance.camera.distances import SAME_OBJECT_IOU
 from askance.camera.images import size_of
 from askance.camera.recipes import Recipe
-from askance.camera.squeezers import View
+from askance.camera.squeezers import View, squeeze_all
 
 # The strongest candidates of each image that are compared between the frame and its views.
 _COMPARED = 40
@@ -47,7 +47,9 @@ def adaptive(
     def objective(images: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         frames = detector.shrink_batch(images)
         exact = list(zip(as_images(frames), rows.tolist(), strict=True))
-        drawn = [[squeezer(frame, targets[row].rng) for frame, row in exact] for squeezer in recipe.views]
+        drawn = [
+            squeeze_all([(own, frame, targets[row].rng) for frame, row in exact]) for own in recipe.views
+        ]
         everything = detector.candidates(
             torch.cat([frames, *(_with_gradient(views, frames) for views in drawn)])
         )

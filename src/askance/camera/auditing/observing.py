@@ -16,7 +16,6 @@ from askance.camera.detections import Detections
 from askance.camera.drawing import thumbnail
 from askance.camera.images import size_of
 from askance.camera.recipes import Sight
-from askance.camera.restoring import noise_level
 from askance.camera.sources import Frame
 from askance.runs.hashing import fingerprint
 
@@ -111,7 +110,7 @@ class Observer:
         found = proposals.confident(panel.detector.min_score)
         meters = {
             METERS["brightness"]: 1 - sum(cv2.mean(working)) / 765,
-            METERS["noise"]: noise_level(working),
+            METERS["noise"]: sight.noise,
         }
         return Observation(
             distances=panel.measure(sight) | meters,

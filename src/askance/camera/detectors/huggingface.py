@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from askance.arrays import Array
 from askance.camera.detectors.custom import tensors_sha256
+from askance.camera.detectors.detr import speed_up
 from askance.camera.detectors.network import Candidates, NetworkDetector, as_batch, as_images, corners, frozen
-from askance.camera.detectors.resnet import FoldedResNet
 from askance.errors import InputError
 from askance.runs.devices import Runtime
 from askance.runs.hashing import fingerprint
@@ -37,9 +37,7 @@ class HuggingFaceDetector(NetworkDetector):
         self._fixed = (own["width"], own["height"]) if own.get("width") and own.get("height") else None
         self._multiple = getattr(model.config, "patch_size", 1)
         self.input_size = size or max(self._fixed or (DEFAULT_SIZE,))
-        if model.config.model_type == "detr" and FoldedResNet.fits(model.model.backbone.model):
-            model.model.backbone.model = FoldedResNet(model.model.backbone.model)
-            self.recordable = True
+        self.recordable = speed_up(model)
         super().__init__(frozen(network, runtime), runtime)
 
     def _model_fingerprint(self) -> str:

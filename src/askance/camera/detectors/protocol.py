@@ -20,7 +20,7 @@ from askance.runs.hashing import code_fingerprint, fingerprint
 #: The score from which a box counts as found.
 MIN_SCORE = 0.5
 #: Weaker boxes are still evidence of what the detector nearly saw, down to this score.
-SCORE_FLOOR = 0.01
+SCORE_FLOOR = 0.05
 NMS_IOU = 0.45
 _MOST_BEFORE_NMS = 3000
 _LIBRARIES = ("numpy", "onnxruntime", "onnxruntime-gpu", "timm", "torch", "transformers")

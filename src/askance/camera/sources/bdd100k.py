@@ -21,7 +21,8 @@ def find_images(root: Path, split: str | None) -> list[ImageFile] | None:
     """The stills of a BDD100K root or, if it has none, its tracking sequences. None if `root` is not one."""
     for name in ("images/100k", "images/10k", "100k", "10k"):
         if (root / name).is_dir():
-            paths = files_below(split_folder(root / name, split), IMAGE_SUFFIXES)
+            # The names are hexadecimal, so natural order would shuffle them.
+            paths = sorted(files_below(split_folder(root / name, split), IMAGE_SUFFIXES))
             return [ImageFile(path, name, follows=False) for path in paths]
     tracking = root / "images/track" if (root / "images/track").is_dir() else root / "images"
     if not tracking.is_dir():

@@ -1,0 +1,67 @@
+"""The default monitor's time for one frame at a time, with DETR at 640 × 360, and its rate on 1080p video.
+
+It is meant for a GPU. On a CPU it times a few frames only. A model may be named as the first argument.
+"""
+
+import sys
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import torch
+from timing import DATA, print_machine
+
+from askance import camera
+from askance.camera.detectors import DEFAULT_MODEL
+
+WARM_UP = 5
+
+
+def write_1080p(images: list[np.ndarray], path: Path) -> None:
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=25, options={"preset": "veryfast"})
+        stream.width, stream.height = 1920, 1080
+        for image in images:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
+        container.mux(stream.encode(None))
+
+
+def measure(monitor: camera.Monitor, frames: list[np.ndarray], count: int, video: Path) -> None:
+    times = []
+    for frame in islice(cycle(frames), WARM_UP + count):
+        start = time.perf_counter()
+        monitor.update(frame)
+        times.append(1e3 * (time.perf_counter() - start))
+    median, p99 = np.percentile(times[WARM_UP:], [50, 99])
+    start = time.perf_counter()
+    watched = sum(1 for _ in monitor.watch(video))
+    rate = watched / (time.perf_counter() - start)
+    print(
+        f"{monitor.detector.runtime}: median {median:.2f} ms and p99 {p99:.2f} ms over {count} frames; "
+        f"{rate:.1f} frames/s on 1080p video, decoding included",
+        flush=True,
+    )
+
+
+def main(model: str = DEFAULT_MODEL) -> None:
+    print_machine()
+    on_gpu = torch.cuda.is_available()
+    clip = camera.open_source(DATA / "clips/test_small1.mp4").first(None if on_gpu else 6)
+    images = [frame.image for frame in clip]
+    frames = [cv2.resize(image, (640, 360), interpolation=cv2.INTER_AREA) for image in images]
+    with tempfile.TemporaryDirectory() as folder:
+        video = Path(folder) / "1080p.mp4"
+        write_1080p(images, video)
+        for precision in ("float16", "bfloat16", "float32") if on_gpu else ("float32",):
+            detector = camera.load_detector(model, precision=precision)
+            # The threshold has no bearing on the time.
+            monitor = camera.calibrate(frames[:1], detector, false_alarms=50)
+            measure(monitor, frames, 500 if on_gpu else 10, video)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

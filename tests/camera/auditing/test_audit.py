@@ -1,0 +1,144 @@
+import json
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from askance import camera
+from askance.errors import InputError
+from askance.report.camera import save_audit
+from tests.support import camera as toy
+
+STILLS = [toy.scene(seed, cars=seed % 3) for seed in range(30)]
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def on_stills():
+    frames = [camera.Frame(f"{MARKUP}{n}", image) for n, image in enumerate(STILLS)]
+    return camera.audit(frames, toy.NETWORK, steps=8, false_alarms=5)
+
+
+@pytest.fixture(scope="module")
+def on_video():
+    frames = [
+        camera.Frame(n, image, "drive", n > 0, n / 25) for n, image in enumerate(toy.drive(32, seed=200))
+    ]
+    monitors = ["default", "bit8+wap"]
+    return camera.audit(frames, toy.NETWORK, ["cw"], monitors=monitors, calibrate_on=STILLS, false_alarms=5)
+
+
+def test_the_table_has_every_attack_and_monitor_and_counts_only_successes(on_stills):
+    results = on_stills.results
+    assert len(results.rows) == 4 * 12 + 2
+    row = results.row("cw", "default")
+    assert (row.attack_success, row.positives, row.negatives, row.auc, row.tpr) == (100, 20, 30, 100, 100)
+    assert row.accuracy > 95 > row.accuracy_ci[0]
+    assert results.row("brightness", "default").negatives == 50
+    assert [s.successes for s in results.attacks] == [
+        results.row(s.attack, "paper").positives for s in results.attacks
+    ]
+
+
+def test_the_saved_tables_give_the_same_figures(on_stills, tmp_path):
+    save_audit(on_stills, tmp_path)
+    assert camera.AuditResults.load(tmp_path / "results.json") == on_stills.results
+    rows = pq.read_table(tmp_path / "frames.parquet").to_pylist()
+    clean = [row["bit5+wap"] for row in rows if row["image"] == "clean"]
+    won = [row["bit5+wap"] for row in rows if row["attack"] == "pgd" and row["succeeded"]]
+    pairs = [(positive > negative) + (positive == negative) / 2 for positive in won for negative in clean]
+    assert on_stills.results.row("pgd", "bit5+wap").auc == pytest.approx(100 * sum(pairs) / len(pairs))
+
+
+def test_bursts_are_timed_under_both_rules(on_video):
+    rows = {(row.monitor, row.rule): row for row in on_video.results.bursts}
+    for rule, delay in (("2of3", 2), ("3of3", 3)):
+        row = rows["default", rule]
+        assert (row.bursts, row.caught_by_third_frame, row.mean_delay_frames, row.false_alarms) == (
+            5,
+            100,
+            delay,
+            0,
+        )
+        assert row.false_alarms_per_hour_bound == pytest.approx(2.996 * 3600 / 1.24, rel=1e-3)
+    # Eight bits change nothing, so that monitor is blind.
+    assert (rows["bit8+wap", "2of3"].caught, rows["bit8+wap", "2of3"].accuracy) == (0, 50)
+
+
+def test_three_frames_drop_a_track_unless_the_monitor_guards_it(on_video):
+    figures = [
+        (row.monitor, row.tracks, row.lost_in_burst, row.median_frames_to_lose)
+        for row in on_video.results.tracks
+    ]
+    assert figures == [(None, 5, 100, 3), ("default", 5, 0, None)]
+
+
+def test_the_pages_draw_offline_and_keep_users_text_as_text(on_stills, on_video, tmp_path, open_page):
+    page = open_page(save_audit(on_stills, tmp_path / "stills"))
+    assert "default monitor catches" in page.inner_text("h1")
+    assert MARKUP in page.inner_text("main")
+    assert page.locator(".chart").count() == 1 + 2 * len({curve.attack for curve in on_stills.results.curves})
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)")[:4] == [560] * 4
+    assert "most outlast the attack" in open_page(save_audit(on_video, tmp_path / "video")).inner_text(
+        "#tracks"
+    )
+
+
+def test_too_little_data_is_said_and_nothing_to_attack_is_no_crash(tmp_path):
+    result = camera.audit(STILLS[:9:3], toy.ToyDetector())
+    assert {(row.positives, row.accuracy, row.attack_success) for row in result.results.rows} == {
+        (0, None, None)
+    }
+    for words in ("no gradients", "budget of 33.3%", "nothing to attack"):
+        assert words in " ".join(result.results.notes)
+    save_audit(result, tmp_path / "empty")
+    save_audit(camera.audit(STILLS[1:2], toy.ToyDetector()), tmp_path / "one")
+
+
+def test_a_repeated_audit_never_asks_the_detector_and_a_changed_one_does(monkeypatch):
+    from askance.camera.detectors.custom import CallableDetector
+
+    calls, propose = [], CallableDetector._propose
+    monkeypatch.setattr(
+        CallableDetector, "_propose", lambda *arguments: calls.append(1) or propose(*arguments)
+    )
+
+    def ran(model, images=STILLS[:3], **options):
+        calls.clear()
+        results = camera.audit(images, model, ["noise"], **{"monitors": ["default"]} | options).results
+        return bool(calls), results
+
+    model = toy.ToyDetector()
+    first = ran(model)
+    assert (first[0], ran(model)) == (True, (False, first[1]))
+    for other in (
+        {"seed": 1},
+        {"images": STILLS[1:4]},
+        {"monitors": ["paper"]},
+        {"classes": ["car"]},
+        {"cache": False},
+    ):
+        assert ran(model, **other)[0], other
+    model.version = 2
+    assert ran(model)[0]
+
+
+def test_workers_give_the_same_results():
+    def results(**options):
+        audit = camera.audit(STILLS[:10], toy.MODEL, ["noise"], monitors=["default"], cache=False, **options)
+        return audit.results, audit.evidence.table()
+
+    assert results(workers=2) == results()
+
+
+def test_the_samples_open_and_a_newer_one_is_refused(tmp_path):
+    from askance.camera.attacking import Manifest
+    from askance.io.documents import read_versioned
+
+    samples = Path(__file__).parents[2] / "samples"
+    assert read_versioned(samples / "camera-attack-v1.json", Manifest).summary.successes == 1
+    assert camera.AuditResults.load(samples / "camera-audit-v1.json").row("cw", "default").tpr == 100
+    newer = json.loads((samples / "camera-audit-v1.json").read_text()) | {"format_version": 2}
+    (tmp_path / "results.json").write_text(json.dumps(newer))
+    with pytest.raises(InputError, match="upgrade Askance"):
+        camera.AuditResults.load(tmp_path / "results.json")

@@ -1,0 +1,190 @@
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from askance import camera
+from askance.camera.detectors import darknet_config
+from askance.camera.detectors.network import as_batch
+from askance.camera.images import read_image
+from askance.errors import InputError
+
+SMALL = """[net]
+width=64
+height=32
+[convolutional]
+batch_normalize=1
+filters=8
+size=3
+stride=2
+pad=1
+activation=mish
+[route]
+layers=-1
+groups=2
+group_id=1
+[maxpool]
+size=2
+stride=2
+[convolutional]
+filters=4
+size=3
+pad=1
+activation=swish
+[shortcut]
+from=-2
+activation=linear
+[convolutional]
+filters=14
+size=1
+activation=linear
+[yolo]
+mask=0,2
+anchors=4,6, 8,8, 20,10
+classes=2
+num=3
+scale_x_y=1.2
+"""
+
+
+def write_weights(config, path):
+    """Seeded, and scaled so that activations neither die nor blow up."""
+    rng, parts = np.random.default_rng(0), [np.array([0, 2, 0, 0, 0], np.int32)]
+    for layer in darknet_config.read_config(config).layers:
+        if layer.weight_count:
+            conv = layer.settings
+            fan_in = layer.channels_in // conv.groups * conv.size**2
+            parts.append(rng.normal(0, 0.1, conv.filters).astype(np.float32))
+            if conv.batch_normalize:
+                parts.append(
+                    rng.uniform([[0.8], [-0.1], [0.8]], [[1.2], [0.1], [1.2]], (3, conv.filters)).astype("f")
+                )
+            parts.append(rng.standard_normal(conv.filters * fan_in, np.float32) / np.float32(fan_in**0.5))
+    with path.open("wb") as file:
+        for part in parts:
+            part.tofile(file)
+    return path
+
+
+def assert_matches_opencv(config, weights, images, size=None):
+    detector = camera.load_detector(f"{weights}@{config}", size=size, device="cpu")
+    net = cv2.dnn.readNetFromDarknet(str(config), str(weights))
+    for image in images:
+        net.setInput(cv2.dnn.blobFromImage(image, 1 / 255, detector.working_size(1, 1)))
+        expected = np.concatenate(net.forward(net.getUnconnectedOutLayersNames()))
+        with torch.no_grad():
+            boxes, scores = detector.candidates(as_batch([detector.shrink(image)], detector.device))
+        boxes, scores = boxes[0].numpy(), scores[0].numpy()
+        centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+        assert np.abs(np.hstack([centres, sizes]) - expected[:, :4]).max() < 1e-3
+        # OpenCV sets scores under 0.2 to zero.
+        kept = expected[:, 5:] > 0
+        assert kept.any()
+        assert np.abs(scores - expected[:, 5:])[kept].max() < 1e-3
+        assert scores[~kept].max(initial=0) < 0.2 + 1e-3
+
+
+@pytest.fixture(scope="module")
+def dog(real_data):
+    return read_image(real_data / "darknet/dog.jpg")
+
+
+@pytest.fixture
+def small(tmp_path):
+    (tmp_path / "small.cfg").write_text(SMALL)
+    return write_weights(tmp_path / "small.cfg", tmp_path / "small.weights")
+
+
+def test_yolo_fastest_matches_opencv(real_data, dog):
+    images = [frame.image for frame in camera.open_source(real_data / "bdd100k", labels=False).first(3)]
+    name = real_data / "darknet/yolo-fastest-1.1-xl"
+    assert_matches_opencv(f"{name}.cfg", f"{name}.weights", [dog, *images])
+    [found] = camera.load_detector(f"{name}.weights")([dog])
+    assert found.labels.tolist() == ["dog", "bicycle", "car"]
+    assert np.allclose(found.scores, [0.96, 0.89, 0.84], atol=0.005)
+    assert np.allclose(found.boxes[0], [114, 189, 114 + 271, 189 + 347], atol=1)
+
+
+@pytest.mark.parametrize("name", ["yolov3", "yolov3-tiny"])
+def test_yolov3_with_random_weights_matches_opencv(real_data, dog, tmp_path, name):
+    config = real_data / f"darknet/{name}.cfg"
+    text = "\n".join(
+        line for line in config.read_text().splitlines() if not line.startswith(("width", "height"))
+    )
+    (tmp_path / "net.cfg").write_text(text.replace("[net]", "[net]\nwidth=160\nheight=128"))
+    weights = write_weights(tmp_path / "net.cfg", tmp_path / "net.weights")
+    assert_matches_opencv(tmp_path / "net.cfg", weights, [dog])
+    weights.unlink()
+
+
+def test_the_later_layer_kinds_match_opencv(small, dog):
+    assert_matches_opencv(small.with_suffix(".cfg"), small, [dog])
+
+
+def test_a_configuration_as_people_save_it_is_the_same_model(small):
+    before = camera.load_detector(small).sha256
+    untidy = "# YOLO\n; old\n" + SMALL.replace("=", " = ").replace("size = 3", "\tsize = 3  # odd").replace(
+        "\n", "\r\n"
+    )
+    small.with_suffix(".cfg").write_text(untidy, "utf-8-sig")
+    assert camera.load_detector(small).sha256 == before
+
+
+def test_class_names_come_from_beside_the_weights(small):
+    assert camera.load_detector(small).class_names == ("0", "1")
+    (small.parent / "obj.names").write_text("car\r\nvan\r\n\r\n", "utf-8-sig")
+    assert camera.load_detector(small).class_names == ("car", "van")
+    small.with_suffix(".names").write_text("car\n")
+    with pytest.raises(InputError, match="holds 1 names"):
+        camera.load_detector(small)
+
+
+def test_weights_must_fit_their_configuration(small):
+    small.write_bytes(small.read_bytes()[:-4])
+    with pytest.raises(InputError, match="cut short, or belongs to another"):
+        camera.load_detector(small)
+    shutil.copy(small.with_suffix(".cfg"), small.with_name("a.cfg"))
+    small.with_suffix(".cfg").rename(small.with_name("b.cfg"))
+    with pytest.raises(InputError, match="WEIGHTS@CONFIG"):
+        camera.load_detector(small)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("filters=8", "filters=2000000000", "filters"),
+        ("filters=8", "filters=60000", "needs|cannot be added"),
+        ("width=64\nheight=32", "width=60000\nheight=60000", "past the limit"),
+        ("[maxpool]", "[upsample]\nstride=64\n" * 3 + "[maxpool]", "past the limit"),
+        ("[maxpool]", "[dropout]\n" * 3000 + "[maxpool]", "past the limit"),
+        ("from=-2", "from=9", "does not come before"),
+        ("[maxpool]", "[reorg]", r"line 15: \[reorg\] is not supported"),
+        ("pad=1", "dilation=2", "dilation is not supported"),
+        ("mask=0,2", "mask=0,3", "anchor that is not listed"),
+        ("classes=2", "classes=3", "need 16 filters"),
+    ],
+    ids=range(10),
+)
+def test_hostile_and_unsupported_configurations_are_refused(small, old, new, message):
+    small.with_suffix(".cfg").write_text(SMALL.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        camera.load_detector(small)
+
+
+def test_fuzzed_configurations_run_or_are_refused(small):
+    rng, lines, ran = np.random.default_rng(0), SMALL.splitlines(), 0
+    values = ["0", "-1", "1", "2", "3", "64", "1e9", "nan", "", "x", "1,2", "-7,", "99999999999999999999"]
+    for _ in range(400):
+        changed = lines.copy()
+        at = rng.integers(len(lines))
+        key, equals, _ = lines[at].partition("=")
+        changed[at] = f"{key}={rng.choice(values)}" if equals and rng.random() < 0.8 else rng.choice(lines)
+        small.with_suffix(".cfg").write_text("\n".join(changed))
+        try:
+            camera.load_detector(small, min_score=0.9)([np.zeros((8, 8, 3), np.uint8)])
+            ran += 1
+        except InputError:
+            pass
+    assert 20 < ran < 300

@@ -1,0 +1,150 @@
+import functools
+import http.server
+import threading
+
+import numpy as np
+import pytest
+
+from askance import camera
+from askance.camera.sources import Frame
+from askance.camera.sources.live import read_ahead
+from askance.errors import InputError
+from tests.support import robot_logs
+from tests.support.camera import drive, scene, write_video
+
+
+def test_frames_keep_their_pixels_and_the_streams_own_times(tmp_path):
+    images, times = drive(5), [0, 0.04, 0.08, 0.2, 0.21]
+    frames = list(camera.open_source(write_video(tmp_path / "dropped.mp4", images, times)))
+    assert [(frame.id, frame.time_s) for frame in frames] == list(enumerate(times))
+    assert all(np.array_equal(frame.image, image) for frame, image in zip(frames, images, strict=True))
+
+
+@pytest.mark.parametrize("degrees", [90, 180, -90])
+def test_a_rotation_tag_gives_upright_frames(tmp_path, degrees):
+    import cv2
+
+    stored = np.ascontiguousarray(np.rot90(scene(0), -degrees // 90))
+    path = write_video(tmp_path / "phone.mov", [stored], rotation=degrees)
+    [frame] = camera.open_source(path)
+    assert np.array_equal(frame.image, scene(0))
+    assert np.array_equal(frame.image, cv2.VideoCapture(str(path)).read()[1][..., ::-1])
+
+
+@pytest.mark.parametrize("name", ["cut.mp4", "cut.mkv", "cut.avi"])
+def test_a_truncated_video_gives_its_frames_and_then_says_where_it_broke(tmp_path, name):
+    path = write_video(tmp_path / name, drive(40), options={"movflags": "faststart"})
+    assert len(list(camera.open_source(path))) == 40
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    frames = []
+    with pytest.raises(InputError, match=f"{name} broke off after") as error:
+        frames.extend(camera.open_source(path))
+    assert 10 < len(frames) < 25
+    assert f"after {len(frames)} frames, at {frames[-1].time_s:.2f} s" in str(error.value)
+
+
+def test_real_clips_are_read_whole(real_data):
+    frames = [frame.time_s for frame in camera.open_source(real_data / "clips/test_video.mp4")]
+    assert np.allclose(frames, np.arange(38) / 25)
+    assert camera.open_source(real_data / "clips").count == 426
+
+
+def test_what_is_no_video_is_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("words " * 1000)
+    (tmp_path / "empty.mp4").touch()
+    for name in ("notes.txt", "empty.mp4"):
+        with pytest.raises(InputError, match=name):
+            camera.open_source(tmp_path / name)
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves `tmp_path` on the loopback address, and lists what it was asked for."""
+    asked = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    handler = functools.partial(Handler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"127.0.0.1:{running.server_port}", asked
+        running.shutdown()
+
+
+def test_a_url_is_read_and_its_secrets_are_never_shown(tmp_path, server):
+    write_video(tmp_path / "clip.mkv", drive(12))
+    source = camera.open_source(f"http://driver:hunter2@{server[0]}/clip.mkv?token=hunter2")
+    assert [frame.id for frame in source] == list(range(12))
+    with pytest.raises(InputError, match="404") as error:
+        list(camera.open_source(f"http://driver:hunter2@{server[0]}/absent.mkv?token=hunter2"))
+    assert "hunter2" not in source.name + str(error.value)
+
+
+def test_a_playlist_on_disk_fetches_nothing(tmp_path, server):
+    address, asked = server
+    lines = ["#EXTM3U", "#EXT-X-TARGETDURATION:1", "#EXTINF:1,", f"http://{address}/a.ts", "#EXT-X-ENDLIST"]
+    (tmp_path / "drive.m3u8").write_text("\n".join(lines))
+    with pytest.raises(InputError):
+        list(camera.open_source(tmp_path / "drive.m3u8"))
+    assert asked == []
+
+
+def test_a_live_source_drops_frames_rather_than_lag_and_counts_them():
+    busy, produced = threading.Event(), threading.Event()
+
+    def live():
+        yield Frame(0, scene(0))
+        busy.wait()
+        yield from (Frame(number, scene(0)) for number in range(1, 30))
+        produced.set()
+
+    frames = read_ahead(live(), drop=True)
+    first = next(frames)
+    busy.set()
+    produced.wait()
+    assert [(frame.id, frame.dropped) for frame in (first, *frames)] == [(0, 0), (29, 28)]
+
+
+def test_a_camera_gives_rgb_frames_until_it_is_unplugged(monkeypatch):
+    class Capture:
+        def __init__(self, device):
+            self.left = [scene(device)[..., ::-1].copy()]
+
+        def isOpened(self):
+            return True
+
+        def read(self):
+            return (True, self.left.pop()) if self.left else (False, None)
+
+        def release(self):
+            pass
+
+    monkeypatch.setattr("cv2.VideoCapture", Capture)
+    frames = iter(camera.open_source("3"))
+    assert np.array_equal(next(frames).image, scene(3))
+    with pytest.raises(InputError, match="camera 3 stopped giving frames after 1"):
+        next(frames)
+
+
+@pytest.mark.parametrize("kind", robot_logs.KINDS)
+def test_robot_logs_give_raw_and_compressed_images_by_topic(tmp_path, kind):
+    from askance.camera.images import encoded
+
+    images = drive(3)
+    messages = [
+        entry
+        for number, image in enumerate(images)
+        for entry in (
+            ("/raw", 100 + number / 10, robot_logs.image_message(image)),
+            ("/png", 100 + number / 10, robot_logs.compressed_message(encoded(image, ".png"))),
+        )
+    ]
+    path = robot_logs.write_log(tmp_path, kind, messages)
+    for topic in ("/raw", "/png"):
+        frames = list(camera.open_source(path, topic=topic))
+        assert [frame.time_s for frame in frames] == [0, 0.1, 0.2]
+        assert np.array_equal([frame.image for frame in frames], images)
+    with pytest.raises(InputError, match="--topic"):
+        camera.open_source(path)
