@@ -30,6 +30,7 @@ CHECKPOINTS = {
     "parta2": "parta2.pth@PartA2_pool6.yaml",
 }
 BLIND = [f"blind:{sigma}" for sigma in (-0.4, -0.3, -0.2, -0.1, 0.1, 0.2, 0.3, 0.4)]
+RESCANNED = [f"blind:{sigma}" for sigma in (-0.4, -0.2, 0.2, 0.4)]
 ATTACKS = [
     "model:0.1",
     "model:0.2",
@@ -66,21 +67,23 @@ def make(name, out, objects, compact_recipe):
         run = train(lidar.open_dataset(DATA / "kitti", "train"), weights, **options)
         print(f"{name}: {len(run.losses)} steps in {run.seconds:.0f} s ({run.runtime})", file=sys.stderr)
     data, attacks = lidar.open_dataset(DATA / "kitti", "val"), ATTACKS if compact else BLIND
-    audit = lidar.audit(data, {name: weights}, attacks, classes=["Car"], check=False, cache=False)
-    (out / f"{name}.json").write_text(audit.results.model_dump_json(), "utf-8")
+    for ending, tried, scaling in (("json", attacks, "grounded"), ("rescan.json", RESCANNED, "rescan")):
+        options = {"classes": ["Car"], "scaling": scaling, "check": False, "cache": False}
+        audit = lidar.audit(data, {name: weights}, tried, **options)
+        (out / f"{name}.{ending}").write_text(audit.results.model_dump_json(), "utf-8")
 
 
 class Figures:
     """Means over seeds. Intervals resample whole drives, the same ones for every model."""
 
-    def __init__(self, out):
+    def __init__(self, out, ending="json"):
         data = lidar.open_dataset(DATA / "kitti", "val")
         census = Census.of_labels(data)
         units = Units.of(data, census, seed=0)
         self.resampling, self.units = units.resampling, units.of_objects[census.objects.labels == "Car"]
         self.audits = {}
         for name in MODELS:
-            if (path := out / f"{name}.json").exists():
+            if (path := out / f"{name}.{ending}").exists():
                 self.audits.setdefault(tuple(name.split("_")[:2]), []).append(lidar.AuditResults.load(path))
 
     def rows(self, model, attack):
@@ -101,7 +104,7 @@ class Figures:
         totals = np.min([self.resampling.totals(self.units, each) for each in hits], axis=0)
         value = 100 * min(each.sum() for each in hits) / base.sum()
         low, high = self.resampling.interval(100 * totals / self.resampling.totals(self.units, base), value)
-        return f"{value:.0f} ({low:.0f} to {high:.0f})"
+        return f"{value:.1f} ({low:.0f} to {high:.0f})"
 
 
 def print_table(title, header, rows):
@@ -110,7 +113,12 @@ def print_table(title, header, rows):
         print("| " + " | ".join(row) + " |")
 
 
-def print_tables(figures):
+def print_recalls(title, figures, models, attacks):
+    rows = [[m[0], TITLES[m[1]], *(f"{figures.mean(m, a):.1f}" for a in attacks)] for m in models]
+    print_table(title, ["Detector", "Training", *attacks], rows)
+
+
+def print_tables(figures, rescanned):
     compact = [model for model in figures.audits if model[0] == "compact"]
     tuned = [model for model in figures.audits if model[0] != "compact"]
     rows = []
@@ -154,9 +162,8 @@ def print_tables(figures):
         "Table III", ["Attack", *(TITLES[model[1]] for model in compact), "ScAR(0.4) less random"], rows
     )
 
-    attacks = ["clean", *BLIND]
-    rows = [[m[0], TITLES[m[1]], *(f"{figures.mean(m, a):.1f}" for a in attacks)] for m in tuned]
-    print_table("The paper's architectures", ["Detector", "Training", *attacks], rows)
+    print_recalls("The paper's architectures", figures, tuned, ["clean", *BLIND])
+    print_recalls("Rescanned objects", rescanned, rescanned.audits, ["clean", *RESCANNED])
 
 
 def main():
@@ -177,11 +184,11 @@ def main():
     if given.only:
         make(given.only, given.out, given.objects, {"steps": given.steps, "batch_size": given.batch_size})
         return
-    missing = [name for name in MODELS if not (given.out / f"{name}.json").exists()]
+    missing = [name for name in MODELS if not (given.out / f"{name}.rescan.json").exists()]
     commands = [[sys.executable, *sys.argv, "--only", name] for name in missing]
     with ThreadPoolExecutor(given.jobs) as pool:
         list(pool.map(subprocess.check_call, commands))
-    print_tables(Figures(given.out))
+    print_tables(Figures(given.out), Figures(given.out, "rescan.json"))
 
 
 if __name__ == "__main__":

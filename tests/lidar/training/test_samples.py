@@ -14,7 +14,7 @@ from askance.lidar.networks import stock_settings
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.fitting import fitted_settings
 from askance.lidar.training.ground import Ground
-from askance.lidar.training.pasting import find_room, paste
+from askance.lidar.training.pasting import find_room, paste, uncut
 from askance.lidar.training.samples import Samples
 from tests.support.toy_detector import GROUND_Z, car_points
 from tests.support.training import ARCHITECTURES, road, write_database
@@ -24,13 +24,15 @@ EVERYWHERE = (-99, -99, -9, 99, 99, 9)
 CARS = DetectorCard("cars", ("Car",))
 
 
-def test_every_point_stays_in_its_box_through_pasting_scaling_and_turning(yard, database):
+def test_points_follow_their_boxes_through_pasting_scaling_and_turning(yard, database):
     samples = Samples(yard, CARS, EVERYWHERE, 0, ObjectDatabase.open(database), Scar.fit(yard))
     counts = []
     for place in range(20):
         points, boxes, labels = samples[place]
-        on_cars = points[:, 3] > 0
-        assert points_in_boxes(points[on_cars], boxes).any(axis=0).all()
+        own, pasted = (points_in_boxes(points[points[:, 3] == mark], boxes) for mark in (0.5, 0.75))
+        assert own.any(axis=0).sum() == 2 * 64
+        # A pasted car has lost its lowest layer of points, as road.
+        assert (pasted.sum(axis=1)[~own.any(axis=1)] >= 48).all()
         assert (labels == 0).all()
         counts.append(len(boxes))
         np.testing.assert_allclose(boxes[:, 2] - boxes[:, 5] / 2, GROUND_Z, atol=0.2)
@@ -64,6 +66,17 @@ def test_a_pasted_object_hides_what_is_behind_it_but_no_labelled_point():
     pasted = paste(scene, new, [np.float32([[0, 0, 0, 9]])])
     assert pasted.points[:, 3].tolist() == [1, 3, 4, 9]
     assert pasted.points[-1, 0] == 10
+
+
+def test_a_cut_out_object_loses_its_road_and_regains_strays_near_its_faces():
+    rng, box = np.random.default_rng(0), np.array([0, 0, 0, 4, 1.8, 1.5, 0.7])
+    points = np.tile(car_points(box), (20, 1))
+    restored = uncut(points, box, rng)
+    np.testing.assert_array_equal(restored[: 20 * 48], points[points[:, 2] > -0.6])
+    strays = restored[20 * 48 :]
+    assert len(strays) > 0
+    assert not points_in_boxes(strays, [box]).any()
+    assert points_in_boxes(strays, [box + np.array([0, 0, 0, 0.2, 0.2, 0.2, 0])]).all()
 
 
 def test_the_ground_is_found_under_real_cars(real_data):

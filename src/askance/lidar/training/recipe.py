@@ -13,7 +13,7 @@ PAPER_EPOCHS, PAPER_LEARNING_RATE = 20, 1.5e-3
 _EPOCHS = 80
 _LEARNING_RATES = {"pointpillars": 3e-3, "second": 3e-3, "parta2": 1e-2, "compact": 8e-3}
 # The compact detector sees this many frames whatever the dataset's size, so that its time is known.
-_COMPACT_FRAMES = 16_000
+_COMPACT_FRAMES = 12_000
 _RISING_SHARE = 0.4
 
 
