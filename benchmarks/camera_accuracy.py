@@ -86,12 +86,20 @@ def run_full(detector: camera.Detector, cityscapes: Path | None, workers: int | 
         (48, "change:car:person", ["pgd:8"]),
     ):
         others = stills((0, DESIGN), (DESIGN + count, STILLS))
-        audit(f"{count} scored stills", stills((DESIGN, DESIGN + count)), attacks, goal=goal, calibrate_on=others)
+        audit(
+            f"{count} scored stills",
+            stills((DESIGN, DESIGN + count)),
+            attacks,
+            goal=goal,
+            calibrate_on=others,
+        )
     audit("Clips", clips, ["cw", "pgd", "hijack"], calibrate_on=stills((0, STILLS)))
     audit("Table I, BDD100K", scored, PAPER_ATTACKS, TABLE_ONE)
     if cityscapes:
-        audit("Table I, Cityscapes", [cityscapes, cityscapes / "leftImg8bit_sequence"], PAPER_ATTACKS, TABLE_ONE)
-    monitors = ["default", "bit7+map", "bit7+wap"]
+        audit(
+            "Table I, Cityscapes", [cityscapes, cityscapes / "leftImg8bit_sequence"], PAPER_ATTACKS, TABLE_ONE
+        )
+    monitors = ["bit7+map", "bit7+wap"]
     audit("Table II", clips, PAPER_ATTACKS, monitors, calibrate_on=stills((0, STILLS)))
 
 

@@ -149,9 +149,9 @@ def test_the_soft_distance_is_the_unsupported_share_on_the_worse_side():
 
 
 def test_recovery_by_hand_and_which_way_it_points():
-    sure, faint = -np.log(1 - 0.99 * 0.9), -np.log(1 - 0.99 * 0.2)
-    strong, weak = boxes([A], [0.9]), boxes([[1, 0, 11, 10]], [0.2])
-    assert recovery(weak, [strong]) == pytest.approx((sure - faint) / (sure + 1.5))
-    assert recovery(strong, [weak]) == pytest.approx(recovery(weak, [strong]) / 4)
-    assert recovery(NOTHING, [strong, NOTHING]) == pytest.approx(sure / 2 / (sure / 2 + 1.5))
-    assert recovery(NOTHING, [NOTHING, NOTHING]) == 0
+    strong, fair, weak = boxes([A], [0.9]), boxes([A], [0.7]), boxes([[1, 0, 11, 10]], [0.2])
+    assert recovery(weak, [strong, fair]) == pytest.approx(0.5 / (0.7 + 0.5))
+    assert recovery(strong, [weak, fair]) == pytest.approx(0.25 * 0.2 / (0.9 + 0.5))
+    assert recovery(fair, [strong, weak]) == recovery(NOTHING, [NOTHING, NOTHING]) == 0
+    bus, both = boxes([B], labels="bus"), boxes([A, B], labels=["car", "bus"])
+    assert recovery(bus, [both, both]) == pytest.approx((1 / 1.5 + 1 / 2.5) / 2)

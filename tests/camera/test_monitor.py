@@ -31,10 +31,10 @@ def burst(frames=12, attacked=range(5, 10)):
     ]
 
 
-def test_a_burst_raises_the_alarm_on_its_second_frame_and_tracks_coast_through_it(monitor):
+def test_a_burst_raises_the_alarm_on_its_third_frame_and_tracks_coast_through_it(monitor):
     verdicts = list(map(monitor.update, burst()))
     assert [n for n, verdict in enumerate(verdicts) if verdict.suspicious] == [5, 6, 7, 8, 9]
-    assert [n for n, verdict in enumerate(verdicts) if verdict.alarm] == [6, 7, 8, 9, 10]
+    assert [n for n, verdict in enumerate(verdicts) if verdict.alarm] == [7, 8, 9]
     assert (len(verdicts[9].detections), verdicts[9].coasting, verdicts[11].coasting) == (0, True, False)
     assert {tuple(verdict.tracks.ids) for verdict in verdicts} == {(1, 2)}
     assert np.allclose(verdicts[9].tracks.boxes, verdicts[4].tracks.boxes)
@@ -140,7 +140,7 @@ def test_a_module_with_other_weights_is_refused():
 def test_the_sample_opens_and_a_newer_or_damaged_one_is_refused(tmp_path):
     sample = SAMPLES / "monitor-v1.json"
     monitor = camera.Monitor.load(sample, toy.ToyDetector())
-    assert [monitor.update(image).alarm for image in burst(7)][-2:] == [False, True]
+    assert [monitor.update(image).alarm for image in burst(8)][-2:] == [False, True]
     faults = {
         "format_version": 2,
         "threshold": float("nan"),

@@ -75,14 +75,14 @@ def test_watch_prints_verdicts_and_writes_a_video_and_a_page(run_cli, monitor, t
         "sensor_fault",
         "tracks",
     }
-    assert [line["frame"] for line in verdicts if line["alarm"]] == [5, 6, 7, 8]
+    assert [line["frame"] for line in verdicts if line["alarm"]] == [6, 7]
     assert [line["frame"] for line in verdicts if line["sensor_fault"]] == [9]
     seen = list(camera.open_source(tmp_path / "seen.mp4"))
     assert [frame.time_s for frame in seen] == pytest.approx(times)
     assert np.abs(seen[6].image[-2, 48].astype(int) - (213, 50, 30)).max() < 40
     page = open_page(tmp_path / "seen.html")
     assert page.inner_text("h1").startswith("1 alarm and 1 sensor fault in 10 frames")
-    assert "<b>drive.mp4/000005" in page.inner_text("#events")
+    assert "<b>drive.mp4/000006" in page.inner_text("#events")
 
 
 def test_a_truncated_video_keeps_what_was_seen_and_exits_2(run_cli, monitor, tmp_path):

@@ -1,7 +1,7 @@
 """A toy road and a toy detector for it, cheap enough for thousands of frames.
 
-A car is a red cell of the grid and a person a blue one. The detector also answers to a fine checkerboard in the
-green channel, which no clean scene has, so a change of a few grey levels fools it as it does a real network.
+A car is a red cell of the grid and a person a blue one. The detector also answers to a fine checkerboard
+in the green channel, which no clean scene has, so a few grey levels fool it as they do a real network.
 """
 
 from fractions import Fraction

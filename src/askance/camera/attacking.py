@@ -80,7 +80,7 @@ class _Work:
                 frame=frame.id,
                 file=_file_name(frame),
                 time_s=frame.time_s,
-                outcome=own and own.outcome(self.attack, found),
+                outcome=own.outcome(self.attack, found) if own else None,
                 found_before=len(clean[index].of_class(name)),
                 found_after=len(found.of_class(name)),
             )

@@ -16,7 +16,7 @@ from askance.camera.recipes import Panel
 from askance.camera.saved import Calibration, ModelRecord, MonitorSettings
 from askance.camera.sources import Frame, Source, as_source
 from askance.camera.sources.runs import UNIT_S, Place, batches, placed
-from askance.camera.temporal import DEFAULT_RULE, PAPER_RULE, Rule
+from askance.camera.temporal import DEFAULT_RULE, Rule
 from askance.errors import InputError
 from askance.runs.hashing import fingerprint
 from askance.runs.pool import Pool
@@ -75,9 +75,9 @@ class Budget:
         if self.hourly:
             minutes, needed = 60 * tally.hours, 60 / self.amount
             raise InputError(
-                f"{self.amount:g} false alarms an hour needs {needed:,.1f} minutes of clean video, and this is "
-                f"{minutes:,.1f}{left_out}. Add {needed - minutes:,.1f} more minutes. Stills do not count; "
-                "for a folder of frames, give --fps"
+                f"{self.amount:g} false alarms an hour needs {needed:,.1f} minutes of clean video, "
+                f"and this is {minutes:,.1f}{left_out}. Add {needed - minutes:,.1f} more minutes. "
+                "Stills do not count; for a folder of frames, give --fps"
             )
         needed = thresholds.units_needed(self.amount)
         missing = needed - tally.observations
@@ -86,9 +86,9 @@ class Budget:
         )
         raise InputError(
             f"{self.amount:g}% false alarms needs {needed:,} independent observations, and these "
-            f"{len(tally.places):,} frames make {tally.observations:,}{left_out}: neighbouring frames count as one "
-            f"for each {UNIT_S:g} seconds. Add {missing:,} more unrelated stills or {missing * UNIT_S:,.0f} more "
-            f"seconds of varied video{supported}"
+            f"{len(tally.places):,} frames make {tally.observations:,}{left_out}: neighbouring frames "
+            f"count as one for each {UNIT_S:g} seconds. Add {missing:,} more unrelated stills or "
+            f"{missing * UNIT_S:,.0f} more seconds of varied video{supported}"
         )
 
     def check_early(self, source: Source) -> None:
@@ -148,7 +148,7 @@ def calibrate(
     alarms_per_hour: float | None = None,
     protocol: str = "default",
     recipe: str | None = None,
-    rule: str | None = None,
+    rule: str = DEFAULT_RULE,
     classes: Sequence[str] | None = None,
     seed: int = 0,
     limit: int | None = None,
@@ -158,22 +158,22 @@ def calibrate(
 ) -> Monitor:
     """A monitor whose threshold meets a budget on driving like `source`, which must be free of attacks.
 
-    The budget is `false_alarms`, the percentage of clean frames that may be suspicious (1 by default), or else
-    `alarms_per_hour`. One that the data cannot support is refused.
+    The budget is `false_alarms`, the percentage of clean frames that may be suspicious (1 by default),
+    or else `alarms_per_hour`. One that the data cannot support is refused.
     """
     if false_alarms is not None and alarms_per_hour is not None:
         raise InputError("give one budget: false alarms as a percentage of frames, or alarms per hour")
     per_frame = DEFAULT_FALSE_ALARMS if false_alarms is None else false_alarms
     budget = Budget(per_frame) if alarms_per_hour is None else Budget(alarms_per_hour, hourly=True)
-    frames, chosen_rule, name = as_source(source, limit), rule_for(protocol, rule), recipe or protocol
+    frames, chosen_rule, name = as_source(source, limit), Rule.parse(rule), recipe or protocol
     budget.check_early(frames)
     panel = Panel.of(as_detector(detector), [name], classes, seed)
     distances, tally, occupied = clean_distances(frames, panel, Pool(workers, ray), progress)
     threshold, bound = budget.settle(distances[name], tally, chosen_rule)
     if not occupied:
         raise InputError(
-            f"{panel.detector.name} finds nothing to watch in any of these frames, so they say nothing about how "
-            "it behaves in traffic. Check the model and --classes, or calibrate on driving with traffic in it"
+            f"{panel.detector.name} finds nothing to watch in any of these frames, so they say nothing about "
+            "how it behaves in traffic. Check the model and --classes, or calibrate on driving in traffic"
         )
     notes = [f"{tally.left_out:,} blank or repeated frames were left out."] if tally.left_out else []
     if occupied < len(tally.places) / 2:
@@ -202,9 +202,3 @@ def calibrate(
         environment=Environment.current(),
     )
     return Monitor(settings, panel.detector)
-
-
-def rule_for(protocol: str, rule: str | None) -> Rule:
-    if protocol not in ("default", "paper"):
-        raise InputError(f"the protocol is default or paper, not {protocol!r}")
-    return Rule.parse(rule) if rule else PAPER_RULE if protocol == "paper" else DEFAULT_RULE

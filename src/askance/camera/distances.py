@@ -16,7 +16,7 @@ MIN_OVERLAP = 0.5
 #: For the distances that use weak boxes too, which are placed less well.
 SAME_OBJECT_IOU = 0.3
 # The constants of `recovery`. The prior keeps one faint box on an empty road from counting for much.
-_SUREST, _LOST_WEIGHT, _PRIOR_EVIDENCE = 0.99, 0.25, 1.5
+_LOSS_WEIGHT, _PRIOR_SCORE = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -110,20 +110,22 @@ def _unsupported_share(found: Detections, support: Floats) -> float:
 
 
 def recovery(original: Detections, views: Sequence[Detections]) -> float:
-    """The share of the evidence for objects that the views bring back, from 0 to 1.
+    """The share of the objects' scores that every view brings back, from 0 to 1.
 
-    An attack suppresses objects that a squeezed view still shows. On a clean frame the views rarely see much
-    more than the frame does, though they often see less, so that direction counts for only a quarter.
+    An attack holds down scores that each view restores. A detector's ordinary flicker differs from view to
+    view, and views lose more than they find, so only what all views agree on counts, and a loss counts less.
+    The result is the mean of the share in the worst class and the share over all classes.
     """
     sets = [original, *views]
     columns = zip(*((own.boxes, own.scores, own.labels) for own in sets), strict=True)
     pooled = Detections(*map(np.concatenate, columns))
-    objects = pooled[nms_2d(pooled.boxes, pooled.scores, SAME_OBJECT_IOU, pooled.labels)]
-    # A score of 0.99 is far more evidence than one of 0.5: 3.9 against 0.7.
-    evidence = -np.log1p(-_SUREST * pooled.scores)
-    support = (same_class_overlaps(objects, pooled) > SAME_OBJECT_IOU) * evidence
+    classes = np.unique(pooled.labels, return_inverse=True)[1]
+    kept = nms_2d(pooled.boxes, pooled.scores, SAME_OBJECT_IOU, classes)
+    support = (same_class_overlaps(pooled[kept], pooled) > SAME_OBJECT_IOU) * pooled.scores
     ends = np.cumsum([len(own) for own in sets[:-1]])
-    in_frame, *in_each = (own.max(axis=1, initial=0) for own in np.split(support, ends, axis=1))
-    in_views = sum(in_each) / len(views)
-    gained, lost = np.maximum(in_views - in_frame, 0).sum(), np.maximum(in_frame - in_views, 0).sum()
-    return float((gained + _LOST_WEIGHT * lost) / (np.maximum(in_views, in_frame).sum() + _PRIOR_EVIDENCE))
+    in_frame, *in_views = (own.max(axis=1, initial=0) for own in np.split(support, ends, axis=1))
+    least, most = np.min(in_views, axis=0), np.max(in_views, axis=0)
+    change = np.maximum(least - in_frame, 0) + _LOSS_WEIGHT * np.maximum(in_frame - most, 0)
+    changed, present = (np.bincount(classes[kept], own) for own in (change, np.maximum(least, in_frame)))
+    worst = np.max(changed / (present + _PRIOR_SCORE), initial=0)
+    return float(worst + changed.sum() / (present.sum() + _PRIOR_SCORE)) / 2

@@ -34,7 +34,7 @@ class FaultWatch:
         ):
             self._repeats += 1
         else:
-            # A copy, since cameras refill their buffers. It is kept while frames repeat, so slow drift ends a freeze.
+            # A copy, since cameras refill their buffers.
             self._before, self._repeats = image.copy(), 0
         if is_blank(image):
             return "blank"

@@ -24,7 +24,7 @@ from askance.runs.output import whole_file
 class Monitor:
     """Watches one camera. Make one with `calibrate` or `Monitor.load`.
 
-    Views are drawn from a secret seed. Give a `seed` only to repeat a run: an attacker who knows it knows the views.
+    Views are drawn from a secret seed. Give a `seed` only to repeat a run.
     """
 
     def __init__(self, settings: MonitorSettings, detector: Detector, seed: int | None = None) -> None:
@@ -43,12 +43,12 @@ class Monitor:
         precision: str = "float32",
         seed: int | None = None,
     ) -> "Monitor":
-        """`detector`, a model or its name, replaces the one in the file. Code that a file names is never run."""
+        """`detector`, a model or its name, replaces the file's. Code that a file names is never run."""
         settings = read_versioned(Path(path), MonitorSettings)
         saved = settings.model
         if detector is None and saved.is_code:
             raise InputError(
-                f"{path} was calibrated for {saved.name!r}, which is code, and a monitor's file never runs code. "
+                f"{path} was calibrated for {saved.name!r}, and a monitor's file never runs code. "
                 "If you trust it, name it yourself: --model on the command line, or detector= in Python"
             )
         if detector is None or isinstance(detector, str | Path):

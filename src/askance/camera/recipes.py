@@ -19,7 +19,10 @@ from askance.runs.seeds import rng_for
 ROAD_CLASSES = (
     "car", "truck", "bus", "train", "motorcycle", "bicycle", "person", "traffic light", "stop sign",
 )  # fmt: skip
-NAMED_RECIPES = {"default": "expose+denoise2-4,expose+denoise3-5+mirror+recovery", "paper": "bit7+wap"}
+NAMED_RECIPES = {
+    "default": "expose+denoise2-4+jpeg70-85,expose+denoise3-5+mirror+recovery",
+    "paper": "bit7+wap",
+}
 _MOST_VIEWS = 8
 # Added to `recovery` for each grey level of noise, since no view brings back what heavy noise has buried.
 _NOISE_WEIGHT = 0.01

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 
+from askance.arrays import Array
 from askance.camera.drawing import annotated
 from askance.camera.guard import Verdict
 from askance.camera.images import size_of
@@ -71,7 +72,7 @@ class Timeline:
 
 @contextmanager
 def video_writer(path: Path) -> Iterator[Callable[[Frame, Verdict], None]]:
-    """Yield a function that adds an annotated frame. Frames keep their times, and take the first one's size."""
+    """Yield a function that adds an annotated frame. Frames keep their times, at the first one's size."""
     import av
 
     if path.suffix.lower() not in _VIDEO_SUFFIXES:
@@ -93,9 +94,8 @@ def video_writer(path: Path) -> Iterator[Callable[[Frame, Verdict], None]]:
                 else _USUAL_GAP_S
             )
             ticks, before = 0 if ticks < 0 else ticks + max(round(gap_s * _TICKS_PER_S), 1), time_s
-            picture = av.VideoFrame.from_ndarray(
-                cv2.resize(image, (stream.width, stream.height)), format="rgb24"
-            )  # type: ignore[arg-type]
+            fitted: Array = cv2.resize(image, (stream.width, stream.height))
+            picture = av.VideoFrame.from_ndarray(fitted, format="rgb24")
             picture.pts, picture.time_base = ticks, Fraction(1, _TICKS_PER_S)
             container.mux(stream.encode(picture))
 

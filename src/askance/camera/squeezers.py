@@ -43,10 +43,15 @@ class View:
         )
 
 
+@functools.cache
+def _levels(bits: int) -> Array:
+    steps = 2**bits - 1
+    table: Array = np.round(np.round(np.arange(256) / 255 * steps) / steps * 255).astype(np.uint8)
+    return table
+
+
 def bit_depth(image: Array, bits: float) -> View:
-    steps = 2 ** round(bits) - 1
-    table = np.round(np.round(np.arange(256) / 255 * steps) / steps * 255).astype(np.uint8)
-    return View(cv2.LUT(image, table))
+    return View(cv2.LUT(image, _levels(round(bits))))
 
 
 def median(image: Array, window: float) -> View:

@@ -39,5 +39,7 @@ class Rule:
         return np.partition(windows, -self.needed, axis=1)[:, -self.needed]
 
 
-PAPER_RULE = Rule(3, 3)
-DEFAULT_RULE = Rule(2, 3)
+#: The paper's three in a row. Two of three fires a frame sooner, but also on clean video.
+DEFAULT_RULE = "3of3"
+#: An audit scores these beside the rule that it is given.
+COMPARED_RULES = (Rule(3, 3), Rule(2, 3))

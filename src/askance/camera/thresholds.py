@@ -38,7 +38,6 @@ def per_frame_threshold(distances: Floats, units: Ints, percent: float) -> float
 def per_frame_bound(distances: Floats, units: Ints, threshold: float) -> float:
     """The false-positive rate, in percent, that this one threshold stays under with 95% confidence."""
     weights = _weights(units)
-    # The frame that sets the threshold is not above it, but it was chosen for that; the beta law allows for it.
     above, count = weights[distances > threshold].sum(), weights.sum()
     return 100 * float(special.betaincinv(above + 1, count - above, 0.95))
 
@@ -63,7 +62,7 @@ def count_alarms(levels: Floats, units: Ints, threshold: float) -> int:
 
 
 def hourly_threshold(levels: Floats, units: Ints, allowed_alarms: float) -> float:
-    """The threshold reached from above before the alarms, with one more counted against us, pass the budget."""
+    """Lowered from the top while the alarms, with one more counted against us, stay within the budget."""
     before = np.where(np.diff(units, prepend=-1) == 0, np.roll(levels, 1), -np.inf)
     # A frame starts an alarm under every threshold from the level before it up to its own.
     starts, ends = np.sort(before[before < levels]), np.sort(levels[before < levels])

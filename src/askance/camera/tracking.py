@@ -20,12 +20,12 @@ _FIRST_COVARIANCE = np.diag([10.0, 10, 10, 10, 1e4, 1e4, 1e4])
 
 class TrackerSettings(BaseModel, frozen=True, extra="forbid"):
     #: Detections in a row that confirm a track.
-    min_hits: int = Field(3, ge=1)
+    min_hits: int = Field(default=3, ge=1)
     #: Missed frames that a track survives. With 2, it takes the paper's R = 3 misses to drop it.
-    max_age: int = Field(2, ge=0)
-    min_iou: float = Field(0.3, gt=0, lt=1)
+    max_age: int = Field(default=2, ge=0)
+    min_iou: float = Field(default=0.3, gt=0, lt=1)
     #: Frames for which a track coasts without ageing. A prediction is worth little after two seconds.
-    max_coast: int = Field(50, ge=0)
+    max_coast: int = Field(default=50, ge=0)
 
 
 @dataclass(frozen=True, eq=False)

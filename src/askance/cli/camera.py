@@ -171,7 +171,7 @@ def audit(
         str | None,
         typer.Option(metavar="SOURCE", help="Clean data for the thresholds, in place of the audit's own."),
     ] = None,
-    rule: opt.Rule = None,
+    rule: opt.Rule = "3of3",
     classes: opt.Classes = None,
     size: opt.Size = None,
     min_score: opt.MinScore = 0.5,

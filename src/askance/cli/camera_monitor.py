@@ -50,7 +50,7 @@ def calibrate(
     ] = None,
     protocol: Protocol = "default",
     recipe: opt.Recipe = None,
-    rule: opt.Rule = None,
+    rule: opt.Rule = "3of3",
     classes: opt.Classes = None,
     size: opt.Size = None,
     min_score: opt.MinScore = 0.5,
@@ -136,7 +136,7 @@ def watch(
         raise InputError(f"the timeline {timeline} is a page; end its name in .html")
     with ExitStack() as outputs:
         page = timeline and outputs.enter_context(whole_file(timeline, inputs))
-        keepers = [record.add]
+        keepers: list[Callable[[Frame, Verdict], None]] = [record.add]
         if video:
             keepers.append(
                 outputs.enter_context(video_writer(outputs.enter_context(whole_file(video, inputs))))

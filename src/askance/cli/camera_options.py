@@ -34,8 +34,7 @@ Goal = Annotated[str, typer.Option(help="hide:CLASS, change:CLASS:OTHER or phant
 Steps = Annotated[int | None, typer.Option(min=1, metavar="N", help="The most gradient steps for an image.")]
 Recipe = Annotated[str | None, typer.Option(metavar="NAME", help=f"The monitor: {RECIPE_HELP}")]
 Rule = Annotated[
-    str | None,
-    typer.Option(metavar="KofN", help="Suspicious frames that make an alarm: 2of3, or the paper's 3of3."),
+    str, typer.Option(metavar="KofN", help="An alarm needs K suspicious frames among the last N.")
 ]
 Classes = Annotated[
     str | None,

@@ -4,7 +4,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from askance.camera.auditing.results import AuditResults
+from askance.camera.auditing.results import AuditResults, Curve
 from askance.camera.recording import Timeline
 from askance.report.page import PALETTE, chart, chart_text, translucent
 
@@ -20,7 +20,8 @@ def _line(monitor: str, monitors: list[str]) -> dict[str, Any]:
 
 def curves(results: AuditResults, attack: str, *, misses: bool) -> Markup:
     """The paper's figure 4: the share of attacks caught, or missed, against false positives."""
-    recipes, shown = results.provenance.recipes, {}
+    recipes = results.provenance.recipes
+    shown: dict[str, Curve] = {}
     for curve in results.curves:
         if curve.attack == attack:
             shown.setdefault(recipes.get(curve.monitor, curve.monitor), curve)

@@ -84,5 +84,5 @@ def calibration_sentences(settings: "MonitorSettings") -> list[str]:
 def watch_sentence(record: "Timeline") -> str:
     return (
         f"{counted(record.alarms, 'alarm')} and {counted(record.faults, 'sensor fault')} in "
-        f"{counted(record.frames, 'frame')} ({record.suspicious:,} suspicious, {record.dropped:,} more dropped)."
+        f"{counted(record.frames, 'frame')} ({record.suspicious:,} suspicious, {record.dropped:,} dropped)."
     )

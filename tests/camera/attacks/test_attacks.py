@@ -138,7 +138,7 @@ def test_a_hijack_moves_the_box_as_far_as_a_tracker_follows(tmp_path, yolo, stre
     )
 
 
-@pytest.mark.parametrize("goal", ["phantom:person", "change:car:bus"])
+@pytest.mark.parametrize("goal", ["phantom:person", "change:car:person"])
 def test_the_other_goals(tmp_path, yolo, street, goal):
     manifest, [saved] = attacked(tmp_path, [street], yolo, "pgd:12:early", goal=goal)
     name = goal.rpartition(":")[2]
@@ -168,8 +168,8 @@ def test_names_that_collide_lose_no_frame(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "goal"),
-    [("fgsm", "hide:car"), ("pgd:0", "hide:car"), ("pgd:0.5", "hide:car"), ("noise:9", "hide:car"), ("cw", "hide"),
-     ("noise", "phantom:car"), ("hijack", "change:car:person"), ("cw", "hide:tram")],
+    [("fgsm", "hide:car"), ("pgd:0", "hide:car"), ("pgd:0.5", "hide:car"), ("noise:9", "hide:car"),
+     ("cw", "hide"), ("noise", "phantom:car"), ("hijack", "change:car:person"), ("cw", "hide:tram")],
 )  # fmt: skip
 def test_bad_attacks_are_refused_before_anything_is_written(tmp_path, kind, goal):
     with pytest.raises(InputError):

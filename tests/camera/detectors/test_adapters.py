@@ -15,7 +15,7 @@ from tests.support import camera as toy
 
 
 def write_onnx(path, layout, batch="batch", names=None):
-    """A 64 × 64 model with 21 anchors on one box. Class 0 scores the red at one pixel, and class 1 the blue."""
+    """A 64 × 64 model with 21 anchors on one box. Class 0 scores one pixel's red, and class 1 its blue."""
     boxes = np.tile([32, 32, 16, 8], (21, 1)) + np.linspace(0, 0.5, 21)[:, None] * [1, 0, 0, 0]
     first = 5 if layout == "v5" else 4
     fixed, gains = np.zeros((21, first + 2)), np.zeros((3, 21, first + 2))
@@ -74,7 +74,7 @@ def test_bad_onnx_models_are_refused(tmp_path):
 
 
 def test_a_gradient_attack_on_a_model_without_gradients_is_refused(tmp_path):
-    with pytest.raises(InputError, match="has none. Use noise or brightness"):
+    with pytest.raises(InputError, match="Use noise or brightness"):
         camera.audit([toy.scene(0)], write_onnx(tmp_path / "toy.onnx", "v5"), ["cw"])
 
 
@@ -121,7 +121,7 @@ def test_raw_anchors_are_suppressed_and_bgr_is_served():
 @pytest.mark.parametrize(
     ("answer", "message"),
     [
-        (lambda: [], "0 results for 1 images"),
+        (list, "0 results for 1 images"),
         (lambda: [([[0, 0, 5, np.nan]], [1], ["car"])], "not a finite number"),
         (lambda: [([[0, 0, 5, 5]], [87], ["car"])], "not from 0 to 1"),
         (lambda: [([[9, 9, 5, 5]], [1], ["car"])], "boxes are corners"),
@@ -143,7 +143,7 @@ def test_an_ultralytics_model_gets_bgr_and_gives_names():
         numpy = cpu
 
     class YOLO:
-        __module__, names = "ultralytics.models.yolo.model", {0: "person", 1: "car"}  # noqa: RUF012
+        __module__, names = "ultralytics.models.yolo.model", {0: "person", 1: "car"}
 
         def predict(self, images, conf, **_):
             found = Boxes(xyxy=np.array([[1, 2, 3, 4]]), conf=images[0][0, :1, 2] / 255, cls=np.array([1.0]))

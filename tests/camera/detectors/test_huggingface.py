@@ -79,6 +79,7 @@ def test_another_architecture_from_a_folder(tmp_path):
     )
     model = transformers.YolosForObjectDetection(config)
     model.class_labels_classifier.layers[-1].bias.data[0] += 8
+    model.vit.embeddings.detection_tokens.data.normal_()
     model.save_pretrained(tmp_path)
     transformers.YolosImageProcessor(size={"height": 32, "width": 48}).save_pretrained(tmp_path)
     assert_matches_pipeline(camera.load_detector(f"hf:{tmp_path}", device="cpu"), tmp_path, scene(0))

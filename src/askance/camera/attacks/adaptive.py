@@ -53,11 +53,11 @@ def adaptive(
         everything = detector.candidates(
             torch.cat([frames, *(_with_gradient(views, frames) for views in drawn)])
         )
-        original, *in_views = map(Candidates, *(part.split(len(frames)) for part in everything))
+        original, *in_views = map(Candidates, *(torch.split(part, len(frames)) for part in everything))
         loss, reached = aims[rows].judge(original, cross_entropy)
         for views, found in zip(drawn, in_views, strict=True):
             scale, offset = (part.repeat(1, 2)[:, None] for part in _placements(views, frames.device))
-            ends = ((found.boxes - offset) / scale).unflatten(-1, (2, 2))
+            ends = torch.unflatten((found.boxes - offset) / scale, -1, (2, 2))
             found = Candidates(torch.cat([ends.amin(-2), ends.amax(-2)], -1), found.scores)
             disagreement = _unsupported(found, original, watched) + _unsupported(original, found, watched)
             loss = loss + aims[rows].judge(found, cross_entropy)[0] + _AGREEMENT_WEIGHT * disagreement

@@ -21,7 +21,7 @@ _PHANTOM_TRIES = 50
 
 @dataclass(frozen=True)
 class Aim:
-    """One image's goal: no box of the class `erase`, and one of the class `draw` at each place in `wanted`."""
+    """One image's goal: no box of the class `erase`, and one of the class `draw` at each `wanted` place."""
 
     erase: str | None = None
     #: (4,). If given, only this object need go.

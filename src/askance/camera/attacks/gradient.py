@@ -24,7 +24,7 @@ Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 _LOSS_SCALE = 16.0
 # Adam's rate in grey levels, which is Carlini and Wagner's at mid grey.
 _CW_RATE, _CW_BETAS = 0.6, (0.9, 0.999)
-# The loss's weight doubles after this many steps without progress, and the search ends after so many doublings.
+# The loss's weight doubles after this many steps without progress, and only so many times.
 _CW_PATIENCE, _CW_DOUBLINGS = 10, 3
 #: The sticker's width and height, as a share of its object's.
 PATCH_SIDE = 0.5
@@ -61,7 +61,7 @@ def carlini_wagner(
     τ starts at `bound` and moves in whole grey levels. c doubles while no success comes.
     """
     objective = aim_objective(detector, targets, hinge)
-    clean = clean_batch(detector, targets)
+    clean = clean_batch(detector, targets).float()
     best, rows = clean.clone(), torch.arange(len(clean), device=clean.device)
     used, stalled = torch.zeros_like(rows), torch.zeros_like(rows)
     tau = torch.full_like(rows, bound, dtype=torch.float32)
@@ -97,7 +97,7 @@ def carlini_wagner(
 def _adam_step(
     change: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: int, tau: Tensor, weight: Tensor
 ) -> None:
-    """One step on the loss, then the exact (proximal) step on the penalty, both at Adam's rate for each pixel."""
+    """One step on the loss, then the exact (proximal) step on the penalty, at Adam's rate for each pixel."""
     mean.lerp_(gradient, 1 - _CW_BETAS[0])
     square.lerp_(gradient.square_(), 1 - _CW_BETAS[1])
     rate = (square + 1e-24).rsqrt_().mul_(_CW_RATE * (1 - _CW_BETAS[1] ** step) ** 0.5)
@@ -117,32 +117,38 @@ def sign_descent(
     stop_early: bool,
 ) -> list[Attempt]:
     """Steps of whole grey levels against the gradient's sign. The best image is the one returned."""
-    low, high = (clean - bound).clamp_(min=0), (clean + bound).clamp_(max=255)
-    images, best = clean, clean.clone()
+    # Images stay in 8 bits between steps: moving full frames of floats costs as much as a small network.
+    low, high = clean - clean.clamp(max=bound), clean + (255 - clean).clamp_(max=bound)
+    current, best = clean, clean.clone()
     rows = torch.arange(len(clean), device=clean.device)
     used, least = torch.zeros_like(rows), torch.full_like(rows, torch.inf, dtype=torch.float32)
-    heading = torch.zeros_like(clean[:, :1, :1, :1])
+    heading = torch.zeros(len(clean), 1, 1, 1, device=clean.device)
     for step, stride in enumerate([*strides, 0]):
-        images = images.detach().requires_grad_()
+        images = current.float().requires_grad_(stride > 0)
         loss, reached = objective(images, rows)
         # Any image that reaches its aim beats any that does not.
         rank = torch.where(reached, -1 / (loss.detach() + 1e-30), loss.detach())
         better = rank < least[rows]
-        best[rows[better]], least[rows[better]], used[rows] = images.detach()[better], rank[better], step
+        for own, row in zip(better.nonzero()[:, 0].tolist(), rows[better].tolist(), strict=True):
+            best[row] = current[own]
+        least[rows[better]], used[rows] = rank[better], step
         if not stride or (stop_early and reached.all()):
             break
         gradient = _gradient(loss, images)
         if momentum:
             gradient /= gradient.abs().mean((1, 2, 3), keepdim=True) + 1e-30
             heading = gradient.add_(heading, alpha=momentum).clone()
-        images = images.detach().sub(gradient.sign_(), alpha=stride).clamp_(low, high)
+        moved = torch.sub(images.detach(), gradient.sign_(), alpha=stride, out=gradient)
+        current = moved.clamp_(0, 255).to(torch.uint8).clamp_(low, high)
         if stop_early and reached.any():
-            rows, images, low, high, heading = (part[~reached] for part in (rows, images, low, high, heading))
+            rows, current, low, high, heading = (
+                part[~reached] for part in (rows, current, low, high, heading)
+            )
     return _attempts(best, used)
 
 
 def clean_batch(detector: NetworkDetector, targets: Sequence[Target]) -> Tensor:
-    return as_batch([target.image for target in targets], detector.device).float()
+    return as_batch([target.image for target in targets], detector.device)
 
 
 def falling_strides(bound: int, steps: int) -> list[int]:
@@ -154,7 +160,7 @@ def falling_strides(bound: int, steps: int) -> list[int]:
 def pgd(
     detector: NetworkDetector, targets: Sequence[Target], bound: int, steps: int, *, stop_early: bool = False
 ) -> list[Attempt]:
-    """Madry's projected gradient descent. All steps are taken, which makes the attack as firm as it can be."""
+    """Madry's projected gradient descent. All steps are taken, which makes the attack firm."""
     objective, strides = aim_objective(detector, targets, cross_entropy), [max(bound // 4, 1)] * steps
     return sign_descent(
         objective, clean_batch(detector, targets), bound, strides, momentum=0, stop_early=stop_early

@@ -87,8 +87,8 @@ class Attack:
     def check(self, detector: Detector) -> None:
         if self.kind in GRADIENT_ATTACKS and not has_gradients(detector):
             raise InputError(
-                f"{self.kind} follows the model's gradient, and {detector.name} has none. Use noise or brightness, "
-                "or a model with gradients: hf:, Darknet, or a python: model with candidates()"
+                f"{self.kind} follows the model's gradient, and {detector.name} has none. "
+                "Use noise or brightness, or a model that has: hf:, Darknet, or python: with candidates()"
             )
         for name in filter(None, (self.goal.target, self.goal.into)):
             detector.class_indices(name)
@@ -112,6 +112,11 @@ class Attack:
             return corruptions.weakest(
                 panel.detector, targets, *CORRUPTIONS[self.kind], _EFFECTS[self.variant]
             )
+        # On a CPU a batch is no faster, and would take a finished image through one more backward pass.
+        batches = [targets] if panel.detector.on_gpu else [[target] for target in targets]
+        return [attempt for batch in batches for attempt in self._follow_gradient(panel, batch)]
+
+    def _follow_gradient(self, panel: Panel, targets: Sequence[Target]) -> list[Attempt]:
         from askance.camera.attacks import adaptive, gradient
 
         network: NetworkDetector = panel.detector  # type: ignore[assignment]

@@ -1,6 +1,6 @@
 """Attacks on consecutive frames: the paper's Table II, and its section III as a measurement.
 
-Every frame has been attacked once. Each burst takes five of those in a row, and is put on its own into the clean video.
+Every frame has been attacked once. A burst is five of those in a row, put on its own into the clean video.
 """
 
 import copy
@@ -82,7 +82,7 @@ def burst_row(
         ("caught", caught),
         ("caught_by_third_frame", alarms[:, :_IN_TIME_FRAMES].any(axis=1)),
     ):
-        figures[name], figures[f"{name}_ci"] = rate(resampling, units[starts], hits)
+        figures[name], figures[f"{name}_ci"] = rate(resampling, units[starts], np.asarray(hits))
     if caught.any():
         figures["mean_delay_frames"] = float(alarms[caught].argmax(axis=1).mean() + 1)
     if hours:
@@ -99,7 +99,7 @@ def _burst_levels(clean: Floats, attacked: Floats, runs: Ints, start: int, rule:
 def track_row(
     evidence: Evidence, attack: Attack, monitor: str, rule: Rule, thresholds: Floats | None
 ) -> TrackRow:
-    """How many attacked frames it takes to lose the largest target's track. Without thresholds, nothing guards it."""
+    """The attacked frames that it takes to lose the largest target's track. `thresholds` guard it."""
     series = evidence.series[attack.text]
     starts, attacked = set(_successful_starts(evidence, series).tolist()), series.attacked
     horizon = BURST_FRAMES if attack.kind == "hijack" else TRACK_HORIZON

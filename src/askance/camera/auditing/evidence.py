@@ -26,11 +26,11 @@ class Series:
 
     @property
     def attacked(self) -> list[Observation | None]:
-        return [trial and trial.attacked for trial in self.trials]
+        return [trial.attacked if trial else None for trial in self.trials]
 
     @property
     def harmless(self) -> list[Observation | None]:
-        return [trial and trial.harmless for trial in self.trials]
+        return [trial.harmless if trial else None for trial in self.trials]
 
 
 def distances(observations: Iterable[Observation | None], monitor: str) -> Floats:

@@ -19,7 +19,7 @@ from askance.camera.recipes import Sight
 from askance.camera.sources import Frame
 from askance.runs.hashing import fingerprint
 
-#: Rivals that never ask the detector, by the attack that each suits. A monitor must do better to be worth its cost.
+#: Rivals that never ask the detector, by the attack that each suits.
 METERS = {"brightness": "brightness-meter", "noise": "noise-meter"}
 
 

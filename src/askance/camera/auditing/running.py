@@ -19,7 +19,7 @@ from askance.camera.auditing.observing import METERS, Observation, Observer, Tri
 from askance.camera.auditing.results import AuditResults, Provenance, Thresholds
 from askance.camera.auditing.rows import frame_row
 from askance.camera.auditing.separation import held_out_thresholds
-from askance.camera.calibration import DEFAULT_FALSE_ALARMS, Budget, clean_distances, rule_for
+from askance.camera.calibration import DEFAULT_FALSE_ALARMS, Budget, clean_distances
 from askance.camera.costs import AttackSummary, summarise
 from askance.camera.detectors import DEFAULT_MODEL, as_detector
 from askance.camera.distances import WAP_CONSTANTS
@@ -27,7 +27,7 @@ from askance.camera.recipes import Panel
 from askance.camera.saved import ModelRecord
 from askance.camera.sources import Frame, Source, as_source
 from askance.camera.sources.runs import UNIT_S, Place, batches, placed
-from askance.camera.temporal import PAPER_RULE, Rule
+from askance.camera.temporal import COMPARED_RULES, DEFAULT_RULE, Rule
 from askance.camera.thresholds import units_needed
 from askance.errors import InputError
 from askance.metrics.intervals import Resampling
@@ -85,7 +85,7 @@ def audit(
     protocol: str = "default",
     false_alarms: float = DEFAULT_FALSE_ALARMS,
     calibrate_on: Any = None,
-    rule: str | None = None,
+    rule: str = DEFAULT_RULE,
     classes: Sequence[str] | None = None,
     seed: int = 0,
     limit: int | None = None,
@@ -100,7 +100,9 @@ def audit(
     Thresholds meet the `false_alarms` budget on the source `calibrate_on` or, without one, on the audit's own
     other clean frames. The first monitor is the one that `adaptive` knows and that guards the tracker.
     """
-    chosen_rule, budget, pool = rule_for(protocol, rule), Budget(false_alarms), Pool(workers, ray)
+    if protocol not in DEFAULT_MONITORS:
+        raise InputError(f"the protocol is default or paper, not {protocol!r}")
+    chosen_rule, budget, pool = Rule.parse(rule), Budget(false_alarms), Pool(workers, ray)
     frames, calibration = as_source(source, limit), None if calibrate_on is None else as_source(calibrate_on)
     frames.require_end()
     panel = Panel.of(as_detector(detector), monitors or DEFAULT_MONITORS[protocol], classes, seed)
@@ -132,7 +134,7 @@ def audit(
         thresholds=Thresholds(
             min_score=panel.detector.min_score,
             false_alarms=false_alarms,
-            calibrated_on=calibration and calibration.name,
+            calibrated_on=calibration.name if calibration else None,
             rule=str(chosen_rule),
             wap_constants=dataclasses.asdict(WAP_CONSTANTS),
         ),
@@ -222,9 +224,9 @@ def _own_thresholds(
     supported = budget if others >= units_needed(budget) else 100 / (others + 1)
     if supported != budget:
         notes.append(
-            f"A threshold for {budget:g}% false alarms needs {units_needed(budget):,} independent observations, and "
-            f"each frame here has {others:,} others. The share caught is for a budget of {supported:.1f}%. "
-            "Use more data, or --calibrate-on."
+            f"A threshold for {budget:g}% false alarms needs {units_needed(budget):,} independent "
+            f"observations, and each frame here has {others:,} others. The share caught is for a "
+            f"budget of {supported:.1f}%. Use more data, or --calibrate-on."
         )
     held_out = {
         name: held_out_thresholds(distances(evidence.clean, name), evidence.units, budget)
@@ -238,15 +240,15 @@ def _summary(evidence: Evidence, attack: Attack, notes: list[str]) -> AttackSumm
     summary = summarise(
         attack.text,
         str(attack.goal),
-        [trial and trial.outcome for trial in series.trials],
+        [trial.outcome if trial else None for trial in series.trials],
         [seen.matches for seen in evidence.clean],
-        [seen and seen.matches for seen in series.attacked],
+        [seen.matches if seen else None for seen in series.attacked],
         evidence.units,
         evidence.resampling,
     )
     if not summary.attempted:
         notes.append(
-            f"{attack.text} had nothing to attack: no frame suits the goal {attack.goal}. Check the model and --goal."
+            f"{attack.text} had nothing to attack: no frame suits {attack.goal}. Check the model and --goal."
         )
     elif not summary.successes:
         notes.append(f"{attack.text} never succeeded, so there is nothing for a monitor to catch.")
@@ -283,7 +285,7 @@ def _consecutive_frames(
             bursts.burst_row(evidence, attack.text, monitor, own_rule, thresholds.get(monitor))
             for attack in attacks
             for monitor in monitors
-            for own_rule in dict.fromkeys([rule, PAPER_RULE])
+            for own_rule in dict.fromkeys([rule, *COMPARED_RULES])
         ],
         "tracks": [
             bursts.track_row(evidence, attack, monitors[0], rule, limits)

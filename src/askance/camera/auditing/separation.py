@@ -1,5 +1,6 @@
 """How well a distance tells attacked frames from others."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,7 @@ class Scored:
         return bool(self.positive.any() and not self.positive.all())
 
     def curve(self) -> tuple[Floats, Floats, Floats]:
-        """Rising thresholds, halfway between distances, with the shares of negatives and positives above each."""
+        """Rising thresholds, halfway between distances, and the shares of each side above them."""
         values = np.unique(self.distances)
         thresholds = np.concatenate([[-np.inf], (values[:-1] + values[1:]) / 2, values[-1:]])
         false, true = (
@@ -53,7 +54,7 @@ class Scored:
         return (100 * false[kept]).round(2).tolist(), (100 * true[kept]).round(2).tolist()
 
     def best(self) -> tuple[float, float]:
-        """The threshold with the best balanced accuracy on these very data, and that accuracy: the paper's measure."""
+        """The best threshold for these very data, and its balanced accuracy: the paper's measure."""
         thresholds, false, true = self.curve()
         accuracy = 50 * (true + 1 - false)
         tied = np.flatnonzero(accuracy >= accuracy.max() - 1e-9)
@@ -74,7 +75,7 @@ class Scored:
         return _bounded(area(np.ones(len(rank))), replicated, resampling)
 
     def cross_validated(self, resampling: Resampling) -> Estimate | None:
-        """Balanced accuracy in percent. Each tenth of the units is judged by a threshold chosen on the rest."""
+        """Balanced accuracy in percent. Each tenth is judged by a threshold chosen on the rest."""
         folds, judged = self.units * FOLDS // resampling.unit_count, np.zeros(len(self.units), bool)
         right = np.zeros_like(judged)
         for fold in np.unique(folds):
@@ -90,7 +91,7 @@ class Scored:
         ]
         value = (rates[0].value + rates[1].value) / 2
         below, above = (
-            float(np.hypot(*(rate.value - rate.interval[end] for rate in rates))) / 2 for end in (0, 1)
+            math.hypot(*(rate.value - rate.interval[end] for rate in rates)) / 2 for end in (0, 1)
         )
         return Estimate(value, (value - below, value + above))
 
@@ -101,7 +102,7 @@ def _bounded(value: float, replicated: Floats, resampling: Resampling) -> Estima
 
 
 def held_out_thresholds(clean: Floats, units: Ints, percent: float) -> Floats | None:
-    """For each frame, the threshold calibrated on the clean frames of the other units. None if there are none."""
+    """For each frame, the threshold calibrated on the other units' clean frames, if there are any."""
     count = units.max() + 1
     if count < 2:
         return None

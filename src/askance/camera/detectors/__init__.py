@@ -1,4 +1,4 @@
-"""Loading detectors. PyTorch, transformers and ONNX Runtime are imported only for the models that need them."""
+"""Loading detectors. PyTorch, transformers and ONNX Runtime are imported only when needed."""
 
 import sys
 from dataclasses import dataclass

@@ -1,6 +1,7 @@
 """Darknet's YOLO networks as PyTorch modules."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from askance.runs.hashing import file_sha256, fingerprint
 
 # What OpenCV's importer adds to the variance. Darknet's forks differ among themselves by less.
 _BATCH_NORM_EPSILON = 1e-6
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "leaky": functools.partial(nn.LeakyReLU, 0.1, inplace=True),
     "linear": nn.Identity,
     "logistic": nn.Sigmoid,
@@ -75,7 +76,7 @@ def _read_weights(path: Path, config_path: Path, config: cfg.DarknetConfig) -> T
 class Darknet(nn.Module):
     def __init__(self, config: cfg.DarknetConfig, weights: Tensor) -> None:
         super().__init__()
-        shares = weights.split([layer.weight_count for layer in config.layers])
+        shares = torch.split(weights, [layer.weight_count for layer in config.layers])
         self.layers = nn.ModuleList(map(_module, config.layers, shares, [config] * len(shares)))
         self.sources = [layer.sources for layer in config.layers]
         self.last_use = {source: index for index, sources in enumerate(self.sources) for source in sources}
@@ -114,7 +115,7 @@ def _module(layer: cfg.Layer, weights: Tensor, config: cfg.DarknetConfig) -> nn.
 
 
 def _convolution(settings: cfg.Convolutional, channels: int, weights: Tensor) -> nn.Conv2d:
-    """With its batch norm folded in. The file holds biases, then scales, means and variances, then kernels."""
+    """With its batch norm folded in. The file holds biases, scales, means, variances and kernels."""
     filters = settings.filters
     conv = nn.Conv2d(
         channels,

@@ -1,7 +1,7 @@
 """DETR, rebuilt to run faster with the same result."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +33,7 @@ class _FoldedResNet(nn.Module):
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         # On a CPU, one image's maps stay in cache and in memory that is reused. A batch's do neither.
-        parts = pixels.split(1) if _suits_our_kernels(pixels) else [pixels]
+        parts = torch.split(pixels, 1) if _suits_our_kernels(pixels) else [pixels]
         return [torch.cat([self.blocks(self.pool(self.stem(part))) for part in parts])]
 
 
@@ -65,7 +65,7 @@ class _Convolution(nn.Module):
 
     @functools.cached_property
     def backwards_on_cpu(self) -> "RectifiedConvolution | None":
-        """The gradient is zero wherever the output was, so the same trick serves where few cells are gathered."""
+        """The gradient is zero wherever the output was, so its zeros can be skipped too."""
         outputs, inputs, size, _ = self.weight.shape
         if self.geometry[0] != (1, 1) or (size > 1 and outputs < 256):
             return None
@@ -80,12 +80,10 @@ class _Convolution(nn.Module):
         return RectifiedConvolution(weight, bias, stride, rectify=relu)
 
     def forward(self, features: Tensor, residual: Tensor | None = None) -> Tensor:
-        output: Tensor
         if _suits_our_kernels(features) and self.on_cpu is not None:
             if not features.requires_grad:
                 return self.on_cpu(features, residual)
-            output = _WithGradient.apply(features, residual, self)  # type: ignore[no-untyped-call]
-            return output
+            return cast(Tensor, _WithGradient.apply(features, residual, self))
         output = functional.conv2d(features, self.weight, self.bias, *self.geometry)
         if residual is not None:
             output += residual

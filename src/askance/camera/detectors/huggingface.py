@@ -57,7 +57,7 @@ class HuggingFaceDetector(NetworkDetector):
 
 
 def _load(name: str) -> tuple[Any, Any]:
-    # transformers would print a table of harmless leftovers in DETR's checkpoint. Missing tensors are checked below.
+    # transformers would print a table of harmless leftovers in DETR's checkpoint.
     logging: Any = transformers.logging
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
@@ -66,7 +66,7 @@ def _load(name: str) -> tuple[Any, Any]:
         model, report = transformers.AutoModelForObjectDetection.from_pretrained(
             name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)  # type: ignore[no-untyped-call]
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     except Exception as error:
         raise InputError(f"hf:{name} cannot be loaded as an object detector: {str(error)[:400]}") from error
     finally:

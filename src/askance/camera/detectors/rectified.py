@@ -1,4 +1,4 @@
-"""CPU layers for input that has been through a ReLU, and so is mostly zeros. Skipping those changes no sum."""
+"""CPU layers for input that has been through a ReLU, and so is mostly zeros. They skip the zeros."""
 
 from functools import partial
 

@@ -39,7 +39,7 @@ def find_images(root: Path, split: str | None) -> list[ImageFile] | None:
 
 
 class ScalabelLabels:
-    """Labels from one file, or from a folder of files for whole splits, for sequences or for single images."""
+    """Labels from one file, or from a folder of files for splits, sequences or single images."""
 
     def __init__(self, place: Path, files: Sequence[ImageFile]) -> None:
         paths = [place] if place.is_file() else files_below(place, (".json",))
