@@ -10,7 +10,6 @@ import time
 from itertools import islice
 
 import numpy as np
-
 from PIL import Image
 from timing import DATA, median_seconds, print_comparison, print_machine
 
