@@ -107,7 +107,7 @@ class Refiner(nn.Module):
 
         outputs = self._regress(cloud.flatten(0, 1), torch.cat(context, -1).flatten(0, 1))
         outputs = outputs.view(*proposals.shape[:2], _OUTPUTS)
-        along, across, up = (outputs[..., :3] * (sizes / 4)).split(1, -1)
+        along, across, up = torch.split(outputs[..., :3] * (sizes / 4), 1, -1)
         shifts = torch.cat([along * cos - across * sides * sin, along * sin + across * sides * cos, up], -1)
         lengths = sizes * (outputs[..., 3:6] / 3).clamp(-3, 3).exp()
         boxes = torch.cat([centres + shifts, lengths, yaws + sides * outputs[..., 6:7] / 3], -1)
