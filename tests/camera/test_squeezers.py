@@ -1,5 +1,6 @@
 import io
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -74,6 +75,24 @@ def test_restoring_removes_noise_and_darkness_and_spares_a_clean_image(real_data
         assert error(squeezed(text, noisy), clean) < 0.7 * error(noisy, clean)
     assert error(squeezed("expose+denoise4", clean), clean) < 4
     assert error(squeezed("expose", clean // 8), clean) < error(clean // 8, clean) / 5
+
+
+def test_denoising_is_a_wiener_filter_on_opencvs_pyramid():
+    def filtered(plane, sigmas):
+        if not sigmas:
+            return plane
+        coarse, size = cv2.pyrDown(plane), plane.shape[::-1]
+        detail = plane - cv2.pyrUp(coarse, dstsize=size)
+        power = ndimage.uniform_filter(detail**2, 5, mode="nearest")
+        kept = 1 - sigmas[0] ** 2 / np.maximum(power, sigmas[0] ** 2)
+        return cv2.pyrUp(filtered(coarse, sigmas[1:]), dstsize=size) + kept * detail
+
+    image = scene(0)[:61, :94].copy()
+    sigma, planes = np.hypot(4, noise_level(image)), cv2.split(cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb))
+    gains = zip(planes, (0.8, 1.1, 1.1), strict=True)
+    colours = np.dstack([filtered(plane.astype(float), [g * sigma, 0.4 * g * sigma]) for plane, g in gains])
+    expected = cv2.cvtColor(colours.round().clip(0, 255).astype(np.uint8), cv2.COLOR_YCrCb2RGB)
+    assert error(squeezed("denoise4", image), expected) < 0.05
 
 
 def test_denoising_removes_a_fine_pattern():

@@ -57,7 +57,7 @@ def test_attack_and_audit(run_cli, stills, tmp_path):
 
 
 def test_watch_prints_verdicts_and_writes_a_video_and_a_page(run_cli, monitor, tmp_path, open_page):
-    images = toy.drive(10, seed=200)
+    images = toy.drive(10, seed=1)
     images[4:8], images[9] = map(toy.hidden, images[4:8]), np.zeros_like(images[9])
     times = [n / 10 + (n > 5) for n in range(10)]
     clip = toy.write_video(tmp_path / "<b>drive.mp4", images, times)
