@@ -18,7 +18,7 @@ from askance.lidar.repair.fusion import OPENING_STEPS, Settings, closing_steps, 
 from askance.lidar.repair.views import LOG_ZOOMS, UNZOOMED, Views, zoomed_cloud
 from askance.metrics.intervals import Resampling
 
-MODELS, SIGMAS, FOLDS = ("pointpillar", "second"), (0, -0.2, -0.1, 0.1, 0.2), 3
+MODELS, SIGMAS, FOLDS = ("pointpillar", "second"), (0, -0.2, 0.2), 3
 
 
 class Recording:
@@ -69,13 +69,13 @@ class Recording:
 
 
 def fitted(recordings, chosen):
-    """The settings with the best smoothed recall on the chosen cars. Clean scenes count five times."""
+    """The settings with the best smoothed recall on the chosen cars. Clean scenes count three times."""
 
     def loss(values):
         total = 0.001 * (values**2).sum()
         for own in recordings:
             hits = 1 / (1 + np.exp((0.7 - own.ious(own.repaired(Settings(*values)))) / 0.05))
-            total -= (hits * (1 + 4 * (own.sigmas == 0)))[chosen].mean() / len(recordings)
+            total -= (hits * (1 + 2 * (own.sigmas == 0)))[chosen].mean() / len(recordings)
         return total
 
     def slope(values):
@@ -89,9 +89,9 @@ def fitted(recordings, chosen):
     )
 
 
-def main(load=lambda name: lidar.load_detector(DATA / f"openpcdet/{name}.pth")):
+def main():
     dataset = lidar.open_dataset(DATA / "kitti")
-    recordings = [Recording(dataset, load(name)) for name in MODELS]
+    recordings = [Recording(dataset, lidar.load_detector(DATA / f"openpcdet/{name}.pth")) for name in MODELS]
     _, drives, counts = np.unique(recordings[0].drives, return_inverse=True, return_counts=True)
     # One drive holds most of the cars, and is a fold by itself.
     ranks = np.argsort(np.argsort(-counts, kind="stable"))[drives]

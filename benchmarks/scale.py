@@ -25,11 +25,12 @@ def audit(frames: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         # Loading the kernels takes the same time for any size, and would flatter the ratio.
         save_audit(lidar.audit(lidar.SimulatedDataset(10), detector, ATTACKS, cache=False), folder)
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.process_time()
         result = lidar.audit(lidar.SimulatedDataset(frames), detector, ATTACKS, cache=False, progress=True)
         page = save_audit(result, folder)
         return {
             "seconds": time.perf_counter() - start,
+            "cpu_seconds": time.process_time() - cpu_start,
             "memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             * (1 if sys.platform == "darwin" else 1024)
             / 1e6,
@@ -44,11 +45,12 @@ def measure(frames: int) -> float:
     command = [sys.executable, __file__, "--frames", str(frames)]
     figures = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     print(
-        f"{frames:,} frames: {figures['seconds']:,.1f} s; peak memory {figures['memory_mb']:,.0f} MB; report "
+        f"{frames:,} frames: {figures['seconds']:,.1f} s, {figures['cpu_seconds']:,.1f} s of CPU; "
+        f"peak memory {figures['memory_mb']:,.0f} MB; report "
         f"{figures['report_mb']:.1f} MB; clean recall {figures['recall']:.1f}% of {figures['cars']:,} cars",
         flush=True,
     )
-    return figures["seconds"]
+    return figures["cpu_seconds"]
 
 
 if __name__ == "__main__":
@@ -58,4 +60,4 @@ if __name__ == "__main__":
         print_machine()
         small = 4000 if "--full" in sys.argv else 400
         seconds = [measure(small), measure(10 * small)]
-        print(f"Ten times the frames took {seconds[1] / seconds[0]:.2f} times as long")
+        print(f"Ten times the frames took {seconds[1] / seconds[0]:.2f} times the CPU time")

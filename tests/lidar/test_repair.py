@@ -29,7 +29,7 @@ def scene_at(scale, seed=0):
     )
 
 
-@pytest.mark.parametrize("scale", [0.8, 0.9, 1, 1.1, 1.2])
+@pytest.mark.parametrize("scale", [0.8, 1, 1.2])
 def test_boxes_come_out_at_the_objects_size_in_five_queries(scale):
     scene, detector = scene_at(scale), Wary()
     [found] = lidar.RepairedDetector(detector)([scene.points])

@@ -1,3 +1,4 @@
+import functools
 import sys
 
 import pytest
@@ -23,12 +24,18 @@ class Detector:
 
     def __call__(self, clouds):
         import my_late_helper
+        from my_package.heads import SIZE
+        open(os.environ["MY_WEIGHTS"]), open("runs/best/model.pth.tar"), os.listdir("models/mine")
         late = Path("settings.json").read_text(), os.environ["MY_MODE"], my_late_helper.GAIN
         return my_helper.shift(self.weights) > THRESHOLD, late
 """,
     "my_helper.py": "def shift(values):\n    return values + 1\n",
     "my_late_helper.py": "GAIN = 1\n",
     "weights.txt": "1 2 3",
+    "my_package/heads.py": "SIZE = 1\n",
+    "named_by_variable.h5": "1",
+    "runs/best/model.pth.tar": "1",
+    "models/mine/weights.bin": "1",
     "layer.txt": "1",
     "settings.json": "1",
 }
@@ -41,7 +48,9 @@ def load(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     for name in ("MY_THRESHOLD", "MY_MODE"):
         monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("MY_WEIGHTS", "named_by_variable.h5")
     for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
 
     def fingerprint_afresh():
@@ -81,6 +90,15 @@ def test_closures_are_told_apart():
         == user_code_fingerprint(detector(1))
         != user_code_fingerprint(detector(2))
     )
+
+
+def test_a_wrappers_own_state_counts():
+    class Filtered:
+        def __init__(self, least):
+            functools.update_wrapper(self, sorted)
+            self.least = least
+
+    assert user_code_fingerprint(Filtered(0.5)) != user_code_fingerprint(Filtered(0.9))
 
 
 def test_hidden_state_has_no_fingerprint():

@@ -94,7 +94,10 @@ def audit(
         typer.Option(metavar="A=RECALL", help="Exit 1 if a recall is lower, as in blind:0.2=50."),
     ] = None,
     baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Exit 1 on a significant drop from this results.json.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", resolve_path=True, help="Exit 1 on a significant drop from this results.json."
+        ),
     ] = None,
     seed: Seed = 0,
     split: opt.Split = None,
@@ -129,7 +132,7 @@ def audit(
     with quiet_stdout():
         detectors = [lidar.load_detector(text, device, precision) for text in model or []]
         inputs = [
-            data,
+            dataset.root,
             *filter(None, [baseline]),
             *sets.values(),
             *(f for d in detectors for f in weight_files(d)),
@@ -169,6 +172,6 @@ def audit(
     else:
         print_audit(result.results, out)
     print_notes(result.results.notes)
-    if failures := gates.failures(result):
+    if failures := gates.failures(result, opt.listed(classes)):
         typer.echo("\n".join(f"Gate failed: {failure}" for failure in failures), err=True)
         raise typer.Exit(GATE_FAILED)

@@ -26,5 +26,10 @@ Ray = Annotated[
 ]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
-OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.", show_default=False)]
-OutFile = Annotated[Path, typer.Option(metavar="FILE", help="The file to write.", show_default=False)]
+# Absolute at once, since loading a user's detector may change the current folder.
+OutFolder = Annotated[
+    Path, typer.Option(metavar="DIR", resolve_path=True, help="The folder to write.", show_default=False)
+]
+OutFile = Annotated[
+    Path, typer.Option(metavar="FILE", resolve_path=True, help="The file to write.", show_default=False)
+]

@@ -1,5 +1,6 @@
 """What commands print: JSON for programs, tables for people, and notes on standard error."""
 
+import ctypes
 import json
 import os
 import sys
@@ -40,5 +41,8 @@ def quiet_stdout() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     finally:
+        sys.stdout.flush()
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
         os.dup2(saved, 1)
         os.close(saved)

@@ -1,6 +1,7 @@
 """The text that names a model, and the loading of users' own Python detectors."""
 
 import importlib
+import importlib.util
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,8 @@ from types import ModuleType
 from typing import Any, Literal
 
 from askance.errors import InputError
+
+_model_folders: set[Path] = set()
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def call_factory(target: str) -> Any:
         raise InputError(f"'python:{target}' is not of the form python:module:factory")
     try:
         return getattr(_import(module_name), factory_name)()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"python:{target} failed to load: {type(error).__name__}: {error}") from error
 
 
@@ -65,4 +68,28 @@ def _import(name: str) -> ModuleType:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
-    return importlib.import_module(Path(name).stem if name.endswith(".py") else name)
+    return _import_file(Path(name).resolve()) if name.endswith(".py") else importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import this very file, though another of its name, such as last release's, is already loaded."""
+    for name, module in list(sys.modules.items()):
+        source = Path(getattr(module, "__file__", None) or path.anchor)
+        if source == path:
+            return module
+        for home in _model_folders - {path.parent}:
+            for entry in (f"{name}.py", f"{name}/__init__.py"):
+                if source == home / entry and name != path.stem and (path.parent / entry).exists():
+                    raise ImportError(f"another model has loaded its own '{name}'; run one of them with cmd:")
+    _model_folders.add(path.parent)
+    name = f"{path.stem}_{len(sys.modules)}" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -67,7 +67,10 @@ class _Planner:
         oracle = Oracle.of(
             as_detector(detector), labels.class_names if labels else (), cache=cache, resume=resume
         )
-        census, card = labels or stand_in_labels(dataset, oracle, pool, progress), oracle.detector.card
+        census, card = (
+            labels or stand_in_labels(dataset, oracle, rules.min_score, pool, progress),
+            oracle.detector.card,
+        )
         wanted = census.classes(classes, dataset.usual_classes)
         rules = replace(
             rules, classes=detectable_classes(wanted, card.classes, card.name, insist=classes is not None)

@@ -35,7 +35,8 @@ def chosen_classes(
     if not present:
         raise InputError("these frames have no labelled objects")
     if asked is None:
-        return tuple(name for name in usual if name in present) or tuple(sorted(present))
+        found = (find_class(name, present) for name in usual)
+        return tuple(dict.fromkeys(filter(None, found))) or tuple(sorted(present))
     chosen = []
     for name in [asked] if isinstance(asked, str) else asked:
         if (match := find_class(name, present)) is None:
@@ -43,6 +44,8 @@ def chosen_classes(
                 f"no object of class {name!r} in these frames; they have {', '.join(sorted(present))}"
             )
         chosen.append(match)
+    if not chosen:
+        raise InputError(f"no class was named; these frames have {', '.join(sorted(present))}")
     return tuple(dict.fromkeys(chosen))
 
 

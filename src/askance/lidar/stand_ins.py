@@ -22,10 +22,10 @@ def _likely_cause(dataset: Dataset, oracle: Oracle) -> str:
     return f". Likely cause: {cause}" if confident[cause] else ""
 
 
-def stand_in_labels(dataset: Dataset, oracle: Oracle, pool: Pool, progress: bool) -> Census:
+def stand_in_labels(dataset: Dataset, oracle: Oracle, min_score: float, pool: Pool, progress: bool) -> Census:
     frames = {}
     for frame_id, found in detections(dataset, oracle, pool, progress):
-        confident = found[found.scores >= CONFIDENT_SCORE]
+        confident = found[found.scores >= max(CONFIDENT_SCORE, min_score)]
         frames[frame_id] = Objects(confident.boxes, confident.labels)
     if not any(frames.values()):
         raise InputError(

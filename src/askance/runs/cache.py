@@ -1,6 +1,7 @@
 """Arrays kept on disk under a fingerprint of everything that they depend on."""
 
 import os
+import warnings
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,13 +34,17 @@ class Cache:
         try:
             with self._path(key).open("rb") as file, np.load(file, allow_pickle=False) as entry:
                 return dict(entry)
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
             return None
 
     def put(self, key: str, arrays: Mapping[str, Array]) -> None:
         save = np.savez_compressed if self.compress else np.savez
-        with whole_file(self._path(key)) as partial, partial.open("wb") as file:
-            save(file, allow_pickle=False, **arrays)
+        try:
+            with whole_file(self._path(key)) as partial, partial.open("wb") as file:
+                save(file, allow_pickle=False, **arrays)
+        except OSError as error:
+            advice = f"nothing is being cached in {self.folder} ({error.strerror}); set ASKANCE_CACHE"
+            warnings.warn(advice, stacklevel=1)
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.npz"

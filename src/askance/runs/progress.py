@@ -43,3 +43,7 @@ def progress_bar(description: str, total: int | None, shown: bool = True) -> Ite
     else:
         with bar:
             yield advance
+
+
+def print_note(note: str) -> None:
+    Console(stderr=True).out(f"Note: {note}", highlight=False)

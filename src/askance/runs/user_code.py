@@ -1,12 +1,14 @@
 """A fingerprint of a user's Python detector, so that its cached answers miss once it changes.
 
 It covers the code and data that the object can reach: attributes, closures, the globals that its functions
-name, tensors, the source files beside its own, environment variables and model or settings files that any
-of its strings name, and the versions of installed libraries.
+name, tensors, the source files beside its own and of the packages that it imports, the
+environment variables and files that any of its strings name, and the versions of installed libraries.
 """
 
+import dis
 import functools
 import hashlib
+import importlib.util
 import os
 import site
 import sys
@@ -21,8 +23,11 @@ import numpy as np
 
 from askance.runs.hashing import code_fingerprint, file_sha256, fingerprint
 
-_WEIGHT_FILES = (".pth", ".pt", ".ckpt", ".safetensors", ".onnx", ".engine", ".bin", ".pkl", ".npy", ".npz")
-_NAMED_FILES = (*_WEIGHT_FILES, ".weights", ".yaml", ".yml", ".json", ".toml", ".cfg", ".ini")
+# A detector that names such a file is most likely logging to it.
+_LOG_SUFFIXES = ("", ".log", ".txt", ".csv", ".jsonl", ".out")
+_OURS = ("askance", "__main__")
+# Larger files, such as weights, are told apart by their size and time of change.
+_MOST_HASHED_BYTES = 1_000_000
 _MOST_OBJECTS = 2_000_000
 
 
@@ -52,10 +57,36 @@ def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*map(_names_in, inner))
 
 
+def _users_sources(package: str) -> list[Path]:
+    """The source files of a top-level module, which need not be imported yet, unless it is a library."""
+    spec = importlib.util.find_spec(package) if package.isidentifier() and package not in _OURS else None
+    if spec is None:
+        return []
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    paths = [
+        Path(place)
+        for place in places
+        if Path(place).is_absolute() and not place.startswith(_library_folders())
+    ]
+    return [file for path in paths for file in ([path] if path.is_file() else path.rglob("*.py"))]
+
+
+def _named_files(text: str, folders: list[Path]) -> Iterator[Path]:
+    """The file that a string may name or, if it is the path of a folder, the files in it."""
+    for path in {folder / Path(text).expanduser() for folder in folders}:
+        within = (
+            path.iterdir()
+            if os.sep in text.strip(os.sep) and path.is_dir() and path not in folders
+            else [path]
+        )
+        yield from (file for file in within if file.suffix.lower() not in _LOG_SUFFIXES and file.is_file())
+
+
 class _Walk:
     def __init__(self) -> None:
         self.strings: set[str] = set()
         self.modules: set[str] = set()
+        self.imports: set[str] = set()
 
     def parts(self, value: Any) -> Iterator[object]:
         """What `value` consists of. Bytes are final; anything else is walked in its turn."""
@@ -76,6 +107,8 @@ class _Walk:
         elif isinstance(value, set | frozenset):
             yield from sorted(value, key=repr)
         elif isinstance(value, CodeType):
+            steps = dis.get_instructions(value)
+            self.imports.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
             yield from (value.co_code, value.co_names, value.co_consts)
         elif isinstance(value, MethodType):
             yield from (value.__func__, value.__self__)
@@ -86,7 +119,7 @@ class _Walk:
         elif isinstance(value, ModuleType | FunctionType | type):
             yield from self._definition(value)
         elif hasattr(value, "__wrapped__"):
-            yield value.__wrapped__
+            yield from (value.__wrapped__, type(value), getattr(value, "__dict__", None))
         else:
             yield from self._instance(value)
 
@@ -125,13 +158,19 @@ class _Walk:
         """What the code could read later, when it is called."""
         folders = sorted({file.parent for file in map(_users_file, self.modules) if file is not None})
         files = {file for folder in folders for file in folder.glob("*.py")}
-        for text in self.strings:
-            if text.lower().endswith(_NAMED_FILES):
-                files.update(folder / text for folder in (Path.cwd(), *folders))
+        for package in {name.partition(".")[0] for name in self.modules | self.imports}:
+            with suppress(ValueError):
+                files.update(_users_sources(package))
+        variables = {name: os.environ[name] for name in sorted(self.strings & os.environ.keys())}
+        for text in {*self.strings, *variables.values()}:
+            with suppress(OSError, ValueError, RuntimeError):
+                files.update(_named_files(text, [Path.cwd(), *folders]))
+        yield variables
         for file in sorted(files):
-            with suppress(OSError, ValueError):
-                yield file_sha256(file)
-        yield sorted((name, os.environ[name]) for name in self.strings & os.environ.keys())
+            with suppress(OSError):
+                facts = file.stat()
+                small = facts.st_size <= _MOST_HASHED_BYTES
+                yield file_sha256(file) if small else (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
         yield [
             sorted(path.name for path in Path(folder).glob("*.dist-info")) for folder in _library_folders()
         ]

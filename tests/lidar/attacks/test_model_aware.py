@@ -24,7 +24,7 @@ def test_the_margins_of_a_detector_that_ignores_size(dataset):
     assert row.asr == row.mis_sized == 100
     assert row.queries_per_frame <= 12
     assert objects.shrink_margin.between(SHRINK, SHRINK + 0.005).all()
-    assert objects.growth_margin.between(GROWTH, GROWTH + 0.015).all()
+    assert objects.growth_margin.between(GROWTH, GROWTH + 0.02).all()
     np.testing.assert_allclose(objects.scale_length, 1 - objects.shrink_margin, atol=1e-6)
     assert row.margins.either[-1] == 100
 

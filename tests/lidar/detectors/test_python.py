@@ -1,3 +1,5 @@
+import functools
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -38,6 +40,21 @@ def test_the_usual_shapes_of_an_answer(answer):
 def test_a_wrong_answer_is_explained(answers, message):
     with pytest.raises(InputError, match=message):
         PythonDetector(lambda clouds: answers)([CLOUD])
+
+
+class Stating:
+    classes, intensity_max, batch_size, runtime, fingerprint = {0: "Car"}, 1, None, object(), 3
+
+    def predict(self, clouds):
+        sys.exit(0)
+
+
+def test_attributes_are_read_through_methods_and_partials():
+    detector = PythonDetector(functools.partial(Stating().predict))
+    assert (detector.card.classes, detector.card.intensity_max, detector.card.batch_size) == (("Car",), 1, 1)
+    assert detector.card.fingerprint != PythonDetector(Stating().predict, "other:make").card.fingerprint
+    with pytest.raises(InputError, match="SystemExit"):
+        detector([CLOUD])
 
 
 def test_a_detector_cannot_change_the_scene():

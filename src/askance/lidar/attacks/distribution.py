@@ -14,6 +14,7 @@ from askance.runs.seeds import rng_for
 # A moved object lands this share of a bin inside it, so that rounding its label cannot move it back.
 _INSET = 0.1
 _LEVELS = 160
+_SLSQP_STARTS = 20
 
 
 def realised_phi(volumes: Floats, scaled_volumes: Floats) -> float | None:
@@ -104,26 +105,30 @@ class _Reshuffle:
         return np.where(old == new, self._volumes, landed)
 
 
-def _authors_volumes(volumes: Floats, phi: float, rng: np.random.Generator) -> Floats:
-    """Eq. 5 by SLSQP, then as many draws from the new histogram, sorted."""
+def _authors_shares(shares: Floats, phi: float, rng: np.random.Generator) -> Floats:
+    """Eq. 5 by SLSQP. It often stalls on a sparse histogram, so it is then started again at random."""
     from scipy.optimize import minimize
 
-    counts, edges = np.histogram(volumes, BINS)
-    shares = counts / counts.sum()
-    start = np.full(BINS, 1e-5)
-    start[0] *= 1 - BINS
-    constraints = [
-        {"type": "eq", "fun": np.sum},
-        {
-            "type": "eq",
-            "fun": lambda change: js_distance(shares + 1e-6, (shares + change).clip(min=0) + 1e-6) - phi,
-        },
-    ]
+    def miss(change: Floats) -> float:
+        return js_distance(shares + 1e-6, (shares + change).clip(min=0) + 1e-6) - phi
+
+    constraints = [{"type": "eq", "fun": np.sum}, {"type": "eq", "fun": miss}]
     bounds = [(-share, min(shares.max(), 1 - share)) for share in shares]
-    solution = minimize(
-        lambda change: np.abs(change).sum(), start, method="SLSQP", bounds=bounds, constraints=constraints
-    )
-    wanted = (shares + solution.x).clip(min=0).cumsum()
+    start = np.array([1 - BINS] + [1] * (BINS - 1)) * 1e-5
+    for _ in range(_SLSQP_STARTS):
+        change = minimize(
+            lambda x: np.abs(x).sum(), start, method="SLSQP", bounds=bounds, constraints=constraints
+        ).x
+        if abs(miss(change)) < 0.01:
+            return np.asarray((shares + change).clip(min=0))
+        start = rng.dirichlet(np.ones(BINS)) - shares
+    raise InputError(f"φ = {phi:g} is out of reach of the paper's optimiser on these sizes")
+
+
+def _authors_volumes(volumes: Floats, phi: float, rng: np.random.Generator) -> Floats:
+    """As many draws from the shifted histogram, sorted."""
+    counts, edges = np.histogram(volumes, BINS)
+    wanted = _authors_shares(counts / counts.sum(), phi, rng).cumsum()
     bins = np.searchsorted(wanted / wanted[-1], (np.arange(len(volumes)) + 0.5) / len(volumes))
     return np.sort(rng.uniform(edges[bins], edges[bins + 1]))
 

@@ -47,6 +47,7 @@ class Evidence:
     #: By attack name, and for `CLEAN` and, where it was run, `REPEAT`.
     spools: dict[str, Spool] = field(default_factory=dict)
     scans: list[ScanFacts] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     detector_seconds: float = 0.0
 
     def open_spools(self, names: list[str], cleanup: ExitStack) -> None:

@@ -1,7 +1,7 @@
 """Gates for CI: a floor on recall, and no significant drop from a baseline."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from scipy.special import stdtr
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
-from askance.lidar.attacks import Rules, default_attacks, parse_attack
+from askance.lidar.attacks import Rules, default_attacks, parse_attack, parse_attacks
 from askance.lidar.auditing.conclusion import Audit
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.summary import found_flags
@@ -67,55 +67,73 @@ def _p_of_drop(changes: Floats, units: Ints) -> float:
     residuals = np.bincount(numbers, changes - changes.mean())
     count = len(residuals)
     error = math.sqrt((residuals**2).sum() * count / max(count - 1, 1)) / len(changes)
-    # With no spread at all, the sign test is what remains.
-    return float(stdtr(count - 1, changes.mean() / error)) if error > 1e-12 else 0.5**count
+    # Units that happen to agree do not make the estimate surer than one more object would.
+    return float(stdtr(max(count - 1, 1), changes.mean() / max(error, 1 / len(changes))))
 
 
-def _check_comparable(baseline: AuditResults, protocol: str, scaling: str, min_score: float) -> None:
-    theirs, ours = (
-        (baseline.protocol, baseline.scaling, baseline.thresholds.min_score),
-        (protocol, scaling, min_score),
-    )
-    if theirs != ours:
+def _check_comparable(baseline: AuditResults, attacks: Iterable[str], rules: Rules) -> None:
+    theirs = baseline.protocol, baseline.scaling, baseline.thresholds.min_score
+    if theirs != (ours := (rules.protocol, rules.scaling, rules.min_score)):
         settings = "--protocol {} --scaling {} --min-score {:g}"
         raise InputError(
             f"the baseline was made with {settings.format(*theirs)}, not {settings.format(*ours)}"
         )
+    if baseline.provenance.data.reference != "labels":
+        raise InputError("a baseline needs labelled data; without labels, each audit scores its own objects")
+    attacked = list(dict.fromkeys(row.attack for row in baseline.rows if row.attack != CLEAN))
+    if attacked and not set(attacked) & set(attacks):
+        raise InputError(f"none of the baseline's attacks is run, such as {attacked[0]}")
+
+
+def _counterpart(model: str, baseline: AuditResults) -> str:
+    names = [record.name for record in baseline.provenance.models]
+    if len(names) > 1 and model not in names:
+        raise InputError(f"the baseline has no model called {model}; it has {', '.join(names)}")
+    return model if len(names) > 1 else names[0]
 
 
 def _pairs(results: AuditResults, baseline: AuditResults) -> list[tuple[Row, Row]]:
-    old_models = [model.name for model in baseline.provenance.models]
-    old_objects = {(found.model, found.class_name): found.objects_fingerprint for found in baseline.findings}
+    scored = {(found.model, found.class_name): found.objects_fingerprint for found in baseline.findings}
     pairs = []
     for finding in results.findings:
-        old_model = old_models[0] if len(old_models) == 1 else finding.model
-        if (old := old_objects.get((old_model, finding.class_name))) is None:
-            continue
-        if old != finding.objects_fingerprint:
-            raise InputError(
-                f"the baseline scored other {finding.class_name} objects; use the same data and frames"
-            )
+        before = _counterpart(finding.model, baseline)
+        if scored.get((before, finding.class_name)) not in (None, finding.objects_fingerprint):
+            raise InputError(f"the baseline scored other {finding.class_name} objects; use the same frames")
         for row in results.select(finding.model, finding.class_name):
-            pairs += [(row, before) for before in baseline.select(old_model, row.class_name, row.attack)]
+            pairs += [(row, old) for old in baseline.select(before, row.class_name, row.attack)]
     if not pairs:
         raise InputError(
-            f"the baseline has no model and class in common with this audit; it has {', '.join(old_models)}"
+            f"the baseline has no class in common with this audit; it has {', '.join(baseline.sizes)}"
         )
     return pairs
 
 
-def regressions(audit: Audit, baseline: AuditResults | Audit) -> list[str]:
+def _lost_classes(results: AuditResults, baseline: AuditResults, classes: Sequence[str] | None) -> list[str]:
+    return [
+        f"{model.name} is no longer scored on {row.class_name}, as the baseline was"
+        for model in results.provenance.models
+        for row in baseline.select(_counterpart(model.name, baseline), attack=CLEAN)
+        if not results.select(model.name, row.class_name)
+        and (classes is None or find_class(row.class_name, classes))
+    ]
+
+
+def regressions(
+    audit: Audit, baseline: AuditResults | Audit, classes: Sequence[str] | None = None
+) -> list[str]:
     """The rows whose recall is significantly below the baseline's, paired by object, by Holm's procedure.
 
-    A baseline of one model is compared with every model; otherwise models are paired by name.
+    A baseline of one model is compared with every model; otherwise models are paired by name. A class of the
+    baseline that the audit lacks is a regression too, unless `classes` leaves it out.
     """
     results, baseline = audit.results, baseline.results if isinstance(baseline, Audit) else baseline
-    _check_comparable(baseline, results.protocol, results.scaling, results.thresholds.min_score)
+    rules = Rules.checked(results.protocol, results.scaling, results.thresholds.min_score)
+    _check_comparable(baseline, (row.attack for row in results.rows), rules)
     tests = []
     for row, before in _pairs(results, baseline):
         changes = found_flags(row).astype(float) - found_flags(before)
         tests.append((_p_of_drop(changes, audit.units[row.model, row.class_name]), row, before))
-    failures = []
+    failures = _lost_classes(results, baseline, classes)
     for rank, (p, row, before) in enumerate(sorted(tests, key=lambda test: test[0])):
         if p > FALSE_ALARM_RATE / (len(tests) - rank):
             break
@@ -144,13 +162,13 @@ class Gates:
 
         A baseline that could not be compared is refused here, before the work.
         """
+        usual = [row.attack for row in self.baseline.rows] if self.baseline else default_attacks(protocol)
+        texts = [*(asked or usual), *(floor.attack for floor in self.floors)]
+        names = [attack.name for attack in parse_attacks((text for text in texts if text != CLEAN), protocol)]
         if self.baseline is not None:
-            rules = Rules.checked(protocol, scaling, min_score)
-            _check_comparable(self.baseline, rules.protocol, rules.scaling, rules.min_score)
-            asked = asked or [row.attack for row in self.baseline.rows]
-        names = [*(asked or default_attacks(protocol)), *(floor.attack for floor in self.floors)]
-        return [name for name in names if name != CLEAN]
+            _check_comparable(self.baseline, names, Rules.checked(protocol, scaling, min_score))
+        return names
 
-    def failures(self, audit: Audit) -> list[str]:
+    def failures(self, audit: Audit, classes: Sequence[str] | None) -> list[str]:
         below = [failure for floor in self.floors for failure in floor.failures(audit.results)]
-        return below + (regressions(audit, self.baseline) if self.baseline else [])
+        return below + (regressions(audit, self.baseline, classes) if self.baseline else [])

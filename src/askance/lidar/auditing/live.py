@@ -22,6 +22,7 @@ from askance.lidar.matching import MIN_SCORE
 from askance.lidar.repair import RepairedDetector
 from askance.lidar.stand_ins import stand_in_labels
 from askance.runs.pool import Pool
+from askance.runs.progress import print_note
 
 
 def _named(detectors: AnyDetector | Sequence[AnyDetector] | Mapping[str, AnyDetector]) -> dict[str, Detector]:
@@ -86,14 +87,18 @@ def audit(
     for name, plain in named.items():
         detector = RepairedDetector(plain) if repair else plain
         card = detector.card
-        oracle = Oracle.of(detector, labels.class_names if labels else (), cache=cache, resume=resume)
-        census = labels or stand_in_labels(dataset, oracle, pool, progress)
+        oracle = Oracle.of(
+            detector, labels.class_names if labels else (), cache=cache, resume=resume, label=name
+        )
+        census = labels or stand_in_labels(dataset, oracle, min_score, pool, progress)
         wanted = census.classes(classes, dataset.usual_classes)
         own_rules = replace(
             rules, classes=detectable_classes(wanted, card.classes, name, insist=classes is not None)
         )
         if check and labels:
             check_against_labels(dataset, labels, oracle, own_rules)
+        if cache and not resume and card.fingerprint is None and progress:
+            print_note(f"{name} has no fingerprint, so its answers are reused only with --resume.")
         record = ModelRecord(
             name=f"{name} + repair" if repair else name,
             model=plain.model if isinstance(plain, LoadedDetector) else None,

@@ -82,9 +82,9 @@ def audit_predictions(
 
     clean = dataset.read_predictions(Path(predictions[CLEAN]))
     answered = sorted({label for found in clean.values() for label in found.labels.tolist()})
-    rules = replace(
-        rules, classes=detectable_classes(wanted, answered or None, name, insist=classes is not None)
-    )
+    # Refuses names that mean nothing here. A class that was never predicted stays, at a recall of 0.
+    detectable_classes(wanted, answered or None, name, insist=False)
+    rules = replace(rules, classes=wanted)
     evidence = Evidence(ModelRecord(name=name, model=None), census, rules, attacks)
     sets: dict[str, tuple[Floats, str | Path]] = {
         CLEAN: (np.ones((len(census.objects), 3)), predictions[CLEAN])
@@ -103,6 +103,7 @@ def audit_predictions(
         evidence.open_spools(list(sets), cleanup)
         for label, (scales, path) in sets.items():
             answers = clean if label == CLEAN else dataset.read_predictions(Path(path))
+            evidence.notes += answers.notes
             for frame_id, view in views.items():
                 rows, found = census.rows(frame_id), renamed(answers[frame_id], census.class_names)
                 found = found if view is None else found[view.touches_boxes(found.boxes)]

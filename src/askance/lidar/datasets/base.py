@@ -78,6 +78,14 @@ class FrameResampling:
         return max(low, 0.0), min(high, 100.0)
 
 
+class Predictions(dict[str, Detections]):
+    """Detections by frame id, read from files, with what users should know about those files."""
+
+    def __init__(self, found: Mapping[str, Detections], notes: Sequence[str]) -> None:
+        super().__init__(found)
+        self.notes = notes
+
+
 class Dataset(ABC):
     """Frames on disk, read on demand. Instances can be pickled, to reach workers."""
 
@@ -150,7 +158,7 @@ class Dataset(ABC):
         """Write each frame's detections into the folder `out`, as this format's tools expect them."""
 
     @abstractmethod
-    def read_predictions(self, path: Path) -> Mapping[str, Detections]:
+    def read_predictions(self, path: Path) -> Predictions:
         """The detections of each of `frame_ids`, in the frame of reference of its scene."""
 
     @abstractmethod

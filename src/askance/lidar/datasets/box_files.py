@@ -11,7 +11,7 @@ from askance.errors import InputError
 from askance.io.files import read_text
 from askance.io.pickles import read_pickle
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.datasets.base import Dataset, Evaluation, FrameResampling
+from askance.lidar.datasets.base import Dataset, Evaluation, FrameResampling, Predictions
 from askance.lidar.datasets.class_names import refuse_foreign_classes
 from askance.lidar.datasets.prediction_files import find_prediction_files, missing_frames_notes
 from askance.limits import MAX_FRAME_TEXT_BYTES
@@ -93,8 +93,9 @@ class BoxFileDataset(Dataset):
     def _for_every_frame(self, found: dict[str, Detections]) -> dict[str, Detections]:
         return {frame_id: found.get(frame_id, Detections.none()) for frame_id in self.frame_ids}
 
-    def read_predictions(self, path: Path) -> dict[str, Detections]:
-        return self._for_every_frame(self._read_answered(path)[0])
+    def read_predictions(self, path: Path) -> Predictions:
+        found, notes = self._read_answered(path)
+        return Predictions(self._for_every_frame(found), notes)
 
     def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
         found, notes = self._read_answered(path)

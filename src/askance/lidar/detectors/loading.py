@@ -33,7 +33,8 @@ class LoadedDetector:
         return self.detector(clouds)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load_detector, (self.model, self.device, self.precision)
+        # A worker sees only the GPU that it was given.
+        return load_detector, (self.model, self.device and self.device.partition(":")[0], self.precision)
 
 
 def load_detector(model: str | Path, device: str | None = None, precision: str = "float32") -> LoadedDetector:

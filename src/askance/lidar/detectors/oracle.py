@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -56,16 +57,19 @@ class Oracle:
     key: str
 
     @classmethod
-    def of(cls, detector: Detector, class_names: Sequence[str], *, cache: bool, resume: bool) -> "Oracle":
+    def of(
+        cls, detector: Detector, class_names: Sequence[str], *, cache: bool, resume: bool, label: str = ""
+    ) -> "Oracle":
+        """`label` tells apart detectors that have neither a fingerprint nor a name of their own."""
         if not cache:
             return cls(detector, tuple(class_names), None, "")
-        name = getattr(detector, "model", detector.card.name)
+        name = repr((getattr(detector, "model", None), detector.card.name, label, Path.cwd()))
         key = detector_key(detector.card.fingerprint, name, resume=resume)
         return cls(detector, tuple(class_names), Cache.named("lidar-detections"), key)
 
     @property
     def on_gpu(self) -> bool:
-        return (self.detector.card.runtime or "").startswith("cuda")
+        return self.detector.card.on_gpu
 
     def batches(self, frame_ids: Sequence[str]) -> Iterator[Sequence[str]]:
         """The groups in which frames are worked on. They are the same however many workers there are."""

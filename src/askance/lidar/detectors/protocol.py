@@ -29,6 +29,8 @@ class DetectorCard:
     weights_sha256: str | None = None
     #: Where and how it runs, for the record, such as "cpu, float32".
     runtime: str | None = None
+    #: Whether it runs on a GPU. Workers then share out the machine's GPUs.
+    on_gpu: bool = False
     #: How many clouds it likes to get in one call.
     batch_size: int = 1
 

@@ -1,15 +1,21 @@
 """Any Python callable as a detector."""
 
+import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from pydantic import BaseModel, PositiveFloat, PositiveInt
+
 from askance.arrays import Floats
 from askance.errors import InputError
+from askance.io.documents import validated
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.scene import XYZI
+from askance.runs.hashing import code_fingerprint, fingerprint
 from askance.runs.user_code import user_code_fingerprint
 
 _COLUMNS = ("boxes", "scores", "labels")
@@ -22,7 +28,7 @@ def _inference_only(function: object) -> Iterator[None]:
     if torch is None:
         yield
         return
-    owner = getattr(function, "__self__", function)
+    owner = _owner(function)
     closure = (cell.cell_contents for cell in getattr(owner, "__closure__", None) or ())
     held = [owner, *getattr(owner, "__dict__", {}).values(), *closure]
     training = [
@@ -64,6 +70,48 @@ def _as_detections(answer: Any, source: str) -> Detections:
     return found if velocities is None else Detections(found.boxes, found.scores, found.labels, velocities)
 
 
+class _Stated(BaseModel, coerce_numbers_to_str=True):
+    name: str | None = None
+    classes: tuple[str, ...] | None = None
+    fields: tuple[str, ...] = XYZI
+    intensity_max: PositiveFloat | None = None
+    crops_to_view: bool = False
+    fingerprint: str | None = None
+    weights_sha256: str | None = None
+    on_gpu: bool = False
+    batch_size: PositiveInt = 1
+
+
+def _owner(function: Any) -> Any:
+    """The object behind a bound method or a partial."""
+    return (
+        _owner(function.func)
+        if isinstance(function, functools.partial)
+        else getattr(function, "__self__", function)
+    )
+
+
+def _card_of(function: Any, spec: str | None) -> DetectorCard:
+    owner = _owner(function)
+    holder, usual_name = (
+        getattr(owner, "card", owner),
+        spec or getattr(owner, "__name__", type(owner).__name__),
+    )
+    found = {key: getattr(function, key, getattr(holder, key, None)) for key in _Stated.model_fields}
+    if isinstance(found["classes"], Mapping):
+        found["classes"] = list(found["classes"].values())
+    given = {key: value for key, value in found.items() if value is not None}
+    stated = validated(_Stated, given, f"the attributes of the detector {usual_name}")
+    name = stated.name or usual_name
+    # A stated fingerprint such as "v1" need not be unique among a user's detectors.
+    source = getattr(inspect.getmodule(owner), "__file__", None)
+    known = stated.fingerprint and fingerprint(
+        stated.fingerprint, name, usual_name, source, code_fingerprint("")
+    )
+    settings = stated.model_dump(exclude={"name", "fingerprint"})
+    return DetectorCard(name, fingerprint=known or user_code_fingerprint(function), **settings)
+
+
 class PythonDetector:
     """Checks the answers of a callable that takes a list of clouds.
 
@@ -76,23 +124,7 @@ class PythonDetector:
                 f"{name or 'the detector'} is a {type(function).__name__}, which cannot be called"
             )
         self._function = function
-        stated = getattr(function, "card", function)
-        classes = getattr(stated, "classes", None)
-        self.card = DetectorCard(
-            name=str(
-                getattr(stated, "name", None)
-                or name
-                or getattr(function, "__name__", type(function).__name__)
-            ),
-            classes=None if classes is None else tuple(map(str, classes)),
-            fields=tuple(getattr(stated, "fields", XYZI)),
-            intensity_max=getattr(stated, "intensity_max", None),
-            crops_to_view=bool(getattr(stated, "crops_to_view", False)),
-            fingerprint=getattr(stated, "fingerprint", None) or user_code_fingerprint(function),
-            weights_sha256=getattr(stated, "weights_sha256", None),
-            runtime=getattr(stated, "runtime", None),
-            batch_size=int(getattr(stated, "batch_size", 1)),
-        )
+        self.card = _card_of(function, name)
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
         source = f"the detector {self.card.name}"
@@ -102,7 +134,7 @@ class PythonDetector:
                 answers = list(self._function([cloud.copy() for cloud in clouds]))
         except InputError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(
                 f"{source} raised {type(error).__name__}: {error} (ASKANCE_DEBUG=1 shows the traceback)"
             ) from error

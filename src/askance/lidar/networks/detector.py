@@ -37,6 +37,7 @@ def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | N
         fingerprint=fingerprint(*weights, settings.model_dump_json(), code, torch.__version__, str(runtime)),
         weights_sha256=weights_sha256,
         runtime=str(runtime),
+        on_gpu=runtime.device.type == "cuda",
         # Alone in its batch, a frame's answer cannot depend on its neighbours, not even by rounding.
         batch_size=1 if runtime.device.type == "cpu" else _GPU_BATCH,
     )

@@ -13,7 +13,7 @@ from askance.io.files import visible_names
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.base import Dataset, DatasetOptions, Evaluation, FrameResampling
+from askance.lidar.datasets.base import Dataset, DatasetOptions, Evaluation, FrameResampling, Predictions
 from askance.lidar.datasets.kitti import sidecars
 from askance.lidar.datasets.kitti.camera import Camera, read_camera, tidy_calibration, upright_boxes
 from askance.lidar.datasets.kitti.labels import SCORE, LabelRows, read_labels
@@ -167,8 +167,8 @@ class KittiDataset(Dataset):
         rows = read_labels(list(paths.values()))
         return replace(rows, frames=np.array(list(paths), int)[rows.frames])[rows.real], notes
 
-    def read_predictions(self, path: Path) -> dict[str, Detections]:
-        rows, _ = self._read_predicted_rows(path)
+    def read_predictions(self, path: Path) -> Predictions:
+        rows, notes = self._read_predicted_rows(path)
         starts = np.searchsorted(rows.frames, np.arange(len(self) + 1))
         predictions = {}
         for frame_id, start, stop in zip(self.frame_ids, starts, starts[1:], strict=False):
@@ -177,7 +177,7 @@ class KittiDataset(Dataset):
             predictions[frame_id] = Detections(
                 self._camera(frame_id).boxes(values), scores, rows.names[start:stop]
             )
-        return predictions
+        return Predictions(predictions, notes)
 
     def _score(self, labels: LabelRows, found: LabelRows, intervals: FrameResampling | None) -> Evaluation:
         camera_of = (lambda index: self._camera(self.frame_ids[index])) if self._calibrated else None

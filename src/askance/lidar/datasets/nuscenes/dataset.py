@@ -9,7 +9,7 @@ import numpy as np
 from askance.arrays import Ints
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.datasets.base import Dataset, DatasetOptions, Evaluation, FrameResampling
+from askance.lidar.datasets.base import Dataset, DatasetOptions, Evaluation, FrameResampling, Predictions
 from askance.lidar.datasets.nuscenes import releases, results, writing
 from askance.lidar.datasets.nuscenes.frames import moved_boxes
 from askance.lidar.datasets.nuscenes.scoring import labelled_boxes, score_boxes
@@ -104,17 +104,18 @@ class NuScenesDataset(Dataset):
             out, ((token, self._world_boxes([token], [found])) for token, found in predictions)
         )
 
-    def read_predictions(self, path: Path) -> dict[str, Detections]:
+    def read_predictions(self, path: Path) -> Predictions:
         rows, listed = results.read_results(path, self.frame_ids)
-        missing_frames_notes(self.frame_ids, listed, f"no entry in {path}")
+        notes = missing_frames_notes(self.frame_ids, listed, f"no entry in {path}")
         rows = rows[np.argsort(rows.frames, kind="stable")]
         starts = np.searchsorted(rows.frames, np.arange(len(self) + 1))
-        return {
+        found = {
             frame_id: results.as_detections(
                 rows[start:stop], self._tables.world_from_lidar(self._samples[frame_id])
             )
             for frame_id, start, stop in zip(self.frame_ids, starts, starts[1:], strict=False)
         }
+        return Predictions(found, notes)
 
     def _score(
         self,
