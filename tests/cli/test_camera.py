@@ -1,4 +1,5 @@
 import json
+import signal
 
 import numpy as np
 import pytest
@@ -96,6 +97,17 @@ def test_a_truncated_video_keeps_what_was_seen_and_exits_2(run_cli, monitor, tmp
         assert result.status == 2
         assert f"broke off after {len(lines(result))} frames" in result.err
     assert len(list(camera.open_source(tmp_path / "seen.mkv"))) == len(lines(watched)) > 10
+
+
+def test_a_stop_while_a_frame_is_written_keeps_whole_outputs(run_cli, monitor, tmp_path, monkeypatch):
+    def interrupted(image, verdict):
+        signal.raise_signal(signal.SIGTERM)
+        return image
+
+    monkeypatch.setattr("askance.camera.recording.annotated", interrupted)
+    clip, seen = toy.write_video(tmp_path / "drive.mp4", toy.drive(5)), tmp_path / "seen.mp4"
+    result = run_cli("camera", "watch", clip, "--monitor", monitor, "--model", toy.MODEL, "--video", seen)
+    assert (result.status, len(lines(result)), len(list(camera.open_source(seen)))) == (0, 1, 1)
 
 
 def test_refusals_exit_2_and_lose_nothing(run_cli, monitor, stills, tmp_path):

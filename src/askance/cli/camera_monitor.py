@@ -157,15 +157,29 @@ def _follow(
     verdicts: "Iterator[tuple[Frame, Verdict]]", keepers: "list[Callable[[Frame, Verdict], None]]"
 ) -> InputError | None:
     """Print and keep verdicts until they end or we are told to stop. Gives the error, if the source broke."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    writing = stopped = False
+
+    def stop(*_: object) -> None:
+        nonlocal stopped
+        stopped = True
+        # A frame that is half written is finished first, so that the outputs agree and stay whole.
+        if not writing:
+            raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         with suppress(KeyboardInterrupt):
             for frame, verdict in quietly(verdicts):
+                writing = True
                 print_json(frame.to_json() | verdict.to_json() | {"dropped": frame.dropped}, one_line=True)
                 for keep in keepers:
                     keep(frame, verdict)
+                writing = False
+                if stopped:
+                    break
     except InputError as error:
         return error
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
     return None
