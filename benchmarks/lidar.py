@@ -77,7 +77,8 @@ def average_precision():
 
     ours_s, baseline_s, command_s = median_seconds(ours, just_read, command)
     print(
-        f"KITTI AP on 3,769 frames: {ours_s:.3f} s, {ours_s / baseline_s:.2f}× just reading the files ({baseline_s:.3f} s)"
+        f"KITTI AP on 3,769 frames: {ours_s:.3f} s, "
+        f"{ours_s / baseline_s:.2f}× just reading the files ({baseline_s:.3f} s)"
     )
     print(f"  as a command: {command_s:.2f} s", flush=True)
 

@@ -42,8 +42,8 @@ def compare(name):
     )
     _, row = lidar.audit(dataset, detector, [f"model:{LIMIT}"], classes=["Car"]).rows
     print(
-        f"{name}: ASR {row.asr:.1f} ({row.asr_ci[0]:.1f} to {row.asr_ci[1]:.1f}), mean |σ| {row.mean_abs_sigma:.4f}, "
-        f"{row.queries_per_frame:.1f} queries a frame",
+        f"{name}: ASR {row.asr:.1f} ({row.asr_ci[0]:.1f} to {row.asr_ci[1]:.1f}), "
+        f"mean |σ| {row.mean_abs_sigma:.4f}, {row.queries_per_frame:.1f} queries a frame",
         flush=True,
     )
     oracle, margins, queries = Oracle.of(detector, ["Car"], cache=True, resume=False), [], 0

@@ -7,7 +7,6 @@ import typer
 
 from askance.cli import camera_monitor
 from askance.cli import camera_options as opt
-from askance.cli.lidar_options import Resume, listed
 from askance.cli.options import (
     Device,
     Json,
@@ -17,8 +16,10 @@ from askance.cli.options import (
     Precision,
     Protocol,
     Ray,
+    Resume,
     Seed,
     Workers,
+    listed,
 )
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 

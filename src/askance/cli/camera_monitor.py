@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from askance.cli import camera_options as opt
-from askance.cli.lidar_options import listed
-from askance.cli.options import Device, Json, Limit, OutFile, Precision, Protocol, Ray, Seed, Workers
+from askance.cli.options import Device, Json, Limit, OutFile, Precision, Protocol, Ray, Seed, Workers, listed
 from askance.cli.printing import print_json, print_notes, quiet_stdout
 from askance.errors import InputError
 

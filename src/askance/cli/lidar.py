@@ -15,8 +15,10 @@ from askance.cli.options import (
     Precision,
     Protocol,
     Ray,
+    Resume,
     Seed,
     Workers,
+    listed,
 )
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 
@@ -43,7 +45,7 @@ def sizes(
     from askance import lidar
 
     dataset = lidar.open_dataset(data, split, limit=limit, every=every, labels_only=True)
-    analysis = lidar.sizes(dataset, opt.listed(classes), progress=True)
+    analysis = lidar.sizes(dataset, listed(classes), progress=True)
     if json:
         print_json(analysis.model_dump())
         return
@@ -96,7 +98,7 @@ def detect(
     workers: Workers = None,
     ray: Ray = None,
     no_cache: NoCache = False,
-    resume: opt.Resume = False,
+    resume: Resume = False,
     json: Json = False,
 ) -> None:
     """Run a detector, and write its predictions in the dataset's own format."""
@@ -142,9 +144,7 @@ def evaluate(
     from askance import lidar
 
     dataset = lidar.open_dataset(data, split, limit=limit, every=every, labels_only=True)
-    evaluation = lidar.evaluate(
-        dataset, predictions, classes=opt.listed(classes), intervals=intervals, seed=seed
-    )
+    evaluation = lidar.evaluate(dataset, predictions, classes=listed(classes), intervals=intervals, seed=seed)
     notes = [*dataset.notes, *evaluation.notes]
     if json:
         print_json({**evaluation.figures, "split": dataset.split, "frames": len(dataset), "notes": notes})
@@ -178,7 +178,7 @@ def attack(
     workers: Workers = None,
     ray: Ray = None,
     no_cache: NoCache = False,
-    resume: opt.Resume = False,
+    resume: Resume = False,
     json: Json = False,
 ) -> None:
     """Write an attacked copy of the data, in its own format, with a manifest of every scale."""
@@ -194,7 +194,7 @@ def attack(
             attack,
             out,
             None if model is None else lidar.load_detector(model, device, precision),
-            classes=opt.listed(classes),
+            classes=listed(classes),
             protocol=protocol,
             scaling=scaling,
             min_score=min_score,

@@ -15,8 +15,10 @@ from askance.cli.options import (
     Precision,
     Protocol,
     Ray,
+    Resume,
     Seed,
     Workers,
+    listed,
 )
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 from askance.errors import InputError
@@ -111,7 +113,7 @@ def audit(
     workers: Workers = None,
     ray: Ray = None,
     no_cache: NoCache = False,
-    resume: opt.Resume = False,
+    resume: Resume = False,
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Audit even a detector that finds nothing.")
     ] = False,
@@ -143,7 +145,7 @@ def audit(
                     dataset,
                     sets,
                     name=name,
-                    classes=opt.listed(classes),
+                    classes=listed(classes),
                     min_score=min_score,
                     seed=seed,
                     progress=True,
@@ -153,7 +155,7 @@ def audit(
                     dataset,
                     detectors,
                     gates.attacks_to_run(attack, protocol, scaling, min_score),
-                    classes=opt.listed(classes),
+                    classes=listed(classes),
                     protocol=protocol,
                     scaling=scaling,
                     min_score=min_score,
@@ -172,6 +174,6 @@ def audit(
     else:
         print_audit(result.results, out)
     print_notes(result.results.notes)
-    if failures := gates.failures(result, opt.listed(classes)):
+    if failures := gates.failures(result, listed(classes)):
         typer.echo("\n".join(f"Gate failed: {failure}" for failure in failures), err=True)
         raise typer.Exit(GATE_FAILED)

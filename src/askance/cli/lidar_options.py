@@ -33,16 +33,6 @@ MinScore = Annotated[float, typer.Option(help="Predictions that score less do no
 Repair = Annotated[
     bool, typer.Option("--repair", help="Query each object at five sizes, and fuse the boxes.")
 ]
-Resume = Annotated[
-    bool,
-    typer.Option(
-        "--resume", help="Reuse the last run's answers from a detector that cannot be fingerprinted."
-    ),
-]
 
 MODEL_HELP = "WEIGHTS[@CONFIG], python:module:factory or cmd:COMMAND."
 ATTACK_HELP = "Such as blind:-0.2, distribution:0.4 or model:0.2; blind:0.2,0,0 scales length alone."
-
-
-def listed(names: str | None) -> list[str] | None:
-    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]

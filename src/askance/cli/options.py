@@ -33,3 +33,13 @@ OutFolder = Annotated[
 OutFile = Annotated[
     Path, typer.Option(metavar="FILE", resolve_path=True, help="The file to write.", show_default=False)
 ]
+Resume = Annotated[
+    bool,
+    typer.Option(
+        "--resume", help="Reuse the last run's answers from a detector that cannot be fingerprinted."
+    ),
+]
+
+
+def listed(names: str | None) -> list[str] | None:
+    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.options import Device, Json, Limit, OutFile, OutFolder, Protocol, Ray, Seed
+from askance.cli.options import Device, Json, Limit, OutFile, OutFolder, Protocol, Ray, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 from askance.errors import needs_extra
 
@@ -59,7 +59,7 @@ def harden(
             out,
             sigma,
             copies=copies,
-            classes=opt.listed(classes),
+            classes=listed(classes),
             protocol=protocol,
             scaling=scaling,
             page=hardening_page,
@@ -154,7 +154,7 @@ def train(
             out,
             arch=arch,
             init=init,
-            classes=opt.listed(classes),
+            classes=listed(classes),
             objects=objects,
             device=device,
             precision=precision,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.options import Device, Precision, Protocol, Seed
+from askance.cli.options import Device, Precision, Protocol, Seed, listed
 from askance.cli.printing import print_notes, print_table, quiet_stdout
 
 app = typer.Typer()
@@ -53,7 +53,7 @@ def view(
             attack or (_USUAL_ATTACK if dataset.labelled else None),
             None if model is None else lidar.load_detector(model, device, precision),
             out=out,
-            classes=opt.listed(classes),
+            classes=listed(classes),
             protocol=protocol,
             scaling=scaling,
             seed=seed,

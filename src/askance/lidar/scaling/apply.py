@@ -21,7 +21,7 @@ STYLES: tuple[ScalingStyle, ...] = get_args(ScalingStyle)
 
 
 def as_scales(scales: ArrayLike, count: int) -> Floats:
-    """(count, 3) factors for length, width and height, from one for all, one an object, or three an object."""
+    """(count, 3) factors for length, width and height, from one in all, or one or three an object."""
     factors = np.asarray(scales, dtype=np.float64)
     if factors.shape not in ((), (count,), (count, 3)):
         raise InputError(

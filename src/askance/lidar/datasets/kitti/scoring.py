@@ -52,14 +52,14 @@ def _in_view(rows: LabelRows, camera_of: CameraOf) -> LabelRows:
 def _viewed(rows: LabelRows) -> ViewedBoxes:
     values = rows.values
     return ViewedBoxes(
-        rows.frames,
-        rows.names,
-        upright_boxes(values),
-        *(
-            values[:, column].copy()
-            for column in (kitti.IMAGE_BOX, kitti.ALPHA, kitti.TRUNCATION, kitti.OCCLUSION)
-        ),
-        np.nan_to_num(values[:, kitti.SCORE], nan=1.0),
+        frames=rows.frames,
+        names=rows.names,
+        boxes=upright_boxes(values),
+        image_boxes=values[:, kitti.IMAGE_BOX].copy(),
+        alpha=values[:, kitti.ALPHA],
+        truncation=values[:, kitti.TRUNCATION],
+        occlusion=values[:, kitti.OCCLUSION],
+        scores=np.nan_to_num(values[:, kitti.SCORE], nan=1.0),
     )
 
 
