@@ -80,7 +80,9 @@ def recall_against_scale(results: AuditResults, class_name: str, height: int) ->
         ]
         low, high = (edge.sigma if edge else 0 for edge in (finding.holds_down_to, finding.holds_up_to))
         shapes.append(_shade(low, high, colour, (0.975 - 0.03 * index, 0.995 - 0.03 * index), opacity=1))
-    yaxis = _percent_axis(f"{chart_text(class_name)} recall")
+    # The bars get room of their own above 100%, where they cannot be taken for data.
+    room = {"range": [-2, 104 + 4 * len(shapes)], "tickvals": list(range(0, 101, 20))}
+    yaxis = _percent_axis(f"{chart_text(class_name)} recall") | room
     return chart(traces, height=height, shapes=shapes, showlegend=True, xaxis=_SIGMA_AXIS, yaxis=yaxis)
 
 

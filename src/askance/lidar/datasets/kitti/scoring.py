@@ -169,7 +169,7 @@ def score_rows(
     for name in CLASSES:
         if few := [level for level, count in document["objects"][name].items() if 0 < count <= RECALL_STEPS]:
             notes.append(
-                f"{name}: {RECALL_STEPS} objects or fewer count as {' or '.join(few)}. By its own definition "
+                f"{name}: {RECALL_STEPS} objects or fewer to score ({', '.join(few)}). By its own definition "
                 "KITTI's AP is low on so few, even if perfect; read recall or the all-point AP instead."
             )
     headlines, headline_intervals = (
