@@ -1,6 +1,6 @@
 """Scaling, KITTI AP and the audit's overhead, each beside its baseline.
 
-python benchmarks/lidar.py [--full]
+python benchmarks/lidar.py
 """
 
 import json
@@ -124,4 +124,4 @@ if __name__ == "__main__":
         start_up()
         scaling()
         average_precision()
-        audits([10, 100] if "--full" in sys.argv else [10])
+        audits([5, 50])
