@@ -32,9 +32,14 @@ class _FoldedResNet(nn.Module):
         self.blocks = nn.Sequential(*(_Bottleneck(block) for stage in stages for block in stage))
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
+        if not _suits_our_kernels(pixels):
+            return [self.blocks(self.pool(self.stem(pixels)))]
+        from askance.runs.kernels.threads import borrowing_threads
+
         # On a CPU, one image's maps stay in cache and in memory that is reused. A batch's do neither.
-        parts = torch.split(pixels, 1) if _suits_our_kernels(pixels) else [pixels]
-        return [torch.cat([self.blocks(self.pool(self.stem(part))) for part in parts])]
+        stems = [self.pool(self.stem(image)) for image in torch.split(pixels, 1)]
+        with borrowing_threads():
+            return [torch.cat([self.blocks(stem) for stem in stems])]
 
 
 class _Bottleneck(nn.Module):

@@ -2,11 +2,15 @@
 
 import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
+
+_lent = threading.local()
 
 
 @functools.cache
@@ -18,9 +22,21 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
+@contextmanager
+def borrowing_threads() -> Iterator[None]:
+    """Keep PyTorch to one thread between our kernels, since its idle threads spin on the cores we need."""
+    _lent.count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(_lent.count)
+        del _lent.count
+
+
 def share_out(count: int, least: int, work: Callable[[int, int], None]) -> None:
     """Call `work(start, stop)` on runs of at least `least` that together cover `range(count)`."""
-    threads = torch.get_num_threads()
+    threads = getattr(_lent, "count", None) or torch.get_num_threads()
     shares = max(1, min(threads, count // least))
     own, *others = pairwise(count * share // shares for share in range(shares + 1))
     running = [_helpers(threads - 1).submit(work, *run) for run in others]
