@@ -2,6 +2,7 @@ import ast
 import pickle
 import shlex
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -134,6 +135,13 @@ def test_a_failure_shows_its_cause_and_the_last_output(command, script, message)
         CommandDetector(command(script))([CLOUD])
 
 
+def has_ended(process_id):
+    try:
+        return psutil.Process(process_id).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_a_hang_is_ended_with_all_that_it_started(command, monkeypatch):
     """This child never reads, so even sending the cloud blocks."""
     helper = """helper = subprocess.Popen(['sleep', '60']); print('helper', helper.pid, file=sys.stderr)\n"""
@@ -142,7 +150,12 @@ def test_a_hang_is_ended_with_all_that_it_started(command, monkeypatch):
     with pytest.raises(InputError, match=rf"(?s)no answer in 0.3 s.*{TIMEOUT_VARIABLE}.*helper") as failure:
         detector([np.ones((500_000, 4), np.float32)])
     helper_id = int(str(failure.value).split()[-1])
-    assert not psutil.pid_exists(helper_id) or psutil.Process(helper_id).status() == psutil.STATUS_ZOMBIE
+    # A killed process lingers until it is next scheduled.
+    for _ in range(1000):
+        if has_ended(helper_id):
+            break
+        time.sleep(0.01)
+    assert has_ended(helper_id)
 
 
 def test_work_done_before_a_crash_is_kept(command, run_cli):
