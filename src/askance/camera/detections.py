@@ -82,10 +82,6 @@ class Detections:
         areas: Floats = sides.prod(axis=1)
         return areas
 
-    def plainly_named(self) -> "Detections":
-        names = [plain_class(label) for label in self.labels.tolist()]
-        return Detections(self.boxes, self.scores, np.array(names, np.str_))
-
     def of_class(self, *names: str) -> "Detections":
         wanted = {plain_class(name) for name in names}
         return self[np.array([plain_class(label) in wanted for label in self.labels.tolist()], bool)]

@@ -12,7 +12,6 @@ from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.auditing.spool import abs_sigmas
 from askance.lidar.census import Census, scene_with
-from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
 from askance.lidar.detectors.oracle import Oracle
@@ -71,9 +70,8 @@ class _Planner:
             labels or stand_in_labels(dataset, oracle, rules.min_score, pool, progress),
             oracle.detector.card,
         )
-        wanted = census.classes(classes, dataset.usual_classes)
         rules = replace(
-            rules, classes=detectable_classes(wanted, card.classes, card.name, insist=classes is not None)
+            rules, classes=census.classes_for(card.name, card.classes, classes, dataset.usual_classes)
         )
         return cls(dataset, attack, census, rules, oracle, pool, progress)
 

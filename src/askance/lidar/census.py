@@ -1,6 +1,6 @@
 """Every label of a dataset at once, which is small beside its scans."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import numpy as np
 from askance.arrays import Ints
 from askance.errors import InputError
 from askance.lidar.boxes import Objects
-from askance.lidar.classes import chosen_classes
+from askance.lidar.classes import chosen_classes, detectable_classes
 from askance.lidar.datasets import Dataset
 from askance.lidar.scene import Scene
 from askance.runs.progress import progress_bar
@@ -63,6 +63,12 @@ class Census:
 
     def classes(self, asked: Iterable[str] | None, usual: Iterable[str]) -> tuple[str, ...]:
         return chosen_classes(asked, self.class_names, usual)
+
+    def classes_for(
+        self, detector: str, known: Sequence[str] | None, asked: Iterable[str] | None, usual: Iterable[str]
+    ) -> tuple[str, ...]:
+        """The `classes` that a detector knows. It must know every one that was `asked` for."""
+        return detectable_classes(self.classes(asked, usual), known, detector, insist=asked is not None)
 
 
 def scene_with(dataset: Dataset, frame_id: str, objects: Objects) -> Scene:

@@ -159,18 +159,14 @@ def margins(results: AuditResults, row: Row) -> Markup | None:
 
 
 def size_histogram(results: AuditResults, class_name: str) -> Markup:
-    """The real sizes, and the sizes under the first model's attacks that treat objects differently."""
+    """The real sizes, and the sizes under a few of the first model's attacks."""
     histogram = results.sizes[class_name].histogram
     centres = np.convolve(histogram.edges, [0.5, 0.5], "valid").round(4).tolist()
     traces: list[Trace] = [
         {"type": "bar", "x": centres, "y": histogram.counts, "name": "clean", "marker": {"color": "#b8c0cc"}}
     ]
     rows = results.select(_findings(results, class_name)[0].model, class_name)
-    shown = [
-        row.attack
-        for row in rows
-        if row.attack in ("blind:-0.2", "blind:0.2", "model:0.2", "distribution:0.4")
-    ]
+    shown = ("blind:-0.2", "blind:0.2", "model:0.2", "distribution:0.4")
     attacked = [row for row in rows[1:] if row.attack in shown] or rows[1:5]
     for row, colour in zip(attacked, PALETTE[2:], strict=False):
         traces.append(

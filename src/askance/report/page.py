@@ -1,6 +1,5 @@
 """What every page shares: the template engine, the look of charts, and number formats."""
 
-import base64
 import functools
 import html
 import json
@@ -45,10 +44,6 @@ def chart_text(text: str) -> str:
 def translucent(colour: str, opacity: float) -> str:
     red, green, blue = bytes.fromhex(colour.removeprefix("#"))
     return f"rgba({red},{green},{blue},{opacity})"
-
-
-def data_uri(content: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def number(value: float | None, decimals: int = 1) -> str:

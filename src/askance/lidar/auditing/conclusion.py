@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from askance.arrays import Array, Mask
+from askance.arrays import Array
 from askance.lidar.auditing.cases import Candidate, Case, candidates, worst_cases
 from askance.lidar.auditing.evidence import REPEAT, Evidence
 from askance.lidar.auditing.findings import HOLDING_PERCENT, Sweep
@@ -166,8 +166,9 @@ def conclude(dataset: Dataset, models: Sequence[Evidence], command: str | None, 
     sizes: dict[str, ClassSizes] = {}
     for evidence in models:
         for name in evidence.rules.classes:
-            members: Mask = evidence.census.objects.labels == name
-            sizes.setdefault(name, ClassSizes.of(evidence.census.objects[members]))
+            if name not in sizes:
+                objects = evidence.census.objects
+                sizes[name] = ClassSizes.of(objects[objects.labels == name])
     data = DataRecord(
         root=str(dataset.root),
         format=dataset.format,

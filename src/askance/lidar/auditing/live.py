@@ -13,7 +13,6 @@ from askance.lidar.auditing.rerun import Flags, rerun_command
 from askance.lidar.auditing.results import CLEAN, ModelRecord
 from askance.lidar.auditing.trials import run_trials
 from askance.lidar.census import Census
-from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, LoadedDetector, as_detector
 from askance.lidar.detectors.oracle import Oracle
@@ -91,9 +90,8 @@ def audit(
             detector, labels.class_names if labels else (), cache=cache, resume=resume, label=name
         )
         census = labels or stand_in_labels(dataset, oracle, min_score, pool, progress)
-        wanted = census.classes(classes, dataset.usual_classes)
         own_rules = replace(
-            rules, classes=detectable_classes(wanted, card.classes, name, insist=classes is not None)
+            rules, classes=census.classes_for(name, card.classes, classes, dataset.usual_classes)
         )
         if check and labels:
             check_against_labels(dataset, labels, oracle, own_rules)
@@ -109,18 +107,15 @@ def audit(
         )
         runs.append((Evidence(record, census, own_rules, chosen), oracle))
 
-    command = None
+    command, attack_names = None, [attack.name for attack in chosen]
     if flags := _model_flags(named.values()):
-        flags += [
-            ("--attack", attack.name)
-            for attack in chosen
-            if [a.name for a in chosen] != default_attacks(protocol)
-        ]
+        if attack_names != default_attacks(protocol):
+            flags += [("--attack", name) for name in attack_names]
         flags += [("--repair", repair), ("--no-check", not check)]
         command = rerun_command(dataset, rules, classes and runs[0][0].rules.classes, flags)
     with ExitStack() as cleanup:
         for evidence, oracle in runs:
-            evidence.open_spools([CLEAN, REPEAT, *(attack.name for attack in chosen)], cleanup)
+            evidence.open_spools([CLEAN, REPEAT, *attack_names], cleanup)
             run_trials(evidence, dataset, oracle, pool, progress)
             evidence.close_spools()
         return conclude(dataset, [evidence for evidence, _ in runs], command, progress)
