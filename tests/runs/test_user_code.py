@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from askance.io.specs import call_factory
-from askance.runs.user_code import user_code_fingerprint
+from askance.runs.user_code import inspect_user_code
 
 FILES = {
     "mine.py": """
@@ -25,20 +25,20 @@ class Detector:
     def __call__(self, clouds):
         import my_late_helper
         from my_package.heads import SIZE
-        open(os.environ["MY_WEIGHTS"]), open("runs/best/model.pth.tar"), os.listdir("models/mine")
-        late = Path("settings.json").read_text(), os.environ["MY_MODE"], my_late_helper.GAIN
+        late = os.environ["MY_MODE"], os.environ[f"TUNING_{len(clouds)}"], my_late_helper.GAIN
         return my_helper.shift(self.weights) > THRESHOLD, late
 """,
     "my_helper.py": "def shift(values):\n    return values + 1\n",
     "my_late_helper.py": "GAIN = 1\n",
     "weights.txt": "1 2 3",
     "my_package/heads.py": "SIZE = 1\n",
-    "named_by_variable.h5": "1",
-    "runs/best/model.pth.tar": "1",
-    "models/mine/weights.bin": "1",
     "layer.txt": "1",
-    "settings.json": "1",
 }
+VARIABLES = ["MY_THRESHOLD", "MY_MODE", "TUNING_1"]
+
+
+def fingerprint_of(detector):
+    return inspect_user_code(detector).fingerprint
 
 
 @pytest.fixture
@@ -46,50 +46,56 @@ def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    for name in ("MY_THRESHOLD", "MY_MODE"):
+    for name in VARIABLES:
         monkeypatch.setenv(name, "1")
-    monkeypatch.setenv("MY_WEIGHTS", "named_by_variable.h5")
     for name, text in FILES.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
 
     def fingerprint_afresh():
-        found = user_code_fingerprint(call_factory("mine:Detector"))
+        found = fingerprint_of(call_factory("mine:Detector"))
         del sys.modules["mine"], sys.modules["my_helper"]
         return found
 
     return fingerprint_afresh
 
 
-def test_an_unchanged_detector_keeps_its_fingerprint(load, tmp_path):
+def test_an_unchanged_detector_keeps_its_fingerprint(load, tmp_path, monkeypatch):
     first = load()
     (tmp_path / "results.json").write_text("{}")
-    assert load() == first is not None
+    monkeypatch.setenv("CI_JOB", "7")
+    assert load() == first
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_any_file_that_it_depends_on_changes_it(load, tmp_path, name):
+def test_its_code_and_what_it_loaded_change_it(load, tmp_path, name):
     first = load()
     (tmp_path / name).write_text(FILES[name].replace("1", "2").replace("2, 2", "1, 1") + "\n")
-    assert load() not in (first, None)
+    assert load() != first
 
 
-@pytest.mark.parametrize("name", ["MY_THRESHOLD", "MY_MODE"])
+@pytest.mark.parametrize("name", VARIABLES)
 def test_an_environment_variable_that_it_reads_changes_it(load, monkeypatch, name):
     first = load()
     monkeypatch.setenv(name, "2")
-    assert load() not in (first, None)
+    assert load() != first
+
+
+def test_a_detector_installed_again_under_the_same_version_changes_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("askance.runs.user_code.library_folders", lambda: (str(tmp_path),))
+    record = tmp_path / "mine-1.0.dist-info/RECORD"
+    record.parent.mkdir()
+    record.write_text("mine.py,sha256=aaaa,10")
+    first = fingerprint_of(sorted)
+    record.write_text("mine.py,sha256=bbbb,10")
+    assert fingerprint_of(sorted) != first
 
 
 def test_closures_are_told_apart():
     def detector(gain):
         return lambda clouds: gain * clouds
 
-    assert (
-        user_code_fingerprint(detector(1))
-        == user_code_fingerprint(detector(1))
-        != user_code_fingerprint(detector(2))
-    )
+    assert fingerprint_of(detector(1)) == fingerprint_of(detector(1)) != fingerprint_of(detector(2))
 
 
 def test_a_wrappers_own_state_counts():
@@ -98,9 +104,40 @@ def test_a_wrappers_own_state_counts():
             functools.update_wrapper(self, sorted)
             self.least = least
 
-    assert user_code_fingerprint(Filtered(0.5)) != user_code_fingerprint(Filtered(0.9))
+    assert fingerprint_of(Filtered(0.5)) != fingerprint_of(Filtered(0.9))
+
+
+@pytest.mark.parametrize("memoised", [functools.cache, functools.lru_cache(1)])
+def test_what_a_memoised_loader_holds_counts(memoised):
+    def loaded_with(gain):
+        source = [gain]
+        load = memoised(lambda: source.pop())
+        load()
+        return lambda clouds: load() * clouds
+
+    assert fingerprint_of(loaded_with(1)) == fingerprint_of(loaded_with(1)) != fingerprint_of(loaded_with(2))
+
+
+@pytest.mark.parametrize(
+    ("expression", "name"),
+    [
+        ('"runs/best/model.pth.tar"', "runs/best/model.pth.tar"),
+        ('os.environ["MY_WEIGHTS"]', "named_by_variable.h5"),
+        ('f"models/{clouds}"', "models/large"),
+        ('Path("models") / "mine" / clouds', "models/mine/large"),
+        ('f"{clouds}.safetensors"', "large.safetensors"),
+    ],
+)
+def test_files_that_a_native_library_may_open_count_as_read(tmp_path, monkeypatch, expression, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MY_WEIGHTS", "named_by_variable.h5")
+    for path in (tmp_path / name, tmp_path / "unrelated.json"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    detector = eval(f"lambda clouds: native_open({expression})", {"__name__": "mine"})
+    assert list(inspect_user_code(detector).surroundings.read) == [str(tmp_path / name)]
 
 
 def test_hidden_state_has_no_fingerprint():
     stream = (number for number in range(3))
-    assert user_code_fingerprint(lambda clouds: next(stream)) is None
+    assert inspect_user_code(lambda clouds: next(stream)) is None

@@ -1,20 +1,19 @@
 """A fingerprint of a user's Python detector, so that its cached answers miss once it changes.
 
 It covers the code and data that the object can reach: attributes, closures, the globals that its functions
-name, tensors, the source files beside its own and of the packages that it imports, the
-environment variables and files that any of its strings name, and the versions of installed libraries.
+name, tensors, the source files beside its own and of the packages that it imports, the environment variables
+that its strings name, and the installed libraries. Data files are left to `surroundings`.
 """
 
 import dis
-import functools
+import gc
 import hashlib
 import importlib.util
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -22,12 +21,10 @@ from typing import Any
 import numpy as np
 
 from askance.runs.hashing import code_fingerprint, file_sha256, fingerprint
+from askance.runs.named_files import named_files
+from askance.runs.surroundings import MOST_FILES, Surroundings, file_state, library_folders
 
-# A detector that names such a file is most likely logging to it.
-_LOG_SUFFIXES = ("", ".log", ".txt", ".csv", ".jsonl", ".out")
 _OURS = ("askance", "__main__")
-# Larger files, such as weights, are told apart by their size and time of change.
-_MOST_HASHED_BYTES = 1_000_000
 _MOST_OBJECTS = 2_000_000
 
 
@@ -35,15 +32,10 @@ class _OpaqueError(Exception):
     """Part of the detector keeps its state where Python cannot see it."""
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    return (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-
-
 def _users_file(module_name: str | None) -> Path | None:
     """The source of a module that is not installed as a library."""
     file = getattr(sys.modules.get(module_name or ""), "__file__", None)
-    return None if file is None or file.startswith(_library_folders()) else Path(file)
+    return None if file is None or file.startswith(library_folders()) else Path(file)
 
 
 def _is_users(module_name: str | None) -> bool:
@@ -66,20 +58,10 @@ def _users_sources(package: str) -> list[Path]:
     paths = [
         Path(place)
         for place in places
-        if Path(place).is_absolute() and not place.startswith(_library_folders())
+        if Path(place).is_absolute() and not place.startswith(library_folders())
     ]
-    return [file for path in paths for file in ([path] if path.is_file() else path.rglob("*.py"))]
-
-
-def _named_files(text: str, folders: list[Path]) -> Iterator[Path]:
-    """The file that a string may name or, if it is the path of a folder, the files in it."""
-    for path in {folder / Path(text).expanduser() for folder in folders}:
-        within = (
-            path.iterdir()
-            if os.sep in text.strip(os.sep) and path.is_dir() and path not in folders
-            else [path]
-        )
-        yield from (file for file in within if file.suffix.lower() not in _LOG_SUFFIXES and file.is_file())
+    files = (file for path in paths for file in ([path] if path.is_file() else path.rglob("*")))
+    return [file for file in files if file.suffix in (".py", ".so", ".pyd")]
 
 
 class _Walk:
@@ -87,6 +69,7 @@ class _Walk:
         self.strings: set[str] = set()
         self.modules: set[str] = set()
         self.imports: set[str] = set()
+        self.library_files: set[str] = set()
 
     def parts(self, value: Any) -> Iterator[object]:
         """What `value` consists of. Bytes are final; anything else is walked in its turn."""
@@ -120,7 +103,10 @@ class _Walk:
             yield from self._definition(value)
         elif hasattr(value, "__wrapped__"):
             yield from (value.__wrapped__, type(value), getattr(value, "__dict__", None))
-        else:
+            if hasattr(value, "cache_info") and _is_users(value.__module__):
+                # The only way to what `functools.cache` has kept, such as a model loaded on first use.
+                yield [kept for kept in gc.get_referents(value) if not isinstance(kept, type)]
+        elif type(value).__name__ != "_lru_list_elem":
             yield from self._instance(value)
 
     def _definition(self, value: ModuleType | FunctionType | type) -> Iterator[object]:
@@ -130,6 +116,10 @@ class _Walk:
             # A library's decorator may close over the user's function.
             yield [cell.cell_contents for cell in value.__closure__ or ()]
         if not _is_users(module):
+            if not module.startswith("askance") and (
+                file := getattr(sys.modules.get(module), "__file__", None)
+            ):
+                self.library_files.add(file)
             return
         self.modules.add(module)
         if isinstance(value, FunctionType):
@@ -154,29 +144,38 @@ class _Walk:
             recipe if isinstance(recipe, str) else [list(p) if isinstance(p, Iterator) else p for p in recipe]
         )
 
-    def surroundings(self) -> Iterator[object]:
-        """What the code could read later, when it is called."""
-        folders = sorted({file.parent for file in map(_users_file, self.modules) if file is not None})
-        files = {file for folder in folders for file in folder.glob("*.py")}
+    def folders(self) -> set[Path]:
+        return {file.parent for file in map(_users_file, self.modules) if file is not None}
+
+    def sources(self) -> Iterator[object]:
+        """The code that it could import or call later."""
+        files = {file for folder in self.folders() for file in folder.glob("*.py")}
         for package in {name.partition(".")[0] for name in self.modules | self.imports}:
             with suppress(ValueError):
                 files.update(_users_sources(package))
-        variables = {name: os.environ[name] for name in sorted(self.strings & os.environ.keys())}
-        for text in {*self.strings, *variables.values()}:
-            with suppress(OSError, ValueError, RuntimeError):
-                files.update(_named_files(text, [Path.cwd(), *folders]))
-        yield variables
-        for file in sorted(files):
-            with suppress(OSError):
-                facts = file.stat()
-                small = facts.st_size <= _MOST_HASHED_BYTES
-                yield file_sha256(file) if small else (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
-        yield [
-            sorted(path.name for path in Path(folder).glob("*.dist-info")) for folder in _library_folders()
-        ]
+        yield from (file_sha256(file) for file in sorted(files) if file.is_file())
+        # A library may be the user's own, edited in place or installed again under the same version.
+        yield [file_state(file) for file in sorted(self.library_files)]
+        for folder in library_folders():
+            yield [file_sha256(record) for record in sorted(Path(folder).glob("*.dist-info/RECORD"))]
+
+    def variables(self) -> dict[str, str]:
+        """The environment variables whose names its strings give, whole or in part."""
+        stems = tuple(text for text in self.strings if len(text) > 2 and text.isupper())
+        return {
+            name: value
+            for name, value in sorted(os.environ.items())
+            if name in self.strings or name.startswith(stems) or name.endswith(stems)
+        }
 
 
-def user_code_fingerprint(detector: object) -> str | None:
+@dataclass(frozen=True)
+class UserCode:
+    fingerprint: str
+    surroundings: Surroundings
+
+
+def inspect_user_code(detector: object) -> UserCode | None:
     """None if part of the detector is opaque, such as a native session or an open connection."""
     walk, digest = _Walk(), hashlib.sha256()
     # Holding each visited object keeps its id from being reused.
@@ -199,4 +198,15 @@ def user_code_fingerprint(detector: object) -> str | None:
                     return None
     except (_OpaqueError, ValueError, RuntimeError):
         return None
-    return fingerprint(digest.hexdigest(), *walk.surroundings(), code_fingerprint(""))
+    variables = walk.variables()
+    named = named_files({*walk.strings, *variables.values()}, {Path.cwd(), *walk.folders()})
+    if len(named) > MOST_FILES:
+        return None
+    return UserCode(
+        fingerprint(digest.hexdigest(), *walk.sources(), variables, code_fingerprint("")),
+        Surroundings({str(path): file_state(path) for path in named}),
+    )
+
+
+def user_code_fingerprint(detector: object) -> str | None:
+    return (code := inspect_user_code(detector)) and code.fingerprint

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from askance.lidar.detectors.protocol import Detector
 from askance.lidar.scene import Scene
 from askance.runs.cache import Cache
 from askance.runs.hashing import fingerprint
-from askance.runs.reuse import detector_key
+from askance.runs.reuse import DetectorCache
 
 _Answers = dict[str, Detections]
 _class_among = functools.lru_cache(maxsize=1024)(find_class)
@@ -53,8 +53,7 @@ class Oracle:
     detector: Detector
     #: The dataset's class names, into which the detector's are put where that is plain.
     class_names: tuple[str, ...]
-    cache: Cache | None
-    key: str
+    cache: DetectorCache | None
 
     @classmethod
     def of(
@@ -62,10 +61,11 @@ class Oracle:
     ) -> "Oracle":
         """`label` tells apart detectors that have neither a fingerprint nor a name of their own."""
         if not cache:
-            return cls(detector, tuple(class_names), None, "")
-        name = repr((getattr(detector, "model", None), detector.card.name, label, Path.cwd()))
-        key = detector_key(detector.card.fingerprint, name, resume=resume)
-        return cls(detector, tuple(class_names), Cache.named("lidar-detections"), key)
+            return cls(detector, tuple(class_names), None)
+        card, store = detector.card, Cache.named("lidar-detections")
+        name = repr((getattr(detector, "model", None), card.name, label, Path.cwd()))
+        answers = DetectorCache(store, name, card.fingerprint, card.surroundings, resume=resume)
+        return cls(detector, tuple(class_names), answers)
 
     @property
     def on_gpu(self) -> bool:
@@ -79,15 +79,18 @@ class Oracle:
     @contextmanager
     def session(self, scenes: Sequence[Scene]) -> Iterator["Session"]:
         """Ask about `scenes` and changed versions of them. Answers are saved even if the block fails."""
-        entries = {scene.frame_id: fingerprint(self.key, scene.frame_id, scene.points) for scene in scenes}
-        stored = {frame_id: self.cache and self.cache.get(entry) for frame_id, entry in entries.items()}
+        if self.cache is None:
+            yield Session(self, {scene.frame_id: {} for scene in scenes})
+            return
+        entries = {scene.frame_id: self.cache.entry(scene.frame_id, scene.points) for scene in scenes}
+        stored = {frame_id: self.cache.get(entry) for frame_id, entry in entries.items()}
         answers = {frame_id: _unpacked(entry) if entry else {} for frame_id, entry in stored.items()}
         counts = {frame_id: len(known) for frame_id, known in answers.items()}
         try:
             yield Session(self, answers)
         finally:
             for frame_id, known in answers.items():
-                if self.cache is not None and len(known) > counts[frame_id]:
+                if len(known) > counts[frame_id]:
                     self.cache.put(entries[frame_id], _packed(known))
 
 
@@ -113,11 +116,12 @@ class Session:
         ]
 
     def _detect(self, clouds: dict[tuple[str, str], Floats]) -> None:
-        detector, waiting = self._oracle.detector, list(clouds)
+        detector, cache, waiting = self._oracle.detector, self._oracle.cache, list(clouds)
         size = max(detector.card.batch_size, 1)
         for start in range(0, len(waiting), size):
             batch, began = waiting[start : start + size], time.perf_counter()
-            answers = detector([clouds[place] for place in batch])
+            with nullcontext() if cache is None else cache.watching():
+                answers = detector([clouds[place] for place in batch])
             self.seconds += time.perf_counter() - began
             for (frame_id, key), found in zip(batch, answers, strict=True):
                 # In the types that the cache gives back, so that a resumed run computes the same.

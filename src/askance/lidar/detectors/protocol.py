@@ -1,12 +1,13 @@
 """What Askance asks of a 3D detector."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from askance.arrays import Floats
 from askance.lidar.boxes import Detections
 from askance.lidar.scene import XYZI
+from askance.runs.surroundings import Surroundings
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class DetectorCard:
     on_gpu: bool = False
     #: How many clouds it likes to get in one call.
     batch_size: int = 1
+    #: Set by Askance for a Python detector whose fingerprint it worked out: what else it depends on.
+    surroundings: Surroundings | None = field(default=None, repr=False)
 
 
 class Detector(Protocol):

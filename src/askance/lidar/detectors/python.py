@@ -16,7 +16,7 @@ from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.scene import XYZI
 from askance.runs.hashing import code_fingerprint, fingerprint
-from askance.runs.user_code import user_code_fingerprint
+from askance.runs.user_code import inspect_user_code
 
 _COLUMNS = ("boxes", "scores", "labels")
 
@@ -103,13 +103,15 @@ def _card_of(function: Any, spec: str | None) -> DetectorCard:
     given = {key: value for key, value in found.items() if value is not None}
     stated = validated(_Stated, given, f"the attributes of the detector {usual_name}")
     name = stated.name or usual_name
+    settings = stated.model_dump(exclude={"name", "fingerprint"})
+    if not stated.fingerprint:
+        if code := inspect_user_code(function):
+            settings |= {"fingerprint": code.fingerprint, "surroundings": code.surroundings}
+        return DetectorCard(name, **settings)
     # A stated fingerprint such as "v1" need not be unique among a user's detectors.
     source = getattr(inspect.getmodule(owner), "__file__", None)
-    known = stated.fingerprint and fingerprint(
-        stated.fingerprint, name, usual_name, source, code_fingerprint("")
-    )
-    settings = stated.model_dump(exclude={"name", "fingerprint"})
-    return DetectorCard(name, fingerprint=known or user_code_fingerprint(function), **settings)
+    known = fingerprint(stated.fingerprint, name, usual_name, source, code_fingerprint(""))
+    return DetectorCard(name, fingerprint=known, **settings)
 
 
 class PythonDetector:
