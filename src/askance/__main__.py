@@ -1,4 +1,18 @@
-from askance.cli.main import main
+"""Starts the command line in a process of its own."""
+
+import gc
+
+
+def run() -> None:
+    # Libraries make millions of objects as they import. Collecting among those costs a second, most at exit.
+    gc.set_threshold(200_000)
+    from askance.cli.main import main
+
+    try:
+        main()
+    finally:
+        gc.freeze()
+
 
 if __name__ == "__main__":
-    main()
+    run()

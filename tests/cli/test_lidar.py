@@ -127,3 +127,10 @@ def test_bad_input_exits_with_2_and_its_cause(run_cli, data, tmp_path, arguments
 def test_our_own_fault_exits_with_3(run_cli, data, monkeypatch):
     monkeypatch.setattr(lidar, "sizes", lambda *arguments, **options: 1 / 0)
     assert run_cli("lidar", "sizes", data).status == 3
+
+
+@pytest.mark.parametrize("arguments", [[], ["--classes", "Tram"]])
+def test_a_class_name_cannot_steer_the_terminal(run_cli, tmp_path, arguments):
+    run = run_cli("lidar", "sizes", write_toy_kitti(tmp_path / "kitti", name="Car\x07\x9b2J"), *arguments)
+    assert r"Car\x07\x9b2J" in run.out + run.err
+    assert not {"\x07", "\x9b"} & set(run.out + run.err)

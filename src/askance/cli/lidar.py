@@ -6,20 +6,8 @@ from typing import Annotated
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.options import (
-    Device,
-    Json,
-    Limit,
-    NoCache,
-    OutFolder,
-    Precision,
-    Protocol,
-    Ray,
-    Resume,
-    Seed,
-    Workers,
-    listed,
-)
+from askance.cli.groups import grouped
+from askance.cli.options import Json, OutFolder, Running, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 
 app = typer.Typer(no_args_is_help=True)
@@ -33,18 +21,12 @@ def _sparkline(counts: list[int]) -> str:
 
 
 @app.command()
-def sizes(
-    data: opt.Data,
-    split: opt.Split = None,
-    classes: opt.Classes = None,
-    limit: Limit = None,
-    every: opt.Every = 1,
-    json: Json = False,
-) -> None:
+@grouped
+def sizes(frames: opt.Frames, classes: opt.Classes = None, json: Json = False) -> None:
     """Show how narrowly the labelled objects' sizes are spread."""
     from askance import lidar
 
-    dataset = lidar.open_dataset(data, split, limit=limit, every=every, labels_only=True)
+    dataset = frames.open(labels_only=True)
     analysis = lidar.sizes(dataset, listed(classes), progress=True)
     if json:
         print_json(analysis.model_dump())
@@ -82,45 +64,24 @@ def sizes(
 
 
 @app.command()
+@grouped
 def detect(
-    data: opt.Data,
+    *,
     model: Annotated[str, typer.Option(metavar="M", help=opt.MODEL_HELP, show_default=False)],
     out: OutFolder,
     repair: opt.Repair = False,
-    split: opt.Split = None,
-    limit: Limit = None,
-    every: opt.Every = 1,
-    topic: opt.Topic = None,
-    sweeps: opt.Sweeps = None,
-    intensity_max: opt.IntensityMax = None,
-    device: Device = None,
-    precision: Precision = "float32",
-    workers: Workers = None,
-    ray: Ray = None,
-    no_cache: NoCache = False,
-    resume: Resume = False,
+    scans: opt.Scans,
+    runtime: opt.Runtime,
+    running: Running,
     json: Json = False,
 ) -> None:
     """Run a detector, and write its predictions in the dataset's own format."""
     from askance import lidar
 
-    dataset = lidar.open_dataset(
-        data, split, limit=limit, every=every, topic=topic, sweeps=sweeps, intensity_max=intensity_max
-    )
+    dataset = scans.open()
     print_notes(dataset.notes)
     with quiet_stdout():
-        detector = lidar.load_detector(model, device, precision)
-        found = lidar.detect(
-            dataset,
-            detector,
-            out,
-            repair=repair,
-            cache=not no_cache,
-            resume=resume,
-            workers=workers,
-            ray=ray,
-            progress=True,
-        )
+        found = lidar.detect(dataset, runtime.load(model), out, repair=repair, **running.arguments)
     boxes = sum(map(len, found.values()))
     if json:
         print_json({"out": str(out), "frames": len(found), "boxes": boxes})
@@ -129,13 +90,11 @@ def detect(
 
 
 @app.command()
+@grouped
 def evaluate(
-    data: opt.Data,
+    frames: opt.Frames,
     predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="Their folder or file.")],
-    split: opt.Split = None,
     classes: opt.Classes = None,
-    limit: Limit = None,
-    every: opt.Every = 1,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add 95% intervals.")] = False,
     seed: Seed = 0,
     json: Json = False,
@@ -143,7 +102,7 @@ def evaluate(
     """Score predictions by the dataset's own benchmark."""
     from askance import lidar
 
-    dataset = lidar.open_dataset(data, split, limit=limit, every=every, labels_only=True)
+    dataset = frames.open(labels_only=True)
     evaluation = lidar.evaluate(dataset, predictions, classes=listed(classes), intervals=intervals, seed=seed)
     notes = [*dataset.notes, *evaluation.notes]
     if json:
@@ -154,57 +113,29 @@ def evaluate(
 
 
 @app.command()
+@grouped
 def attack(
-    data: opt.Data,
+    *,
     attack: Annotated[str, typer.Option(metavar="A", help=opt.ATTACK_HELP, show_default=False)],
     out: OutFolder,
     model: Annotated[
         str | None,
         typer.Option(metavar="M", help=f"For model:SIGMA, or data without labels. {opt.MODEL_HELP}"),
     ] = None,
-    classes: opt.Classes = None,
-    protocol: Protocol = "default",
-    scaling: opt.Scaling = None,
-    min_score: opt.MinScore = 0.1,
-    seed: Seed = 0,
-    split: opt.Split = None,
-    limit: Limit = None,
-    every: opt.Every = 1,
-    topic: opt.Topic = None,
-    sweeps: opt.Sweeps = None,
-    intensity_max: opt.IntensityMax = None,
-    device: Device = None,
-    precision: Precision = "float32",
-    workers: Workers = None,
-    ray: Ray = None,
-    no_cache: NoCache = False,
-    resume: Resume = False,
+    rules: opt.Rules,
+    scans: opt.Scans,
+    runtime: opt.Runtime,
+    running: Running,
     json: Json = False,
 ) -> None:
     """Write an attacked copy of the data, in its own format, with a manifest of every scale."""
     from askance import lidar
 
-    dataset = lidar.open_dataset(
-        data, split, limit=limit, every=every, topic=topic, sweeps=sweeps, intensity_max=intensity_max
-    )
+    dataset = scans.open()
     print_notes(dataset.notes)
     with quiet_stdout():
-        manifest = lidar.attack(
-            dataset,
-            attack,
-            out,
-            None if model is None else lidar.load_detector(model, device, precision),
-            classes=listed(classes),
-            protocol=protocol,
-            scaling=scaling,
-            min_score=min_score,
-            seed=seed,
-            cache=not no_cache,
-            resume=resume,
-            workers=workers,
-            ray=ray,
-            progress=True,
-        )
+        detector = None if model is None else runtime.load(model)
+        manifest = lidar.attack(dataset, attack, out, detector, **rules.arguments, **running.arguments)
     if json:
         print_json({"out": str(out), "frames": len(manifest.frames), **manifest.settings})
         return

@@ -6,22 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.options import (
-    Device,
-    Json,
-    Limit,
-    NoCache,
-    OutFolder,
-    Precision,
-    Protocol,
-    Ray,
-    Resume,
-    Seed,
-    Workers,
-    listed,
-)
+from askance.cli.groups import grouped
+from askance.cli.options import Json, OutFolder, Running, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 from askance.errors import InputError
+from askance.text import printable
 
 if TYPE_CHECKING:
     from askance.lidar import AuditResults
@@ -53,7 +42,7 @@ def print_audit(results: "AuditResults", out: Path) -> None:
         ),
         text_columns=3,
     )
-    typer.echo("\n".join(["", *sentences(results), "", f"Report: {out / 'report.html'}"]))
+    typer.echo(printable("\n".join(["", *sentences(results), "", f"Report: {out / 'report.html'}"])))
 
 
 def _prediction_sets(pairs: list[str]) -> dict[str | Path, str | Path]:
@@ -69,8 +58,9 @@ def _prediction_sets(pairs: list[str]) -> dict[str | Path, str | Path]:
 
 
 @app.command()
+@grouped
 def audit(
-    data: opt.Data,
+    *,
     out: OutFolder,
     model: Annotated[
         list[str] | None, typer.Option(metavar="M", help=f"{opt.MODEL_HELP} Repeat to compare.")
@@ -87,10 +77,7 @@ def audit(
     ] = None,
     name: Annotated[str, typer.Option(help="What to call the detector behind --predictions.")] = "detector",
     repair: opt.Repair = False,
-    classes: opt.Classes = None,
-    protocol: Protocol = "default",
-    scaling: opt.Scaling = None,
-    min_score: opt.MinScore = 0.1,
+    rules: opt.Rules,
     fail_under: Annotated[
         list[str] | None,
         typer.Option(metavar="A=RECALL", help="Exit 1 if a recall is lower, as in blind:0.2=50."),
@@ -101,19 +88,9 @@ def audit(
             metavar="FILE", resolve_path=True, help="Exit 1 on a significant drop from this results.json."
         ),
     ] = None,
-    seed: Seed = 0,
-    split: opt.Split = None,
-    limit: Limit = None,
-    every: opt.Every = 1,
-    topic: opt.Topic = None,
-    sweeps: opt.Sweeps = None,
-    intensity_max: opt.IntensityMax = None,
-    device: Device = None,
-    precision: Precision = "float32",
-    workers: Workers = None,
-    ray: Ray = None,
-    no_cache: NoCache = False,
-    resume: Resume = False,
+    scans: opt.Scans,
+    runtime: opt.Runtime,
+    running: Running,
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Audit even a detector that finds nothing.")
     ] = False,
@@ -127,12 +104,10 @@ def audit(
 
     if bool(model) == bool(predictions) or (predictions and (attack or repair)):
         raise InputError("give either --model, or --predictions without --attack and --repair")
-    dataset = lidar.open_dataset(
-        data, split, limit=limit, every=every, topic=topic, sweeps=sweeps, intensity_max=intensity_max
-    )
+    dataset = scans.open()
     gates, sets = Gates.parse(fail_under or [], baseline), _prediction_sets(predictions or [])
     with quiet_stdout():
-        detectors = [lidar.load_detector(text, device, precision) for text in model or []]
+        detectors = [runtime.load(text) for text in model or []]
         inputs = [
             dataset.root,
             *filter(None, [baseline]),
@@ -145,28 +120,16 @@ def audit(
                     dataset,
                     sets,
                     name=name,
-                    classes=listed(classes),
-                    min_score=min_score,
-                    seed=seed,
+                    classes=listed(rules.classes),
+                    min_score=rules.min_score,
+                    seed=rules.seed,
                     progress=True,
                 )
             else:
+                attacks = gates.attacks_to_run(attack, rules.protocol, rules.scaling, rules.min_score)
+                settings = rules.arguments | running.arguments
                 result = lidar.audit(
-                    dataset,
-                    detectors,
-                    gates.attacks_to_run(attack, protocol, scaling, min_score),
-                    classes=listed(classes),
-                    protocol=protocol,
-                    scaling=scaling,
-                    min_score=min_score,
-                    repair=repair,
-                    seed=seed,
-                    check=not no_check,
-                    cache=not no_cache,
-                    resume=resume,
-                    workers=workers,
-                    ray=ray,
-                    progress=True,
+                    dataset, detectors, attacks, repair=repair, check=not no_check, **settings
                 )
             write_audit(result, folder)
     if json:
@@ -174,6 +137,6 @@ def audit(
     else:
         print_audit(result.results, out)
     print_notes(result.results.notes)
-    if failures := gates.failures(result, listed(classes)):
-        typer.echo("\n".join(f"Gate failed: {failure}" for failure in failures), err=True)
+    if failures := gates.failures(result, listed(rules.classes)):
+        typer.echo("\n".join(f"Gate failed: {printable(failure)}" for failure in failures), err=True)
         raise typer.Exit(GATE_FAILED)

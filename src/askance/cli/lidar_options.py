@@ -1,9 +1,16 @@
 """Arguments and options that the LiDAR commands share."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from askance.cli.options import Device, Limit, Precision, Protocol, Seed, listed
+
+if TYPE_CHECKING:
+    from askance.lidar import Dataset
+    from askance.lidar.detectors.loading import LoadedDetector
 
 Data = Annotated[
     Path, typer.Argument(metavar="DATA", help="A dataset's root, or a robot log.", show_default=False)
@@ -36,3 +43,52 @@ Repair = Annotated[
 
 MODEL_HELP = "WEIGHTS[@CONFIG], python:module:factory or cmd:COMMAND."
 ATTACK_HELP = "Such as blind:-0.2, distribution:0.4 or model:0.2; blind:0.2,0,0 scales length alone."
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Which frames to read."""
+
+    data: Data
+    split: Split = None
+    limit: Limit = None
+    every: Every = 1
+
+    def open(self, **settings: Any) -> "Dataset":
+        from askance.lidar import open_dataset
+
+        options = asdict(self)
+        return open_dataset(options.pop("data"), **options, **settings)
+
+
+@dataclass(frozen=True)
+class Scans(Frames):
+    """Which frames to read, and how to read their points."""
+
+    topic: Topic = None
+    sweeps: Sweeps = None
+    intensity_max: IntensityMax = None
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: Device = None
+    precision: Precision = "float32"
+
+    def load(self, model: str) -> "LoadedDetector":
+        from askance.lidar import load_detector
+
+        return load_detector(model, self.device, self.precision)
+
+
+@dataclass(frozen=True)
+class Rules:
+    classes: Classes = None
+    protocol: Protocol = "default"
+    scaling: Scaling = None
+    min_score: MinScore = 0.1
+    seed: Seed = 0
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self) | {"classes": listed(self.classes)}

@@ -10,6 +10,7 @@ import typer
 import askance
 from askance.cli import camera, demo, lidar, lidar_audit, simulate, training, view, worker
 from askance.errors import InputError
+from askance.text import printable
 
 BAD_INPUT, OUR_FAULT = 2, 3
 
@@ -51,7 +52,7 @@ def main() -> None:
     except (InputError, OSError) as error:
         if os.environ.get("ASKANCE_DEBUG"):
             traceback.print_exc()
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(printable(f"Error: {error}"), err=True)
         sys.exit(BAD_INPUT)
     except Exception:
         traceback.print_exc()

@@ -1,7 +1,8 @@
 """Arguments and options that several commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -39,6 +40,19 @@ Resume = Annotated[
         "--resume", help="Reuse the last run's answers from a detector that cannot be fingerprinted."
     ),
 ]
+
+
+@dataclass(frozen=True)
+class Running:
+    workers: Workers = None
+    ray: Ray = None
+    no_cache: NoCache = False
+    resume: Resume = False
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        cache = {"cache": not self.no_cache, "resume": self.resume}
+        return {"workers": self.workers, "ray": self.ray, "progress": True, **cache}
 
 
 def listed(names: str | None) -> list[str] | None:

@@ -9,6 +9,8 @@ from contextlib import contextmanager, redirect_stdout
 
 import typer
 
+from askance.text import print_note, printable
+
 
 def print_json(document: object, *, one_line: bool = False) -> None:
     typer.echo(json.dumps(document, indent=None if one_line else 2, allow_nan=False))
@@ -16,19 +18,19 @@ def print_json(document: object, *, one_line: bool = False) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> None:
     """Aligned columns, never cut to fit: the first `text_columns` to the left, numbers to the right."""
-    lines = [header, *rows]
+    lines = [list(map(printable, line)) for line in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (
             cell.ljust(width) if column < text_columns else cell.rjust(width)
             for column, (cell, width) in enumerate(zip(line, widths, strict=True))
         )
-        typer.secho("  ".join(cells).rstrip(), bold=line is header)
+        typer.secho("  ".join(cells).rstrip(), bold=line is lines[0])
 
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        typer.echo(f"Note: {note}", err=True)
+        print_note(note)
 
 
 @contextmanager

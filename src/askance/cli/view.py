@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.options import Device, Precision, Protocol, Seed, listed
+from askance.cli.groups import grouped
+from askance.cli.options import Protocol, Seed, listed
 from askance.cli.printing import print_notes, print_table, quiet_stdout
 
 app = typer.Typer()
@@ -15,6 +16,7 @@ _USUAL_ATTACK = "blind:-0.2"
 
 
 @app.command()
+@grouped
 def view(
     data: opt.Data,
     frame: Annotated[str | None, typer.Option(metavar="ID", help="The frame; by default the first.")] = None,
@@ -34,8 +36,8 @@ def view(
     topic: opt.Topic = None,
     sweeps: opt.Sweeps = None,
     intensity_max: opt.IntensityMax = None,
-    device: Device = None,
-    precision: Precision = "float32",
+    *,
+    runtime: opt.Runtime,
 ) -> None:
     """Show a scene before and after an attack, in Rerun.
 
@@ -51,7 +53,7 @@ def view(
             dataset,
             frame,
             attack or (_USUAL_ATTACK if dataset.labelled else None),
-            None if model is None else lidar.load_detector(model, device, precision),
+            None if model is None else runtime.load(model),
             out=out,
             classes=listed(classes),
             protocol=protocol,

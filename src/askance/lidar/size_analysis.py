@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
+import scipy
 from pydantic import BaseModel
-from scipy.special import rel_entr
 
 from askance.arrays import Array, Floats, Ints
 from askance.lidar.boxes import Objects
@@ -29,7 +29,8 @@ def volume_counts(volumes: Floats, edges: Floats) -> Ints:
 
 def divergence_terms(p: Array | float, q: Array) -> Floats:
     """Each bin's part of the Jensen-Shannon divergence, from its shares."""
-    terms: Floats = (rel_entr(p, (p + q) / 2) + rel_entr(q, (p + q) / 2)) / 2
+    middle = (p + q) / 2
+    terms: Floats = (scipy.special.rel_entr(p, middle) + scipy.special.rel_entr(q, middle)) / 2
     return terms
 
 

@@ -1,4 +1,4 @@
-"""The files that a detector's strings may name. Native libraries open files unseen, so these count as read."""
+"""The files that a detector's strings may name. They count as read, since native code opens files unseen."""
 
 import itertools
 import os

@@ -8,13 +8,15 @@ from rich import progress as bars
 from rich.console import Console
 from rich.markup import escape
 
+from askance.text import printable
+
 _LOG_EVERY_S = 30
 
 
 @contextmanager
 def progress_bar(description: str, total: int | None, shown: bool = True) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances the bar. In a log, a line every half minute stands in for it."""
-    console = Console(stderr=True)
+    console, description = Console(stderr=True), printable(description)
     bar = bars.Progress(
         bars.TextColumn("{task.description}"),
         bars.BarColumn(),
@@ -43,7 +45,3 @@ def progress_bar(description: str, total: int | None, shown: bool = True) -> Ite
     else:
         with bar:
             yield advance
-
-
-def print_note(note: str) -> None:
-    Console(stderr=True).out(f"Note: {note}", highlight=False)

@@ -9,7 +9,7 @@ expected to lower the object's known margins most.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from askance.arrays import Floats, Ints, Mask
 from askance.geometry import iou_3d
@@ -116,7 +116,7 @@ class MarginSearch:
         sizes = np.abs(self._sigmas)
         overall = (margins.min(axis=1, keepdims=True) - sizes).clip(min=0)
         own_side = (margins[:, (self._sigmas > 0).astype(int)] - sizes).clip(min=0)
-        chance = ndtr(-self._mean / np.sqrt(self._variance.clip(min=1e-8)))
+        chance = scipy.special.ndtr(-self._mean / np.sqrt(self._variance.clip(min=1e-8)))
         return np.where(np.isnan(self._seen), chance * (overall + _OTHER_SIDE * own_side), 0)
 
     def next_scales(self) -> Floats | None:

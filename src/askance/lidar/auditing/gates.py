@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.special import stdtr
+import scipy
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
@@ -68,7 +68,7 @@ def _p_of_drop(changes: Floats, units: Ints) -> float:
     count = len(residuals)
     error = math.sqrt((residuals**2).sum() * count / max(count - 1, 1)) / len(changes)
     # Units that happen to agree do not make the estimate surer than one more object would.
-    return float(stdtr(max(count - 1, 1), changes.mean() / max(error, 1 / len(changes))))
+    return float(scipy.special.stdtr(max(count - 1, 1), changes.mean() / max(error, 1 / len(changes))))
 
 
 def _check_comparable(baseline: AuditResults, attacks: Iterable[str], rules: Rules) -> None:

@@ -21,7 +21,7 @@ from askance.lidar.matching import MIN_SCORE
 from askance.lidar.repair import RepairedDetector
 from askance.lidar.stand_ins import stand_in_labels
 from askance.runs.pool import Pool
-from askance.runs.progress import print_note
+from askance.text import print_note
 
 
 def _named(detectors: AnyDetector | Sequence[AnyDetector] | Mapping[str, AnyDetector]) -> dict[str, Detector]:

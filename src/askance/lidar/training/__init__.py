@@ -1,6 +1,9 @@
 """Training and fine-tuning detectors. Importing this imports PyTorch."""
 
-from askance.lidar.training.planning import Training, train
-from askance.lidar.training.recipe import Recipe
+from askance.errors import needs_extra
+
+with needs_extra("torch", "Training"):
+    from askance.lidar.training.planning import Training, train
+    from askance.lidar.training.recipe import Recipe
 
 __all__ = ["Recipe", "Training", "train"]

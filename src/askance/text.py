@@ -1,0 +1,15 @@
+"""Text for the terminal. File and class names are users' text, which must not steer it."""
+
+import re
+import sys
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters, other than tabs and line ends, spelt out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def print_note(note: str) -> None:
+    print(f"Note: {printable(note)}", file=sys.stderr)
