@@ -1,13 +1,21 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 from askance import camera
 from askance.camera.detectors.network import as_batch
-from askance.camera.detectors.rectified import RectifiedConvolution
+from askance.camera.detectors.rectified import Convolution
 from askance.errors import InputError
 from tests.conftest import unavailable
 from tests.support.camera import scene
@@ -49,13 +57,52 @@ def test_detr_matches_transformers(detr, street):
     assert_matches_pipeline(detr, DETR, street, size={"shortest_edge": 360, "longest_edge": 640})
 
 
+def copy_of_detr(folder, **changes):
+    for name in ("model.safetensors", "preprocessor_config.json"):
+        (folder / name).symlink_to(hf_hub_download(DETR, name))
+    config = json.loads(Path(hf_hub_download(DETR, "config.json")).read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return f"hf:{folder}"
+
+
+def test_a_dilated_detr_as_transformers_saves_it_now_loads_without_transformers(detr, street, tmp_path):
+    name = copy_of_detr(tmp_path, dilation=True)
+    transformers.AutoConfig.from_pretrained(tmp_path).save_pretrained(tmp_path)
+    small = {"shortest_edge": 180, "longest_edge": 320}
+    detector = camera.load_detector(name, size=320, min_score=0.1, device="cpu")
+    assert_matches_pipeline(detector, tmp_path, street, size=small)
+    code = "import sys, askance.camera as c; c.load_detector(sys.argv[1], device='cpu'); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code, name], capture_output=True, check=True).stdout
+    assert b"transformers" not in modules.split()
+
+
+def test_detr_as_a_gpu_loads_it_has_the_same_hash_and_boxes(detr, street, monkeypatch):
+    monkeypatch.setattr("askance.camera.detectors.huggingface._load_detr", lambda _: None)
+    monkeypatch.setattr("askance.camera.detectors.rectified.suits_our_kernels", lambda _: False)
+    other = camera.load_detector(device="cpu")
+    [found] = other([street])
+    monkeypatch.undo()
+    assert other.recordable
+    assert other.sha256 == detr.sha256
+    assert np.allclose(found.boxes, detr([street])[0].boxes, atol=0.05)
+
+
+def test_a_misshapen_tensor_never_reaches_our_kernels(detr, tmp_path):
+    name, file = copy_of_detr(tmp_path), tmp_path / "model.safetensors"
+    tensors = load_file(file) | {"model.encoder.layers.0.fc2.weight": torch.zeros(256, 4096)}
+    file.unlink()
+    save_file(tensors, file)
+    with pytest.raises(InputError, match="cannot be loaded"):
+        camera.load_detector(name, device="cpu")
+
+
 def test_detrs_gradient_is_pytorchs_own(detr, street, monkeypatch):
     def gradient():
         batch = as_batch([street[300:396, 500:660]], detr.device).float().requires_grad_()
         return torch.autograd.grad(detr.candidates(batch).scores[..., 3].sum(), batch)[0]
 
     ours = gradient()
-    monkeypatch.setattr("askance.camera.detectors.detr._suits_our_kernels", lambda _: False)
+    monkeypatch.setattr("askance.camera.detectors.rectified.suits_our_kernels", lambda _: False)
     expected = gradient()
     assert (ours - expected).norm() < 0.02 * expected.norm()
 
@@ -71,7 +118,7 @@ def test_a_recorded_gpu_pass_follows_its_input_and_matches_the_cpu(detr, street,
     assert np.allclose(on_gpu([street])[0].scores[:3], detr([street])[0].scores[:3], atol=tolerance)
 
 
-def test_another_architecture_from_a_folder(tmp_path):
+def saved_yolos(folder):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.YolosConfig(
@@ -80,13 +127,39 @@ def test_another_architecture_from_a_folder(tmp_path):
     model = transformers.YolosForObjectDetection(config)
     model.class_labels_classifier.layers[-1].bias.data[0] += 8
     model.vit.embeddings.detection_tokens.data.normal_()
-    model.save_pretrained(tmp_path)
-    transformers.YolosImageProcessor(size={"height": 32, "width": 48}).save_pretrained(tmp_path)
+    model.save_pretrained(folder)
+    transformers.YolosImageProcessor(size={"height": 32, "width": 48}).save_pretrained(folder)
+    return model
+
+
+def test_another_architecture_from_a_folder(tmp_path):
+    model = saved_yolos(tmp_path)
     assert_matches_pipeline(camera.load_detector(f"hf:{tmp_path}", device="cpu"), tmp_path, scene(0))
     weights = {name: tensor for name, tensor in model.state_dict().items() if "bbox_predictor" not in name}
     model.save_pretrained(tmp_path, state_dict=weights)
     with pytest.raises(InputError, match="lacks 6 of its tensors"):
         camera.load_detector(f"hf:{tmp_path}")
+
+
+def test_nothing_in_a_models_folder_is_run(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(ran),)
+
+    model, ran = saved_yolos(tmp_path), tmp_path / "ran"
+    (tmp_path / "own.py").write_text(f"import os\nos.mkdir({str(ran)!r})\n")
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModelForObjectDetection": "own.Model"}
+    # Honouring any of these would be an error.
+    for key in ("attn_implementation", "_attn_implementation", "_attn_implementation_internal"):
+        config[key] = "no_such_kernel"
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert len(camera.load_detector(f"hf:{tmp_path}", device="cpu")([scene(0)])[0])
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(model.state_dict() | {"more": MakesAFolder()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        camera.load_detector(f"hf:{tmp_path}")
+    assert not ran.exists()
 
 
 @pytest.mark.parametrize(
@@ -103,5 +176,5 @@ def test_skipping_zeros_changes_no_convolution(size, stride, residual):
     expected = (
         functional.conv2d(features, weight, bias, stride, size // 2) + (added if residual else 0)
     ).relu()
-    ours = RectifiedConvolution(weight, bias, stride, rectify=True)(features, added)
+    ours = Convolution(weight, bias, stride, relu=True).on_cpu(features, added)
     assert torch.allclose(ours, expected, atol=1e-3)

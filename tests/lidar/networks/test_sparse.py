@@ -53,7 +53,7 @@ def test_submanifold_equals_dense_at_the_input_sites(device, in_width, out_width
     assert_same_with_gradients(found, expected, [given.features, conv.weight])
 
 
-@pytest.mark.parametrize("depth", [5, nonzeros.MAX_DEPTH])
+@pytest.mark.parametrize("depth", [5, 80, 128])
 def test_skipping_inputs_that_are_zero_changes_nothing(depth):
     leaf, conv = random_input(depth, "cpu"), SubmanifoldConv(depth, nonzeros.WIDTH - 1)
     given = SparseTensor(leaf.features.relu(), leaf.sites)

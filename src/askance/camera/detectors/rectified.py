@@ -1,143 +1,129 @@
-"""CPU layers for input that has been through a ReLU, and so is mostly zeros. They skip the zeros."""
+"""A frozen convolution whose input has been through a ReLU. On a CPU it skips the zeros."""
 
-from functools import partial
+import functools
+from typing import Any, cast
 
 import numpy as np
 import torch
-from numba.cpython.unsafe.numbers import trailing_zeros
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from askance.arrays import Floats, Ints
-from askance.geometry.jit import kernel
-from askance.runs.kernels.lanes import LANES, fma, load, load_one, relu, store
-from askance.runs.kernels.threads import share_out
+from askance.runs.kernels.nonzeros import NonzeroProduct
 from askance.runs.kernels.winograd import Winograd
 
-# A block of weights is this deep (the bits of one mask) and this wide, and serves this many rows at a time.
-DEPTH, WIDTH, _ROWS = 64, 4 * LANES, 120
 # Past this many channels, Winograd's four times larger weights cost more to read than its products save.
 _WINOGRAD_CHANNELS = 256
 
 
-@kernel
-def _mark(rows: Floats, masks: Ints) -> None:
-    """Set a bit for each value that is not zero."""
-    halves, values = masks.reshape(-1).view(np.uint32), rows.reshape(-1)
-    for half in range(values.size // 32):
-        bits = np.uint32(0)
-        for bit in range(32):
-            bits = np.uint32(bits | np.uint32(values[np.uint64(32 * half + bit)] != 0) << np.uint32(bit))
-        halves[half] = bits
+def suits_our_kernels(features: Tensor) -> bool:
+    return features.is_cpu and features.dtype == torch.float32
 
 
-@kernel
-def _add_block(rows: Floats, masks: Ints, slab: int, block: Floats, sums: Floats) -> None:
-    for row in range(len(rows)):
-        at, first, mask = row * WIDTH, row * rows.shape[1] + slab * DEPTH, masks[row, slab]
-        a, b, c, d = (
-            load(sums, at),
-            load(sums, at + LANES),
-            load(sums, at + 2 * LANES),
-            load(sums, at + 3 * LANES),
-        )
-        while mask:
-            channel = trailing_zeros(mask)
-            mask &= mask - 1
-            value, start = load_one(rows, first + channel), channel * WIDTH
-            a, b = fma(value, load(block, start), a), fma(value, load(block, start + LANES), b)
-            c, d = (
-                fma(value, load(block, start + 2 * LANES), c),
-                fma(value, load(block, start + 3 * LANES), d),
-            )
-        store(sums, at, a)
-        store(sums, at + LANES, b)
-        store(sums, at + 2 * LANES, c)
-        store(sums, at + 3 * LANES, d)
+class Convolution(nn.Module):
+    """It keeps the size, but for its stride. An optional residual and an optional ReLU follow."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor, stride: int = 1, dilation: int = 1, *, relu: bool
+    ) -> None:
+        super().__init__()
+        self.weight, self.bias, self.relu = nn.Parameter(weight), nn.Parameter(bias), relu
+        self.stride, self.padding, self.dilation = stride, weight.shape[-1] // 2 * dilation, dilation
+
+    @functools.cached_property
+    def on_cpu(self) -> "_OnCpu | None":
+        return self._prepared(self.weight, self.bias, self.relu)
+
+    @functools.cached_property
+    def backwards_on_cpu(self) -> "_OnCpu | None":
+        """The gradient is zero wherever the output was, so its zeros can be skipped too."""
+        outputs, inputs, size, _ = self.weight.shape
+        if self.stride > 1 or (size > 1 and outputs < 256):
+            return None
+        return self._prepared(self.weight.transpose(0, 1).flip(2, 3), torch.zeros(inputs), False)
+
+    def _prepared(self, weight: Tensor, bias: Tensor, relu: bool) -> "_OnCpu | None":
+        fits = self.dilation == 1 and NonzeroProduct.fits(weight.shape[1], len(weight))
+        return _OnCpu(weight, bias, self.stride, relu) if fits else None
+
+    def forward(self, features: Tensor, residual: Tensor | None = None) -> Tensor:
+        """The residual may be overwritten."""
+        if suits_our_kernels(features) and self.on_cpu is not None:
+            if not (features.requires_grad or (residual is not None and residual.requires_grad)):
+                return self.on_cpu(features, residual)
+            return cast(Tensor, _WithGradient.apply(features, residual, self))
+        output = functional.conv2d(features, self.weight, self.bias, self.stride, self.padding, self.dilation)
+        if residual is not None:
+            output += residual
+        return output.relu_() if self.relu else output
 
 
-@kernel
-def _product(
-    rows: Floats, blocks: Floats, bias: Floats, add: bool, rectify: bool, out: Floats, first: int, last: int
-) -> None:
-    panels, slabs = blocks.shape[:2]
-    sums, masks = np.empty((_ROWS, WIDTH), np.float32), np.empty((_ROWS, slabs), np.int64)
-    for start in range(first, last, _ROWS):
-        own = rows[start : min(start + _ROWS, last)]
-        _mark(own, masks)
-        for panel in range(panels):
-            sums[:] = 0
-            for slab in range(slabs):
-                _add_block(own, masks, slab, blocks[panel, slab], sums)
-            for row in range(len(own)):
-                for column in range(0, WIDTH, LANES):
-                    place = (start + row) * len(bias) + panel * WIDTH + column
-                    total = load(sums, row * WIDTH + column) + load(bias, panel * WIDTH + column)
-                    total = total + load(out, place) if add else total
-                    store(out, place, relu(total) if rectify else total)
-
-
-class RectifiedLinear:
-    """`rows @ weight.T + bias`, with an optional residual and ReLU."""
+class _WithGradient(torch.autograd.Function):
+    """A `Convolution` on our CPU kernels, with gradients for its input and its residual."""
 
     @staticmethod
-    def fits(outputs: int, inputs: int) -> bool:
-        return outputs % WIDTH == 0 and inputs % DEPTH == 0
+    def forward(context: Any, features: Tensor, residual: Tensor | None, layer: Any) -> Tensor:
+        output: Tensor = layer.on_cpu(features, None if residual is None else residual.clone())
+        context.layer = layer
+        context.save_for_backward(features, output)
+        return output
 
-    def __init__(self, weight: Tensor, bias: Tensor, *, rectify: bool) -> None:
-        outputs, inputs = weight.shape
-        blocks = weight.detach().reshape(outputs // WIDTH, WIDTH, inputs // DEPTH, DEPTH).permute(0, 2, 3, 1)
-        self._blocks, self._bias, self._rectify = blocks.contiguous().numpy(), bias.detach().numpy(), rectify
-
-    def __call__(self, features: Tensor, residual: Tensor | None = None) -> Tensor:
-        """Channels come last. The residual is overwritten."""
-        out = (
-            torch.empty(*features.shape[:-1], len(self._bias)) if residual is None else residual.contiguous()
-        )
-        rows, add = _rows(features), residual is not None
-        share_out(
-            len(rows), 16, partial(_product, rows, self._blocks, self._bias, add, self._rectify, _rows(out))
-        )
-        return out
-
-
-def _rows(features: Tensor) -> Floats:
-    return features.contiguous().flatten(0, -2).numpy()
-
-
-class RectifiedConvolution:
-    """A 1 × 1 or 3 × 3 convolution that keeps the size, but for its stride."""
-
-    def __init__(self, weight: Tensor, bias: Tensor, stride: int, *, rectify: bool) -> None:
-        outputs, _, self._size, _ = weight.shape
-        self._stride, self._outputs, self._tiled = stride, outputs, None
-        if (self._size, stride, rectify) == (3, 1, True) and outputs <= _WINOGRAD_CHANNELS:
-            self._tiled = Winograd(weight.detach().flatten(2).permute(2, 1, 0).numpy(), bias.detach().numpy())
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        layer, (features, output), [gradient] = context.layer, context.saved_tensors, gradients
+        if layer.relu:
+            gradient = torch.ops.aten.threshold_backward(gradient, output, 0)
+        if layer.backwards_on_cpu is not None:
+            earlier = layer.backwards_on_cpu(gradient, None)
         else:
-            self._linear = RectifiedLinear(weight.permute(0, 2, 3, 1).flatten(1), bias, rectify=rectify)
+            geometry = [layer.stride] * 2, [layer.padding] * 2, [layer.dilation] * 2
+            settings = None, *geometry, False, (0, 0), 1, (True, False, False)
+            earlier = torch.ops.aten.convolution_backward(gradient, features, layer.weight, *settings)[0]
+        return earlier, gradient if context.needs_input_grad[1] else None, None
 
-    def __call__(self, features: Tensor, residual: Tensor | None = None) -> Tensor:
-        cells = features.permute(0, 2, 3, 1)
-        if self._tiled is not None:
-            return self._by_tiles(self._tiled, cells).permute(0, 3, 1, 2)
-        if self._size == 3:
-            windows = (
-                functional.pad(cells, (0, 0, 1, 1, 1, 1))
-                .unfold(1, 3, self._stride)
-                .unfold(2, 3, self._stride)
-            )
-            cells = windows.permute(0, 1, 2, 4, 5, 3).flatten(3)
+
+class _OnCpu:
+    def __init__(self, weight: Tensor, bias: Tensor, stride: int, relu: bool) -> None:
+        self._outputs, _, self._size, _ = weight.shape
+        self._stride, self._tiled = stride, None
+        taps, offsets = weight.detach().flatten(2).permute(2, 1, 0).numpy(), bias.detach().numpy()
+        if (self._size, stride, relu) == (3, 1, True) and self._outputs <= _WINOGRAD_CHANNELS:
+            self._tiled = Winograd(taps, offsets)
         else:
-            cells = cells[:, :: self._stride, :: self._stride]
-        return self._linear(cells, None if residual is None else residual.permute(0, 2, 3, 1)).permute(
-            0, 3, 1, 2
-        )
+            self._product = NonzeroProduct(taps, offsets, relu)
 
-    def _by_tiles(self, convolve: Winograd, cells: Tensor) -> Tensor:
-        batch, height, width, _ = cells.shape
-        # The images stand in one column, with a row of zeros below each.
-        places = np.full((batch, height + 1, width), -1, np.int32)
-        places[:, :height] = np.arange(batch * height * width).reshape(batch, height, width)
-        out, column = torch.empty(batch, height, width, self._outputs), places.reshape(-1, width)
-        convolve(_rows(cells), column, _rows(out), column, 0)
-        return out
+    def __call__(self, features: Tensor, residual: Tensor | None) -> Tensor:
+        batch, _, height, width = features.shape
+        rows = _rows(features.permute(0, 2, 3, 1).contiguous())
+        if residual is None:
+            out = torch.empty(batch, -(-height // self._stride), -(-width // self._stride), self._outputs)
+        else:
+            out = residual.permute(0, 2, 3, 1).contiguous()
+        if self._tiled is None:
+            table = _window_rows(batch, height, width, self._size, self._stride)
+            self._product(rows, table, _rows(out), add=residual is not None)
+        else:
+            assert residual is None
+            # The images stand in one column, with a row of zeros below each.
+            column = _cell_rows(batch, height, width, (0, 1), (0, 0)).reshape(-1, width)
+            self._tiled(rows, column, _rows(out), column, 0)
+        return out.permute(0, 3, 1, 2)
+
+
+def _rows(cells: Tensor) -> Floats:
+    return cells.detach().numpy().reshape(-1, cells.shape[-1])
+
+
+def _cell_rows(batch: int, height: int, width: int, *borders: tuple[int, int]) -> Ints:
+    """Each cell's row, within borders of -1."""
+    cells = np.arange(batch * height * width, dtype=np.int32).reshape(batch, height, width)
+    return np.pad(cells, ((0, 0), *borders), constant_values=-1)
+
+
+@functools.lru_cache(64)
+def _window_rows(batch: int, height: int, width: int, size: int, stride: int) -> Ints:
+    """The (taps, outputs) table of the row that each tap reads."""
+    cells = _cell_rows(batch, height, width, *[(size // 2, size // 2)] * 2)
+    return np.stack(
+        [cells[:, y : y + height : stride, x : x + width : stride].ravel() for y, x in np.ndindex(size, size)]
+    )

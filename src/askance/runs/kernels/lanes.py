@@ -120,6 +120,33 @@ def relu(_: Any, value: Any) -> Any:
     return _LANES(_LANES), emit
 
 
+@_primitive
+def nonzero_bits(_: Any, value: Any) -> Any:
+    """An integer with a bit set for each lane that is not zero, the first lane's lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        differs = builder.fcmp_unordered("!=", arguments[0], _VECTOR(None))
+        return builder.zext(builder.bitcast(differs, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(_LANES), emit
+
+
+@_primitive
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at `offset`, which may lie past the array's end."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        # To read, into the second-level cache, as data.
+        hints = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *hints]
+        )
+
+    return types.void(array, types.int64), emit
+
+
 def _define(operation: Any, instruction: str) -> None:
     @_primitive
     def apply(_: Any, a: Any, b: Any) -> Any:

@@ -6,7 +6,6 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
-from askance.runs.kernels import nonzeros
 from askance.runs.kernels.lanes import (
     LANES,
     aligned_rows,
@@ -19,12 +18,15 @@ from askance.runs.kernels.lanes import (
     store,
     widened,
 )
+from askance.runs.kernels.nonzeros import NonzeroProduct
 from askance.runs.kernels.threads import share_out
 
 #: Rows summed at once. Their sums fill twelve of AVX2's sixteen registers.
 GROUP = 6
 # Outputs that stay in the second-level cache while every tap adds to them.
 _CHUNK = 384
+# Where more of the inputs than this share are not zero, skipping the others does not pay.
+_MAX_SHARE = 0.6
 
 
 def panels(weights: Floats) -> Floats:
@@ -97,15 +99,7 @@ def _rectify(out: Floats) -> None:
 
 @kernel
 def _gathered(
-    rows: Floats,
-    compressed: tuple[Floats, Ints, Ints] | None,
-    table: Ints,
-    taps: Floats,
-    bias: Floats,
-    rectify: bool,
-    out: Floats,
-    first: int,
-    last: int,
+    rows: Floats, table: Ints, taps: Floats, bias: Floats, rectify: bool, out: Floats, first: int, last: int
 ) -> None:
     sources, targets = np.empty(_CHUNK + GROUP, np.int64), np.empty(_CHUNK + GROUP, np.int64)
     for start in range(first, last, _CHUNK):
@@ -113,12 +107,8 @@ def _gathered(
         _start_rows(chunk, bias)
         for tap in range(len(table)):
             column = table[tap, start : start + len(chunk)]
-            if compressed is None:
-                count = _link(column, rows.shape[1], len(bias), sources, targets)
-                multiply(rows, sources, taps[tap], chunk, targets, count, True)
-            else:
-                count = _link(column, 1, len(bias), sources, targets)
-                nonzeros.add_products(*compressed, sources[:count], taps[tap], chunk, targets)
+            count = _link(column, rows.shape[1], len(bias), sources, targets)
+            multiply(rows, sources, taps[tap], chunk, targets, count, True)
         if rectify:
             _rectify(chunk)
 
@@ -134,12 +124,12 @@ class RowProduct:
         self._panels, self._rectify = panels(weights), rectify
         self._bias = widened(np.zeros(0) if bias is None else bias, self.width)
         # Finding the zeros pays only if several taps read each row.
-        suits = taps > 1 and self.width == nonzeros.WIDTH and self._depth <= nonzeros.MAX_DEPTH
-        self._whole_rows = widened(weights, self.width) if suits else None
+        suits = taps > 1 and NonzeroProduct.fits(self._depth, self.width)
+        self._skipping = NonzeroProduct(widened(weights, self.width), self._bias, rectify) if suits else None
 
     def fill(self, rows: Floats, table: Ints, out: Floats) -> None:
         """On this thread alone. The arrays must be contiguous float32 and int32."""
-        _gathered(rows, None, table, self._panels, self._bias, self._rectify, out, 0, len(out))
+        _gathered(rows, table, self._panels, self._bias, self._rectify, out, 0, len(out))
 
     def __call__(self, rows: Floats, table: Ints, out: Floats | None = None) -> Floats:
         rows, table = np.ascontiguousarray(rows, np.float32), np.ascontiguousarray(table, np.int32)
@@ -147,12 +137,10 @@ class RowProduct:
         assert rows.shape[1] >= self._depth
         assert self._panels.shape[3] == LANES, "prepared on another kind of processor"
         assert (len(self._panels), *out.shape) == (*table.shape, self.width)
-        compressed, taps = None, self._panels
-        if self._whole_rows is not None:
-            found = nonzeros.compress(rows, self._depth)
-            if len(found[0]) <= nonzeros.MAX_SHARE * len(rows) * self._depth:
-                compressed, taps = found, self._whole_rows
-        share_out(
-            len(out), 48, partial(_gathered, rows, compressed, table, taps, self._bias, self._rectify, out)
-        )
+        sample = rows[::17, : self._depth]
+        if self._skipping is not None and np.count_nonzero(sample != 0) <= _MAX_SHARE * sample.size:
+            self._skipping(rows, table, out)
+        else:
+            work = partial(_gathered, rows, table, self._panels, self._bias, self._rectify, out)
+            share_out(len(out), 48, work)
         return out
