@@ -107,18 +107,13 @@ def predicted_against_true(results: AuditResults, class_name: str) -> Markup | N
     )
 
 
-def _attack_label(row: Row) -> str:
-    kind, _, value = row.attack.partition(":")
-    return signed_percent(float(value)) if kind == "blind" and "," not in value else row.attack
-
-
 def kinds_of_loss(results: AuditResults, model: str, class_name: str) -> Markup | None:
     swept = [row for row in sweep(results, model, class_name).values() if row.attack != CLEAN]
     others = [row for row in results.select(model, class_name) if row.attack != CLEAN and row not in swept]
     rows = [row for row in swept + others if row.asr is not None]
     if not rows:
         return None
-    labels = [_attack_label(row) for row in rows]
+    labels = [chart_text(row.attack) if row.sigma is None else signed_percent(row.sigma) for row in rows]
     traces = [
         {"type": "bar", "x": labels, "y": np.round(shares, 1), "name": name, "marker": {"color": colour}}  # type: ignore[arg-type]
         for name, colour, shares in (
@@ -135,26 +130,23 @@ def kinds_of_loss(results: AuditResults, model: str, class_name: str) -> Markup 
     )
 
 
-def margins(results: AuditResults, row: Row) -> Markup | None:
+def margins(row: Row) -> Markup | None:
     if row.margins is None:
         return None
-    limit = max(map(float, row.attack.partition(":")[2].split(",")))
+    sigmas = row.margins.sigmas
     traces = [
-        _line(
-            [*row.margins.sigmas, limit],
-            [*shares, shares[-1]],
-            name,
-            colour,
-            mode="lines",
-            line={"shape": "hv"},
-        )
+        _line(sigmas, shares, name, colour, mode="lines", line={"shape": "hv"})
         for name, shares, colour in (
             ("by shrinking", row.margins.shrinking, "#cc79a7"),
             ("by growth", row.margins.growth, "#009e73"),
             ("either way", row.margins.either, "#1d2430"),
         )
     ]
-    xaxis = {"title": {"text": "Change of size, at most"}, "tickformat": ".0%", "range": [0, 1.01 * limit]}
+    xaxis = {
+        "title": {"text": "Change of size, at most"},
+        "tickformat": ".0%",
+        "range": [0, 1.01 * sigmas[-1]],
+    }
     return chart(traces, height=320, xaxis=xaxis, yaxis=_percent_axis("Objects lost"))
 
 

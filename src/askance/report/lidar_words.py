@@ -1,7 +1,7 @@
 """A LiDAR audit's findings, in sentences."""
 
 from askance.lidar.auditing.findings import ENOUGH_FOUND
-from askance.lidar.auditing.results import CLEAN, AuditResults, Edge, Finding, Row
+from askance.lidar.auditing.results import AuditResults, Edge, Finding, Row
 
 
 def signed_percent(sigma: float) -> str:
@@ -11,12 +11,8 @@ def signed_percent(sigma: float) -> str:
 
 def sweep(results: AuditResults, model: str, class_name: str) -> dict[float, Row]:
     """The clean row and the blind attacks on all axes alike, by ascending σ."""
-    by_sigma = {}
-    for row in results.select(model, class_name):
-        kind, _, value = row.attack.partition(":")
-        if row.attack == CLEAN or (kind == "blind" and "," not in value and float(value)):
-            by_sigma[float(value or 0)] = row
-    return dict(sorted(by_sigma.items()))
+    rows = reversed(results.select(model, class_name))
+    return dict(sorted({row.sigma: row for row in rows if row.sigma is not None}.items()))
 
 
 def _reach(edge: Edge, direction: str) -> str:

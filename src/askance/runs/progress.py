@@ -1,47 +1,55 @@
 """Progress with time left, on standard error."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
-from rich import progress as bars
-from rich.console import Console
-from rich.markup import escape
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from askance.text import printable
 
 _LOG_EVERY_S = 30
+Advance = Callable[[int], None]
 
 
 @contextmanager
-def progress_bar(description: str, total: int | None, shown: bool = True) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances the bar. In a log, a line every half minute stands in for it."""
-    console, description = Console(stderr=True), printable(description)
-    bar = bars.Progress(
-        bars.TextColumn("{task.description}"),
+def _bar(description: str, total: int | None) -> Iterator[Advance]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeElapsedColumn(),
         bars.TimeRemainingColumn(),
         bars.TextColumn("left"),
-        console=console,
-        disable=not (shown and console.is_terminal),
+        console=Console(stderr=True),
         redirect_stdout=False,
         speed_estimate_period=300,
-    )
-    task_id = bar.add_task(escape(description), total=total)
-    logged = time.monotonic()
+    ) as bar:
+        task_id = bar.add_task(description, total=total)
+        yield lambda steps: bar.advance(task_id, steps)
+
+
+def _log_lines(description: str, total: int | None) -> Advance:
+    done, began = 0, time.monotonic()
+    logged = began
 
     def advance(steps: int) -> None:
-        nonlocal logged
-        bar.advance(task_id, steps)
-        if shown and not console.is_terminal and time.monotonic() - logged > _LOG_EVERY_S:
-            logged, task = time.monotonic(), bar.tasks[0]
-            left = "" if task.time_remaining is None else f" of {total}, {task.time_remaining:.0f} s left"
-            console.out(f"{description}: {task.completed:.0f}{left}", highlight=False)
+        nonlocal done, logged
+        done, now = done + steps, time.monotonic()
+        if done and now - logged > _LOG_EVERY_S:
+            left = f" of {total}, {(now - began) * (total / done - 1):.0f} s left" if total else ""
+            print(f"{description}: {done}{left}", file=sys.stderr)
+            logged = now
 
-    if bar.disable:
-        yield advance
-    else:
-        with bar:
-            yield advance
+    return advance
+
+
+def progress_bar(description: str, total: int | None, shown: bool = True) -> AbstractContextManager[Advance]:
+    """Gives a function that advances the bar. In a log, a line every half minute stands in for it."""
+    if not shown:
+        return nullcontext(lambda steps: None)
+    if sys.stderr.isatty():
+        return _bar(printable(description), total)
+    return nullcontext(_log_lines(printable(description), total))

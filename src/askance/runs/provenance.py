@@ -2,13 +2,15 @@
 
 import platform
 import sys
+from importlib import metadata
 
 from pydantic import BaseModel
 
 import askance
 
-# Libraries whose version can move a figure. Only those that the run imported are recorded.
-_LIBRARIES = ("numpy", "scipy", "numba", "torch", "transformers", "onnxruntime", "cv2", "av", "ultralytics")
+# Libraries whose version can move a figure. The optional ones are recorded if the run imported them.
+_BASE = ("numpy", "scipy", "numba")
+_OPTIONAL = ("torch", "transformers", "onnxruntime", "cv2", "av", "ultralytics")
 
 
 class Environment(BaseModel, frozen=True):
@@ -23,7 +25,6 @@ class Environment(BaseModel, frozen=True):
             askance=askance.__version__,
             python=platform.python_version(),
             platform=f"{platform.system()} {platform.machine()}",
-            libraries={
-                name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules
-            },
+            libraries={name: metadata.version(name) for name in _BASE}
+            | {name: str(sys.modules[name].__version__) for name in _OPTIONAL if name in sys.modules},
         )

@@ -10,6 +10,7 @@ import os
 import site
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -67,6 +68,9 @@ _calls_in_progress: list[_Call] = []
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    # Threads of ours, such as the one that reads frames ahead, are no part of a detector.
+    if not _calls_in_progress or threading.current_thread().name.startswith("askance"):
+        return
     for call in _calls_in_progress:
         if event in _TURNING_ELSEWHERE:
             call.turned_elsewhere = True
@@ -91,7 +95,7 @@ class Surroundings:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Add what happens, on any thread, within the block."""
+        """Add what happens, on the detector's threads too, within the block."""
         _start_listening()
         _calls_in_progress.append(call := _Call())
         try:

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from askance.runs.hashing import code_fingerprint, file_sha256, fingerprint
+from askance.runs.held_modules import names_in
 from askance.runs.named_files import named_files
 from askance.runs.surroundings import MOST_FILES, Surroundings, file_state, library_folders
 
@@ -42,11 +43,6 @@ def _is_users(module_name: str | None) -> bool:
     package = (module_name or "").partition(".")[0]
     unlisted = package not in sys.modules or package == "__main__"
     return package != "askance" and (unlisted or _users_file(module_name) is not None)
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*map(_names_in, inner))
 
 
 def _users_sources(package: str) -> list[Path]:
@@ -123,7 +119,7 @@ class _Walk:
             return
         self.modules.add(module)
         if isinstance(value, FunctionType):
-            named = sorted(_names_in(value.__code__) & value.__globals__.keys())
+            named = sorted(value.__globals__.keys() & names_in(value.__code__))
             yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
             yield [value.__globals__[name] for name in named if name not in ("__builtins__", "__spec__")]
         else:

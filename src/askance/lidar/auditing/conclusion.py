@@ -110,12 +110,12 @@ class _Conclusion:
                 evaluation = self._evaluate(evidence, label, outcomes, units)
                 queries = spools[label].queries / len(self._dataset)
                 losses = repeat if attack is None else outcomes
-                rows += [summary.row(label, outcomes, losses, queries, evaluation) for summary in summaries]
+                for summary, sweep in zip(summaries, sweeps, strict=True):
+                    rows.append(summary.row(attack, outcomes, losses, queries, evaluation))
+                    sweep.add(rows[-1], outcomes)
                 self._write(object_table(evidence, self._dataset, label, outcomes, clean))
                 if attack is not None:
                     worst += candidates(evidence, label, outcomes, clean)
-                    for sweep in sweeps:
-                        sweep.add(attack, outcomes)
                 advance(1)
         self.rows += sorted(rows, key=lambda row: evidence.rules.classes.index(row.class_name))
         self.findings += [sweep.finding(name, evidence.census) for sweep in sweeps]

@@ -3,9 +3,7 @@
 import numpy as np
 
 from askance.arrays import Array, Floats
-from askance.lidar.attacks import Attack
-from askance.lidar.attacks.blind import BlindAttack
-from askance.lidar.auditing.results import Edge, Finding, SizeResponse
+from askance.lidar.auditing.results import Edge, Finding, Row, SizeResponse
 from askance.lidar.auditing.summary import ClassSummary, bounded
 from askance.lidar.census import Census
 from askance.runs.hashing import fingerprint
@@ -17,11 +15,6 @@ ENOUGH_FOUND = 10
 _WIDEST_GAP = 0.1 + 1e-9
 _LEAST_SIGMA_TO_FOLLOW = 0.1 - 1e-9
 _LEAST_IN_A_BIN = 5
-
-
-def swept_sigma(attack: Attack) -> float | None:
-    """The σ of a blind attack on all axes alike."""
-    return attack.sigmas[0] if isinstance(attack, BlindAttack) and len(set(attack.sigmas)) == 1 else None
 
 
 def _crossings(sigmas: Floats, kept: Floats) -> tuple[Floats, Array]:
@@ -52,9 +45,9 @@ class Sweep:
         self._clean_m = np.cbrt(summary.clean["box"][:, 3:6].prod(axis=1))
         self._note(0.0, summary.clean)
 
-    def add(self, attack: Attack, outcomes: Array) -> None:
-        if sigma := swept_sigma(attack):
-            self._note(sigma, outcomes[self._summary.members])
+    def add(self, row: Row, outcomes: Array) -> None:
+        if row.sigma:
+            self._note(row.sigma, outcomes[self._summary.members])
 
     def _note(self, sigma: float, outcomes: Array) -> None:
         summary, found = self._summary, outcomes["found"]

@@ -28,6 +28,7 @@ class RangeRecall(_Record):
 class Margins(_Record):
     """Of the objects found when clean, the percentage broken at or below each |σ|."""
 
+    #: From 0 to the attack's limit.
     sigmas: list[float]
     shrinking: list[float]
     growth: list[float]
@@ -40,6 +41,8 @@ class Row(_Record):
     model: str
     class_name: str = Field(validation_alias="class", serialization_alias="class")
     attack: str
+    #: The change of size that every object got: 0 when clean, and None unless blind on all axes alike.
+    sigma: float | None
     objects: int
     recall: float
     recall_ci: Interval

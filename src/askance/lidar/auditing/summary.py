@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from askance.arrays import Array, Floats, Mask
+from askance.lidar.attacks import Attack
+from askance.lidar.attacks.blind import BlindAttack
 from askance.lidar.attacks.distribution import realised_phi
+from askance.lidar.attacks.model_aware import ModelAwareAttack
 from askance.lidar.auditing.evidence import Evidence
-from askance.lidar.auditing.results import Margins, RangeRecall, Row
+from askance.lidar.auditing.results import CLEAN, Margins, RangeRecall, Row
 from askance.lidar.auditing.spool import abs_sigmas
 from askance.lidar.auditing.units import Units
 from askance.lidar.datasets import Evaluation
@@ -30,11 +33,17 @@ def _with_interval(name: str, estimate: Estimate | None, *bounds: float) -> dict
     return {name: estimate and estimate.value, f"{name}_ci": estimate and bounded(estimate.interval, *bounds)}
 
 
-def _margins(margins: Floats) -> Margins | None:
+def _sigma(attack: Attack | None) -> float | None:
+    if attack is None:
+        return 0.0
+    return attack.sigmas[0] if isinstance(attack, BlindAttack) and len(set(attack.sigmas)) == 1 else None
+
+
+def _margins(attack: Attack | None, margins: Floats) -> Margins | None:
     searched = margins[~np.isnan(margins).any(axis=1)].astype(float).round(6)
-    if len(searched) == 0:
+    if len(searched) == 0 or not isinstance(attack, ModelAwareAttack):
         return None
-    sigmas = np.union1d([0.0], searched[np.isfinite(searched)])
+    sigmas = np.union1d([0.0, max(attack.limits)], searched[np.isfinite(searched)])
     shrinking, growth, either = (
         (100 * np.searchsorted(np.sort(column), sigmas, side="right") / len(searched)).tolist()
         for column in (*searched.T, searched.min(axis=1))
@@ -85,7 +94,7 @@ class ClassSummary:
 
     def row(
         self,
-        attack: str,
+        attack: Attack | None,
         outcomes: Array,
         losses: Array | None,
         queries_per_frame: float,
@@ -105,7 +114,8 @@ class ClassSummary:
         return Row(
             model=self._model,
             class_name=self.class_name,
-            attack=attack,
+            attack=CLEAN if attack is None else attack.name,
+            sigma=_sigma(attack),
             objects=len(found),
             queries_per_frame=queries_per_frame,
             ap=evaluation.headlines.get(self.class_name) if evaluation else None,
@@ -113,7 +123,7 @@ class ClassSummary:
             realised_phi=realised_phi(volumes, scaled_volumes),
             by_range=self._by_range(found),
             size_counts=Histogram.of(np.cbrt(scaled_volumes), size_edges(self.objects.sizes_m)).counts,
-            margins=_margins(outcomes["margins"]),
+            margins=_margins(attack, outcomes["margins"]),
             found_bits=base64.b64encode(np.packbits(found).tobytes()).decode(),
             **{
                 key: value

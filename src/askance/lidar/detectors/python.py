@@ -3,8 +3,8 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from pydantic import BaseModel, PositiveFloat, PositiveInt
@@ -16,36 +16,10 @@ from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.scene import XYZI
 from askance.runs.hashing import code_fingerprint, fingerprint
+from askance.runs.held_modules import evaluating
 from askance.runs.user_code import inspect_user_code
 
 _COLUMNS = ("boxes", "scores", "labels")
-
-
-@contextmanager
-def _inference_only(function: object) -> Iterator[None]:
-    """Keep a PyTorch model that came in training mode from updating its batch-norm statistics."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        yield
-        return
-    owner = _owner(function)
-    closure = (cell.cell_contents for cell in getattr(owner, "__closure__", None) or ())
-    held = [owner, *getattr(owner, "__dict__", {}).values(), *closure]
-    training = [
-        part
-        for model in held
-        if isinstance(model, torch.nn.Module)
-        for part in model.modules()
-        if part.training
-    ]
-    for part in training:
-        part.training = False
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for part in training:
-            part.training = True
 
 
 def _as_detections(answer: Any, source: str) -> Detections:
@@ -129,9 +103,9 @@ class PythonDetector:
         self.card = _card_of(function, name)
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
-        source = f"the detector {self.card.name}"
+        source, torch = f"the detector {self.card.name}", sys.modules.get("torch")
         try:
-            with _inference_only(self._function):
+            with evaluating(self._function), nullcontext() if torch is None else torch.no_grad():
                 # Copies, since some detectors shift or normalise their input in place.
                 answers = list(self._function([cloud.copy() for cloud in clouds]))
         except InputError:

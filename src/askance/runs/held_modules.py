@@ -1,0 +1,45 @@
+"""The PyTorch modules within a user's model, which is often a wrapper or a function around one."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any
+
+
+def held_modules(model: Any) -> list[Any]:
+    """`model` if it is a module, else those among its attributes, arguments, closure and globals."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return []
+    owner = getattr(model, "__self__", model)
+    if isinstance(owner, torch.nn.Module):
+        return [owner]
+    held = list(getattr(owner, "__dict__", {}).values())
+    if isinstance(owner, functools.partial):
+        held += [owner.func, *owner.args, *owner.keywords.values()]
+    for function in filter(inspect.isfunction, [owner, *vars(type(owner)).values()]):
+        held += [cell.cell_contents for cell in function.__closure__ or ()]
+        held += map(function.__globals__.get, names_in(function.__code__))
+    return list(dict.fromkeys(part for part in held if isinstance(part, torch.nn.Module)))
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Keep modules that came in training mode from updating their batch-norm statistics."""
+    training = [part for module in held_modules(model) for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from names_in(inner)
