@@ -43,7 +43,7 @@ def test_repeats_and_blank_frames_are_no_evidence():
     stills = [toy.scene(seed) for seed in range(10)] * 9 + [
         np.full((64, 96, 3), n, np.uint8) for n in range(20)
     ]
-    with pytest.raises(InputError, match=r"10 frames make 10 \(100 blank or repeated"):
+    with pytest.raises(InputError, match=r"10 frames make 10 \(100 blank, frozen or repeated"):
         camera.calibrate(stills, toy.ToyDetector())
 
 
@@ -68,3 +68,31 @@ def test_a_budget_in_alarms_per_hour():
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError):
         camera.calibrate(video(4), toy.ToyDetector(), **{"false_alarms": 50} | options)
+
+
+def as_video(images):
+    return [camera.Frame(n, image, "drive", n > 0, n / 2) for n, image in enumerate(images)]
+
+
+def test_a_frozen_picture_under_codec_noise_is_no_driving_time():
+    rng = np.random.default_rng(0)
+    frozen = [toy.scene(0) + rng.integers(0, 2, (64, 96, 3), np.uint8) for _ in range(130)]
+    with pytest.raises(InputError, match=r"this is 0\.0 \(126 blank, frozen"):
+        camera.calibrate(as_video(frozen), toy.ToyDetector(), alarms_per_hour=60)
+
+
+def test_an_hourly_budget_holds_on_video_that_shows_each_frame_three_times():
+    frames = as_video([toy.scene(n // 3) for n in range(123)])
+    monitor = camera.calibrate(frames, toy.ToyDetector(), alarms_per_hour=60, recipe="jpeg60+soft")
+    assert monitor.settings.calibration.frames == 123
+    assert not any(verdict.alarm for _, verdict in monitor.watch(frames))
+
+
+def test_a_video_given_twice_counts_once():
+    twice = camera.calibrate(video(40) * 2, toy.ToyDetector(), false_alarms=10).settings.calibration
+    assert (twice.frames, twice.observations) == (40, 10)
+
+
+def test_a_monitor_that_can_never_fire_says_so():
+    monitor = camera.calibrate(video(40), toy.ToyDetector(), false_alarms=10, recipe="rescale0.1+map")
+    assert "never raise an alarm" in monitor.settings.calibration.notes[0]

@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,9 @@ def test_opening_a_monitor_never_runs_code_that_it_names(settings, tmp_path, mon
     (tmp_path / "monitor.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match="never runs code"):
         camera.Monitor.load("monitor.json")
+    # As `--model "$MODEL"` gives when the variable is not set.
+    with pytest.raises(InputError, match="no model file"):
+        camera.Monitor.load("monitor.json", "")
     assert not (tmp_path / "ran").exists()
     assert "trap" not in sys.modules
 
@@ -147,6 +151,7 @@ def test_the_sample_opens_and_a_newer_or_damaged_one_is_refused(tmp_path):
         "recipe": "bit99+wap",
         "rule": "9of1",
         "treshold": 1,
+        "classes": ["no such classes"],
     }
     for key, value in faults.items():
         (tmp_path / "monitor.json").write_text(json.dumps(json.loads(sample.read_text()) | {key: value}))
@@ -155,9 +160,10 @@ def test_the_sample_opens_and_a_newer_or_damaged_one_is_refused(tmp_path):
 
 
 def test_a_monitor_replaces_only_a_monitor(monitor, tmp_path):
-    (tmp_path / "labels.json").write_text("[]")
-    with pytest.raises(InputError, match="is not a monitor"):
-        monitor.save(tmp_path / "labels.json")
+    for text in ("[]", '{"about": "askance-monitor"}', "Notes on askance-monitor files"):
+        (tmp_path / "mine.json").write_text(text)
+        with pytest.raises(InputError, match="is not a monitor"):
+            monitor.save(tmp_path / "mine.json")
     for _ in range(2):
         monitor.save(tmp_path / "monitor.json")
 
@@ -172,3 +178,83 @@ def test_the_timeline_stays_small_and_keeps_every_peak(monitor):
     assert len(record.points) <= 4000
     assert record.points.index(9.0) == 12_345 // record.stride
     assert [(event.first, event.last) for event in record.events] == [(12_345, 12_345)]
+
+
+def test_a_wrapper_around_a_module_with_other_weights_is_refused():
+    net = toy.network()
+
+    def model(images):
+        return toy.ToyDetector()(images) if net else []
+
+    model.class_names = toy.NAMES
+    settings = camera.calibrate(STILLS[:4], model, false_alarms=20).settings
+    net.norm.bias.data += 1
+    with pytest.raises(InputError, match="another hash"):
+        camera.Monitor(settings, as_detector(model))
+
+
+def test_a_monitor_is_tied_to_its_factory_even_in_a_file_with_a_taken_name(tmp_path):
+    code = "from tests.support.camera import ToyDetector as small, ToyDetector as large\n"
+    for folder, text in (("old", code), ("new", f"{code}VERSION = 2")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "json.py").write_text(text)
+    path = tmp_path / "monitor.json"
+    camera.calibrate(STILLS[:4], f"python:{tmp_path}/old/json.py:small", false_alarms=20).save(path)
+    camera.Monitor.load(path, f"python:{tmp_path}/old/json.py:small")
+    for other in ("old/json.py:large", "new/json.py:small"):
+        with pytest.raises(InputError, match="another hash"):
+            camera.Monitor.load(path, f"python:{tmp_path}/{other}")
+
+
+def test_a_monitor_runs_in_the_precision_that_it_was_calibrated_in(settings, tmp_path):
+    document = settings.model_dump(mode="json")
+    document["model"] |= {"name": str(tmp_path / "net.weights"), "runtime": "NVIDIA H200, float16"}
+    (tmp_path / "monitor.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match=r"no longer at .* --model"):
+        camera.Monitor.load(tmp_path / "monitor.json")
+    (tmp_path / "net.weights").touch()
+    with pytest.raises(InputError, match="float16 is for GPUs"):
+        camera.Monitor.load(tmp_path / "monitor.json", device="cpu")
+
+
+def test_a_frozen_lossy_stream_and_a_real_night_road(real_data, monitor, tmp_path):
+    from askance.camera.faults import FaultWatch
+
+    frames = list(camera.open_source(real_data / "bdd100k", labels=False).first(20))
+    night = min((frame.image[::4, ::4].copy() for frame in frames), key=np.mean)
+    assert (night.mean() < 40, FaultWatch().update(night)) == (True, None)
+    clip = toy.write_video(tmp_path / "stuck.mp4", toy.drive(3) + [toy.scene(1)] * 25, codec="libx264")
+    verdicts = [verdict for _, verdict in monitor.watch(clip)]
+    assert [(verdict.fault, verdict.alarm) for verdict in verdicts[-12:]] == [("frozen", False)] * 12
+
+
+def test_a_detector_with_a_flood_of_boxes_stays_in_little_memory(settings):
+    import tracemalloc
+
+    corners = np.random.default_rng(0).uniform(0, 5000, (8000, 2))
+    answer = np.hstack([corners, corners + 2]), np.linspace(0.6, 1, 8000), ["car"] * 8000
+    monitor = camera.Monitor(settings, as_detector(lambda images: [answer] * len(images)))
+    tracemalloc.start()
+    try:
+        assert len(monitor.update(toy.scene(0)).tracks) == 1000
+        assert tracemalloc.get_traced_memory()[1] < 200e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_fuzzed_monitor_files_work_or_are_refused(tmp_path):
+    rng, lines, ran = np.random.default_rng(0), (SAMPLES / "monitor-v1.json").read_text().splitlines(), 0
+    values = ["0", "-1", "0.5", "1e999", "9" * 30, "9" * 5000, "null", "true", '""', '"3"', "[]", "[" * 9999]
+    values += ['"' + "bit5+" * 9999 + 'map"', '"\\ud800"', '["\\u001b[2J"]']
+    for _ in range(400):
+        changed, at = lines.copy(), rng.integers(len(lines))
+        changed[at] = f"{lines[at].partition(':')[0]}: {rng.choice(values)}{',' * lines[at].endswith(',')}"
+        (tmp_path / "monitor.json").write_text("\n".join(changed))
+        with suppress(InputError):
+            monitor = camera.Monitor.load(tmp_path / "monitor.json", toy.ToyDetector())
+            json.dumps(monitor.update(toy.scene(0)).to_json(), allow_nan=False)
+            ran += 1
+    assert 20 < ran < 300
+    (tmp_path / "monitor.json").write_text(" " * 2_000_000)
+    with pytest.raises(InputError, match="past the limit"):
+        camera.Monitor.load(tmp_path / "monitor.json")

@@ -143,3 +143,37 @@ def test_refusals_exit_2_and_lose_nothing(run_cli, monitor, stills, tmp_path):
         assert (result.status, result.out, words in result.err) == (2, "", True), result.err
     assert clip.read_bytes() == before
     assert sorted(path.name for path in tmp_path.iterdir()) == ["drive.mp4", "monitor.json"]
+
+
+def test_watch_replaces_its_own_outputs_and_nobody_elses(run_cli, monitor, tmp_path):
+    (drives := tmp_path / "drives").mkdir()
+    toy.write_video(drives / "drive.mp4", toy.drive(2))
+    common = "camera", "watch", drives, "--monitor", monitor, "--model", toy.MODEL
+    for _ in range(2):
+        result = run_cli(*common, "--video", drives / "seen.mp4", "--timeline", tmp_path / "seen.html")
+        assert (result.status, len(lines(result))) == (0, 2)
+    (tmp_path / "index.html").write_text("<h1>Mine</h1>")
+    theirs = {
+        "--video": toy.write_video(tmp_path / "other.mp4", toy.drive(1)),
+        "--timeline": tmp_path / "index.html",
+    }
+    for option, path in theirs.items():
+        before, result = path.read_bytes(), run_cli(*common, option, path)
+        assert (result.status, result.out, path.read_bytes()) == (2, "", before)
+
+
+def test_a_watch_that_sees_nothing_leaves_no_file(run_cli, monitor, tmp_path):
+    (tmp_path / "cut.png").write_bytes(b"no image")
+    outputs = "--video", tmp_path / "out/seen.mp4", "--timeline", tmp_path / "out/seen.html"
+    result = run_cli(
+        "camera", "watch", tmp_path / "cut.png", "--monitor", monitor, "--model", toy.MODEL, *outputs
+    )
+    assert (result.status, list(tmp_path.glob("out/*"))) == (2, [])
+
+
+def test_a_name_cannot_steer_the_terminal(run_cli, tmp_path):
+    folder = toy.write_images(tmp_path / "\x1b]0;title\x07", [toy.scene(0)])
+    (folder / "later\x1b]0;title\x07.png").write_bytes(b"no image")
+    result = run_cli("camera", "detect", tmp_path, "--model", toy.MODEL)
+    assert (result.status, len(lines(result))) == (2, 1)
+    assert "\x1b" not in result.out + result.err

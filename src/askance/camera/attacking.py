@@ -18,6 +18,7 @@ from askance.camera.saved import ModelRecord
 from askance.camera.sources import Frame, as_source
 from askance.camera.sources.runs import batches, placed
 from askance.errors import InputError
+from askance.io.files import path_within
 from askance.metrics.intervals import Resampling
 from askance.runs.output import whole_folder
 from askance.runs.pool import Pool
@@ -66,12 +67,11 @@ class _Work:
 
     def __call__(self, batch: Batch) -> list[_Result]:
         detector, name = self.harness.panel.detector, self.attack.goal.target
-        before = detector.propose([frame.image for frame, _ in batch])
+        before = self.harness.propose([frame.image for frame, _ in batch])
         clean = [found.confident(detector.min_score) for found in before]
         attacked = self.harness.run(self.attack, batch, clean)
-        after = dict(
-            zip(attacked, detector.propose([own.attempt.image for own in attacked.values()]), strict=True)
-        )
+        images = [own.attempt.image for own in attacked.values()]
+        after = dict(zip(attacked, self.harness.propose(images), strict=True))
         results = []
         for index, (frame, place) in enumerate(batch):
             own, proposals = attacked.get(index), after.get(index, before[index])
@@ -151,10 +151,10 @@ def attack(
 
 
 def _write(result: _Result, folder: Path) -> WrittenFrame:
-    name = result.entry.file
+    path = path_within(folder, result.entry.file, f"the frame {result.entry.frame!r}")
     # Both a.jpg and a.png would become a.png.
-    while (folder / name).exists():
-        name += ".png"
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_bytes(result.png)
-    return result.entry.model_copy(update={"file": name})
+    while path.exists():
+        path = path.with_name(f"{path.name}.png")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(result.png)
+    return result.entry.model_copy(update={"file": path.relative_to(folder).as_posix()})

@@ -1,7 +1,7 @@
 """What a detector finds in one image, and what the labels say is there."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,9 @@ from askance.arrays import Floats, Ints, Mask, Names
 from askance.errors import InputError
 from askance.limits import MAX_BOXES_PER_FRAME, check_limit
 
+MAX_CLASS_NAME = 200
+# Past this a box's area would overflow.
+_LARGEST_NUMBER = 1e100
 # Datasets and models spell the same classes differently. The names on the right are COCO's.
 _SYNONYMS = {
     "bike": "bicycle",
@@ -30,6 +33,18 @@ def plain_class(name: str) -> str:
     return _SYNONYMS.get(words, words)
 
 
+def label_array(labels: Iterable[object], source: object) -> Names:
+    """Each entry of such an array is as wide as the longest, so a huge name is refused first."""
+    names = list(map(str, labels))
+    check_limit(max(map(len, names), default=0), MAX_CLASS_NAME, "letters in a class name", source)
+    return np.array(names, np.str_)
+
+
+def refuse_flipped(boxes: Floats, source: object) -> None:
+    if (boxes[:, 2:] < boxes[:, :2]).any():
+        raise InputError(f"{source}: a box has x2 < x1 or y2 < y1; boxes are corners, x1 y1 x2 y2")
+
+
 @dataclass(frozen=True, eq=False)
 class Detections:
     """Columns of K boxes. Index with a mask or with indices to take some of them."""
@@ -41,14 +56,14 @@ class Detections:
 
     @classmethod
     def from_arrays(
-        cls, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, source: object = "detections"
+        cls, boxes: ArrayLike, scores: ArrayLike, labels: Iterable[object], source: object = "detections"
     ) -> "Detections":
         """Checked columns, from anything that NumPy can read."""
         try:
             rows, values = np.array(boxes, np.float64, order="C"), np.array(scores, np.float64)
-            names = np.array(labels, np.str_)
         except (TypeError, ValueError) as error:
             raise InputError(f"{source}: boxes and scores must be arrays of numbers ({error})") from error
+        names = label_array(labels, source)
         if rows.size == 0:
             rows = np.empty((0, 4))
         if rows.ndim != 2 or rows.shape[1] not in (4, 7):
@@ -59,10 +74,10 @@ class Detections:
                 f"and labels of shape {names.shape}"
             )
         check_limit(len(rows), MAX_BOXES_PER_FRAME, "boxes", source)
-        if not (np.isfinite(rows).all() and np.isfinite(values).all()):
+        if not ((np.abs(rows) < _LARGEST_NUMBER).all() and np.isfinite(values).all()):
             raise InputError(f"{source}: a box or a score is not a finite number")
-        if rows.shape[1] == 4 and (rows[:, 2:] < rows[:, :2]).any():
-            raise InputError(f"{source}: a box has x2 < x1 or y2 < y1; boxes are corners, x1 y1 x2 y2")
+        if rows.shape[1] == 4:
+            refuse_flipped(rows, source)
         return cls(rows, values, names)
 
     @classmethod

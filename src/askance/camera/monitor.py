@@ -12,12 +12,11 @@ from askance.camera.faults import FaultWatch
 from askance.camera.guard import Guard, Verdict
 from askance.camera.images import as_rgb, size_of
 from askance.camera.recipes import Recipe, look
-from askance.camera.saved import MonitorSettings
+from askance.camera.saved import ModelRecord, MonitorSettings
 from askance.camera.sources import Frame, as_source
 from askance.camera.temporal import Rule
 from askance.errors import InputError
-from askance.io.documents import read_versioned
-from askance.limits import MAX_CONFIG_BYTES
+from askance.io.specs import ModelSpec
 from askance.runs.output import whole_file
 
 
@@ -29,6 +28,8 @@ class Monitor:
 
     def __init__(self, settings: MonitorSettings, detector: Detector, seed: int | None = None) -> None:
         settings.model.check(detector)
+        for name in settings.classes or ():
+            detector.class_indices(name)
         self.settings, self.detector = settings, detector
         self._recipe, self._rng = Recipe.parse(settings.recipe), np.random.default_rng(seed)
         self.reset()
@@ -40,39 +41,29 @@ class Monitor:
         detector: Any = None,
         *,
         device: str | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
         seed: int | None = None,
     ) -> "Monitor":
-        """`detector`, a model or its name, replaces the file's. Code that a file names is never run."""
-        settings = read_versioned(Path(path), MonitorSettings)
+        """`detector`, a model or its name, replaces the file's. Code that a file names is never run.
+
+        The model runs in the precision that it was calibrated in, unless `precision` says otherwise.
+        """
+        settings = MonitorSettings.read(Path(path))
         saved = settings.model
-        if detector is None and saved.is_code:
-            raise InputError(
-                f"{path} was calibrated for {saved.name!r}, and a monitor's file never runs code. "
-                "If you trust it, name it yourself: --model on the command line, or detector= in Python"
-            )
-        if detector is None or isinstance(detector, str | Path):
+        if detector is None:
+            detector = _named_model(saved, path)
+        if isinstance(detector, str | Path):
             detector = load_detector(
-                detector or saved.name,
+                detector,
                 size=saved.input_size,
                 min_score=saved.min_score,
                 device=device,
-                precision=precision,
+                precision=precision or saved.precision,
             )
         return cls(settings, as_detector(detector, size=saved.input_size, device=device), seed)
 
-    @staticmethod
-    def check_destination(path: Path) -> None:
-        """A monitor may replace another monitor, and nothing else."""
-        if path.is_dir():
-            raise InputError(f"{path} is a folder; name a file")
-        if path.is_file() and path.stat().st_size:
-            with path.open("rb") as file:
-                if MonitorSettings.model_fields["format"].default.encode() not in file.read(MAX_CONFIG_BYTES):
-                    raise InputError(f"{path} exists and is not a monitor; name another file")
-
     def save(self, path: str | Path) -> None:
-        self.check_destination(Path(path))
+        MonitorSettings.check_destination(Path(path))
         with whole_file(Path(path)) as partial:
             partial.write_text(self.settings.model_dump_json(indent=2) + "\n", "utf-8")
 
@@ -100,3 +91,17 @@ class Monitor:
                 self.reset()
             sequence = frame.sequence
             yield frame, self.update(frame.image)
+
+
+def _named_model(saved: ModelRecord, path: str | Path) -> str:
+    advice = "name it yourself: --model on the command line, or detector= in Python"
+    if saved.is_code:
+        raise InputError(
+            f"{path} was calibrated for {saved.name!r}, and a monitor's file never runs code. "
+            f"If you trust it, {advice}"
+        )
+    try:
+        ModelSpec.parse(saved.name)
+    except InputError:
+        raise InputError(f"the model of {path} is no longer at {saved.name!r}; {advice}") from None
+    return saved.name

@@ -1,19 +1,23 @@
 """What `watch` can keep of a run: an annotated video, and a timeline of bounded size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import cv2
 
 from askance.arrays import Array
 from askance.camera.drawing import annotated
 from askance.camera.guard import Verdict
 from askance.camera.images import size_of
+from askance.camera.replacing import refuse_replacing
 from askance.camera.sources import Frame
+from askance.camera.sources.video import ANNOTATED, Video
 from askance.errors import InputError
+from askance.runs.output import refuse_overwriting, whole_file
 
 _MOST_POINTS, _MOST_EVENTS = 4000, 500
 _VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov")
@@ -70,14 +74,21 @@ class Timeline:
         del self.events[:-_MOST_EVENTS]
 
 
-@contextmanager
-def video_writer(path: Path) -> Iterator[Callable[[Frame, Verdict], None]]:
-    """Yield a function that adds an annotated frame. Frames keep their times, at the first one's size."""
-    import av
+def _is_annotated(path: Path) -> bool:
+    video = Video(path, "")
+    video.close()
+    return video.annotated
 
+
+@contextmanager
+def video_writer(path: Path, inputs: Iterable[Path]) -> Iterator[Callable[[Frame, Verdict], None]]:
+    """Yield a function that adds an annotated frame. Frames keep their times, at the first one's size."""
     if path.suffix.lower() not in _VIDEO_SUFFIXES:
         raise InputError(f"an annotated video's name ends in {', '.join(_VIDEO_SUFFIXES)}")
-    with av.open(str(path.absolute()), "w") as container:
+    refuse_overwriting(path, inputs)
+    refuse_replacing(path, "a video", _is_annotated)
+    with whole_file(path) as partial, av.open(str(partial.absolute()), "w") as container:
+        container.metadata["comment"] = ANNOTATED
         stream = container.add_stream("libx264", rate=25, options={"preset": "veryfast"})
         stream.codec_context.time_base = Fraction(1, _TICKS_PER_S)
         ticks, before = -1, None

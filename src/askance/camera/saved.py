@@ -1,14 +1,19 @@
 """The monitor's file."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat
 
 from askance.camera.detectors import Detector
+from askance.camera.detectors.protocol import MAX_INPUT_SIDE
 from askance.camera.recipes import Recipe
+from askance.camera.replacing import refuse_replacing
 from askance.camera.temporal import Rule
 from askance.camera.tracking import TrackerSettings
 from askance.errors import InputError
+from askance.io.documents import read_json, read_versioned
+from askance.limits import MAX_CONFIG_BYTES, check_limit
 from askance.runs.provenance import Environment
 
 
@@ -16,7 +21,7 @@ class ModelRecord(BaseModel, frozen=True):
     name: str
     sha256: str | None
     source_sha256: str | None
-    input_size: int | None
+    input_size: Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)] | None
     min_score: float = Field(gt=0, lt=1)
     runtime: str
 
@@ -27,6 +32,12 @@ class ModelRecord(BaseModel, frozen=True):
     @property
     def is_code(self) -> bool:
         return self.name.startswith(("python:", "cmd:"))
+
+    @property
+    def precision(self) -> str:
+        """What to ask of `load_detector`. Users' code and ONNX files set their own."""
+        named = self.runtime.rpartition(", ")[2]
+        return named if named in ("bfloat16", "float16") and not self.is_code else "float32"
 
     def check(self, detector: Detector) -> None:
         """Refuse a detector that is seen to differ. Of users' own code, only part can be seen."""
@@ -76,3 +87,20 @@ class MonitorSettings(BaseModel, frozen=True, extra="forbid"):
     tracker: TrackerSettings = TrackerSettings()
     calibration: Calibration
     environment: Environment
+
+    @classmethod
+    def read(cls, path: Path) -> "MonitorSettings":
+        check_limit(path.stat().st_size, MAX_CONFIG_BYTES, "bytes for a monitor", path)
+        return read_versioned(path, cls)
+
+    @staticmethod
+    def check_destination(path: Path) -> None:
+        refuse_replacing(path, "a monitor", _is_monitor)
+
+
+def _is_monitor(path: Path) -> bool:
+    """Even one that can no longer be loaded."""
+    content = read_json(path) if path.stat().st_size <= MAX_CONFIG_BYTES else None
+    return (
+        isinstance(content, dict) and content.get("format") == MonitorSettings.model_fields["format"].default
+    )

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from askance.arrays import Floats, Ints
 from askance.camera.temporal import Rule
@@ -39,7 +39,7 @@ def per_frame_bound(distances: Floats, units: Ints, threshold: float) -> float:
     """The false-positive rate, in percent, that this one threshold stays under with 95% confidence."""
     weights = _weights(units)
     above, count = weights[distances > threshold].sum(), weights.sum()
-    return 100 * float(special.betaincinv(above + 1, count - above, 0.95))
+    return 100 * float(scipy.special.betaincinv(above + 1, count - above, 0.95))
 
 
 def alarm_levels(distances: Floats, runs: Ints, rule: Rule) -> Floats:
@@ -51,7 +51,7 @@ def alarm_levels(distances: Floats, runs: Ints, rule: Rule) -> Floats:
 
 def alarms_bound(count: int) -> float:
     """The expected number of alarms that is not exceeded, with 95% confidence, once `count` were seen."""
-    return float(special.gammaincinv(count + 1, 0.95))
+    return float(scipy.special.gammaincinv(count + 1, 0.95))
 
 
 def count_alarms(levels: Floats, units: Ints, threshold: float) -> int:

@@ -4,12 +4,13 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
 from askance.cli import camera_options as opt
-from askance.cli.options import Device, Json, Limit, OutFile, Precision, Protocol, Ray, Seed, Workers, listed
+from askance.cli.groups import grouped
+from askance.cli.options import Device, Json, OutFile
 from askance.cli.printing import print_json, print_notes, quiet_stdout
 from askance.errors import InputError
 
@@ -32,12 +33,14 @@ def quietly(items: Iterator[Item]) -> Iterator[Item]:
 
 
 @app.command()
+@grouped
 def calibrate(
     sources: Annotated[
         list[str], typer.Argument(metavar="SOURCE...", help=f"Clean driving. {opt.SOURCE_HELP}")
     ],
+    *,
     out: OutFile,
-    model: opt.Model = opt.DEFAULT_MODEL,
+    model: opt.Model,
     false_alarms: Annotated[
         float | None,
         typer.Option(
@@ -47,43 +50,28 @@ def calibrate(
     alarms_per_hour: Annotated[
         float | None, typer.Option(metavar="N", help="A budget of false alarms in time.")
     ] = None,
-    protocol: Protocol = "default",
     recipe: opt.Recipe = None,
     rule: opt.Rule = "3of3",
-    classes: opt.Classes = None,
-    size: opt.Size = None,
-    min_score: opt.MinScore = 0.5,
-    split: opt.Split = None,
-    topic: opt.Topic = None,
-    fps: opt.Fps = None,
-    seed: Seed = 0,
-    limit: Limit = None,
-    device: Device = None,
-    precision: Precision = "float32",
-    workers: Workers = None,
-    ray: Ray = None,
+    reading: opt.Reading,
+    running: opt.Running,
     json: Json = False,
 ) -> None:
     """Make a monitor from clean driving, to a budget of false alarms."""
     from askance import camera
 
-    camera.Monitor.check_destination(out)
-    frames = [camera.open_source(text, split=split, topic=topic, labels=False, fps=fps) for text in sources]
+    frames = reading.open(*sources)
+    from askance.camera.saved import MonitorSettings
+
+    MonitorSettings.check_destination(out)
     with quiet_stdout():
         monitor = camera.calibrate(
             frames,
-            camera.load_detector(model, size=size, min_score=min_score, device=device, precision=precision),
+            model.load(),
             false_alarms=false_alarms,
             alarms_per_hour=alarms_per_hour,
-            protocol=protocol,
             recipe=recipe,
             rule=rule,
-            classes=listed(classes),
-            seed=seed,
-            limit=limit,
-            workers=workers,
-            ray=ray,
-            progress=True,
+            **running.arguments(),
         )
     monitor.save(out)
     if json:
@@ -96,57 +84,56 @@ def calibrate(
 
 
 @app.command()
+@grouped
 def watch(
     source: opt.Source,
+    *,
     monitor: Annotated[Path, typer.Option(metavar="FILE", help="A file that calibrate wrote.")],
     model: Annotated[
         str | None,
         typer.Option(metavar="M", help="Where the monitor's model is now. A python: model must be named."),
     ] = None,
     video: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write an annotated .mp4 or .mkv video.")
+        Path | None,
+        typer.Option(metavar="FILE", resolve_path=True, help="Write an annotated .mp4 or .mkv video."),
     ] = None,
     timeline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write an .html page of the run.")
+        Path | None, typer.Option(metavar="FILE", resolve_path=True, help="Write an .html page of the run.")
     ] = None,
-    split: opt.Split = None,
-    topic: opt.Topic = None,
-    fps: opt.Fps = None,
+    reading: opt.Reading,
     seed: Annotated[
         int | None, typer.Option(min=0, help="Repeat a run. By default the views are secret.")
     ] = None,
-    limit: Limit = None,
     device: Device = None,
-    precision: Precision = "float32",
-    json: Json = True,
+    precision: Annotated[
+        Literal["float32", "bfloat16", "float16"] | None,
+        typer.Option(help="The number format to run in. The default is the one calibrated in."),
+    ] = None,
+    json: opt.AlwaysJson = True,
 ) -> None:
     """Print a verdict on each frame, as one line of JSON a frame. Ctrl-C stops it and keeps the outputs."""
     from askance import camera
 
-    frames = camera.open_source(source, split=split, topic=topic, labels=False, fps=fps).first(limit)
+    frames = reading.open(source)
     with quiet_stdout():
         watcher = camera.Monitor.load(monitor, model, device=device, precision=precision, seed=seed)
     from askance.camera.recording import Timeline, video_writer
     from askance.report.camera_words import watch_sentence
-    from askance.runs.output import whole_file
 
-    inputs, record = [monitor, *frames.paths, *watcher.detector.files], Timeline()
-    if timeline and timeline.suffix.lower() != ".html":
-        raise InputError(f"the timeline {timeline} is a page; end its name in .html")
+    inputs, record = [*frames.paths, *watcher.detector.files], Timeline()
     with ExitStack() as outputs:
-        page = timeline and outputs.enter_context(whole_file(timeline, inputs))
+        if timeline:
+            from askance.report.camera_timeline import timeline_writer
+
+            write_page = outputs.enter_context(timeline_writer(timeline))
         keepers: list[Callable[[Frame, Verdict], None]] = [record.add]
         if video:
-            keepers.append(
-                outputs.enter_context(video_writer(outputs.enter_context(whole_file(video, inputs))))
-            )
+            keepers.append(outputs.enter_context(video_writer(video, inputs)))
         failure = _follow(watcher.watch(frames), keepers)
         if not record.frames:
             raise failure or InputError(f"{frames.name} gave no frames")
-        if page:
-            from askance.report.camera import timeline_page
-
-            page.write_text(timeline_page(frames.name, watcher.settings, record, failure), "utf-8")
+        if timeline:
+            write_page(frames.name, watcher.settings, record, failure)
     typer.echo(watch_sentence(record), err=True)
     if failure:
         raise failure

@@ -1,44 +1,127 @@
 """Arguments and options of the camera commands."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-DEFAULT_MODEL = "hf:facebook/detr-resnet-50"
+from askance.cli.options import (
+    Device,
+    Limit,
+    NoCache,
+    Precision,
+    Protocol,
+    Ray,
+    Resume,
+    Seed,
+    Workers,
+    listed,
+)
+from askance.cli.printing import quiet_stdout
+
+if TYPE_CHECKING:
+    from askance import camera
+
 SOURCE_HELP = (
     "A video, an image, a folder, a dataset's root, a robot log, a stream's URL or a camera's number."
 )
-MODEL_HELP = "hf:NAME, Darknet WEIGHTS[@CONFIG], an .onnx file or python:module:factory."
 ATTACK_HELP = (
     "cw, pgd, patch, adaptive or hijack (pgd:8 sets the bound); noise or brightness (:halve or :least)."
 )
 RECIPE_HELP = "default, paper, or squeezers and a distance, as in bit5+map."
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
-Model = Annotated[str, typer.Option(metavar="M", help=MODEL_HELP)]
-Size = Annotated[
-    int | None, typer.Option(metavar="PIXELS", help="The longest side that the model sees; 640 for DETR.")
-]
-MinScore = Annotated[float, typer.Option(help="The score from which a box counts as found.")]
-Split = Annotated[str | None, typer.Option(help="A dataset's split. The default is val, else every image.")]
-Topic = Annotated[str | None, typer.Option(help="A robot log's image topic.")]
 Labels = Annotated[Path | None, typer.Option(metavar="PATH", help="Scalabel labels for a folder of images.")]
-Fps = Annotated[
-    float | None,
-    typer.Option(
-        min=0, help="A folder's images are consecutive frames at this rate; 0 says unrelated stills."
-    ),
-]
-Goal = Annotated[str, typer.Option(help="hide:CLASS, change:CLASS:OTHER or phantom:CLASS.")]
-Steps = Annotated[int | None, typer.Option(min=1, metavar="N", help="The most gradient steps for an image.")]
 Recipe = Annotated[str | None, typer.Option(metavar="NAME", help=f"The monitor: {RECIPE_HELP}")]
 Rule = Annotated[
     str, typer.Option(metavar="KofN", help="An alarm needs K suspicious frames among the last N.")
 ]
-Classes = Annotated[
-    str | None,
-    typer.Option(
-        metavar="A,B", help="The classes to watch. The default is all, or a COCO model's road classes."
-    ),
+AlwaysJson = Annotated[
+    bool, typer.Option("--json", show_default=False, help="The output is JSON in any case.")
 ]
+
+
+@dataclass(frozen=True)
+class Reading:
+    split: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A dataset's split. The default is val, else every image."),
+    ] = None
+    topic: Annotated[str | None, typer.Option(metavar="NAME", help="A robot log's image topic.")] = None
+    fps: Annotated[
+        float | None,
+        typer.Option(
+            metavar="RATE",
+            help="A folder's images are consecutive frames at this rate; 0 says unrelated stills.",
+        ),
+    ] = None
+    limit: Limit = None
+
+    def open(self, *sources: str, labels: Path | bool = False) -> "camera.Source":
+        from askance import camera
+
+        parts = [
+            camera.open_source(text, split=self.split, topic=self.topic, labels=labels, fps=self.fps)
+            for text in sources
+        ]
+        from askance.camera.sources import as_source
+
+        return as_source(parts, self.limit)
+
+
+@dataclass(frozen=True)
+class Model:
+    model: Annotated[
+        str,
+        typer.Option(
+            metavar="M", help="hf:NAME, Darknet WEIGHTS[@CONFIG], an .onnx file or python:module:factory."
+        ),
+    ] = "hf:facebook/detr-resnet-50"
+    size: Annotated[
+        int | None, typer.Option(metavar="PIXELS", help="The longest side that the model sees; 640 for DETR.")
+    ] = None
+    min_score: Annotated[
+        float, typer.Option(metavar="SCORE", help="The score from which a box counts as found.")
+    ] = 0.5
+    device: Device = None
+    precision: Precision = "float32"
+
+    def load(self) -> "camera.Detector":
+        from askance import camera
+
+        with quiet_stdout():
+            return camera.load_detector(**vars(self))
+
+
+@dataclass(frozen=True)
+class Running:
+    protocol: Protocol = "default"
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="The classes to watch. The default is all, or a COCO model's road classes."
+        ),
+    ] = None
+    seed: Seed = 0
+    workers: Workers = None
+    ray: Ray = None
+
+    def arguments(self) -> dict[str, Any]:
+        return vars(self) | {"classes": listed(self.classes), "progress": True}
+
+
+@dataclass(frozen=True)
+class Attacking(Running):
+    goal: Annotated[
+        str, typer.Option("--goal", metavar="GOAL", help="hide:CLASS, change:CLASS:OTHER or phantom:CLASS.")
+    ] = "hide:car"
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The most gradient steps for an image.")
+    ] = None
+    no_cache: NoCache = False
+    resume: Resume = False
+
+    def arguments(self) -> dict[str, Any]:
+        named = super().arguments()
+        return {"cache": not named.pop("no_cache"), **named}

@@ -1,12 +1,10 @@
-"""The pages of a camera audit and of a watched run."""
+"""The page of a camera audit, and the folder that holds it."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from askance.camera.auditing.running import Audit
-from askance.camera.recording import Timeline
-from askance.camera.saved import MonitorSettings
 from askance.report import camera_charts, camera_words
 from askance.report.page import render_page
 from askance.runs.output import whole_folder
@@ -19,20 +17,6 @@ def audit_page(audit: Audit) -> str:
         results=results,
         provenance=results.provenance,
         examples=audit.examples,
-        charts=camera_charts,
-        words=camera_words,
-    )
-
-
-def timeline_page(
-    source: str, settings: MonitorSettings, record: Timeline, failure: Exception | None = None
-) -> str:
-    return render_page(
-        "camera_timeline.html",
-        source=source,
-        settings=settings,
-        record=record,
-        failure=failure,
         charts=camera_charts,
         words=camera_words,
     )

@@ -1,12 +1,11 @@
-"""The charts of a camera audit and of a watched run."""
+"""The charts of a camera audit."""
 
 from typing import Any
 
 from markupsafe import Markup
 
 from askance.camera.auditing.results import AuditResults, Curve
-from askance.camera.recording import Timeline
-from askance.report.page import PALETTE, chart, chart_text, translucent
+from askance.report.page import PALETTE, chart, chart_text
 
 
 def _line(monitor: str, monitors: list[str]) -> dict[str, Any]:
@@ -86,35 +85,3 @@ def accuracy_by_monitor(results: AuditResults) -> Markup:
     return chart(
         traces, shapes=[chance], yaxis={"title": {"text": "Balanced accuracy, %"}, "range": [0, 101]}
     )
-
-
-def timeline(record: Timeline, threshold: float) -> Markup:
-    bands: list[dict[str, Any]] = [
-        {
-            "type": "rect",
-            "yref": "paper",
-            "x0": event.first - 0.5,
-            "x1": event.last + 0.5,
-            "y0": 0,
-            "y1": 1,
-            "fillcolor": translucent(PALETTE[1] if event.kind == "alarm" else PALETTE[5], 0.25),
-            "line": {"width": 0},
-        }
-        for event in record.events
-    ]
-    frames = list(range(0, record.frames, record.stride))
-    traces = [
-        {"x": frames, "y": record.points, "name": "distance", "mode": "lines"},
-        {
-            "x": [0, record.frames - 1],
-            "y": [threshold] * 2,
-            "name": "threshold",
-            "mode": "lines",
-            "line": {"dash": "dash"},
-        },
-    ]
-    axes = {
-        "xaxis": {"title": {"text": "Frame"}},
-        "yaxis": {"title": {"text": "Distance"}, "rangemode": "tozero"},
-    }
-    return chart(traces, height=360, shapes=bands, **axes)

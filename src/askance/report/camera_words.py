@@ -13,13 +13,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def percent(rate: float) -> str:
+    """Rounded, but never to all or none."""
+    whole = round(rate)
+    return f"{min(max(whole, 1), 99) if 0 < rate < 100 else whole}%"
+
+
 def main_rows(results: "AuditResults") -> "list[Row]":
     """The first monitor's rows."""
     return [row for row in results.rows if row.monitor == results.rows[0].monitor]
 
 
 def _span(values: list[float]) -> str:
-    low, high = f"{min(values):.0f}%", f"{max(values):.0f}%"
+    low, high = percent(min(values)), percent(max(values))
     return low if low == high else f"{low} to {high}"
 
 
@@ -30,16 +36,16 @@ def headline(results: "AuditResults") -> str:
         return "The detector found nothing to attack."
     if not any(success):
         return "No attack succeeded."
-    opening = (
-        f"{'Attacks succeed' if len(success) > 1 else 'The attack succeeds'} on {_span(success)} of frames"
-    )
-    caught = sorted((row for row in rows if row.tpr is not None), key=lambda row: row.tpr or 0)
+    subject = "Attacks succeed" if len(success) > 1 else "The attack succeeds"
+    opening = f"{subject} on {_span(success)} of the frames tried"
+    caught = [(row.tpr, row) for row in rows if row.tpr is not None]
     if not caught:
         return f"{opening}."
-    worst, best = caught[0], caught[-1]
-    others = f" and {worst.tpr:.0f}% of {worst.attack}" if worst is not best else ""
+    caught.sort(key=lambda pair: -pair[0])
+    (most, best), (least, worst) = caught[0], caught[-1]
+    others = f" and {percent(least)} of {worst.attack}" if worst is not best else ""
     return (
-        f"{opening}. The {best.monitor} monitor catches {best.tpr:.0f}% of {best.attack}{others}, "
+        f"{opening}. The {best.monitor} monitor catches {percent(most)} of {best.attack}{others}, "
         f"and suspects {best.fpr:.1f}% of clean frames."
     )
 
@@ -58,7 +64,7 @@ def attack_sentence(summary: "AttackSummary") -> str:
 def sentences(results: "AuditResults") -> list[str]:
     lines = [headline(results), *map(attack_sentence, results.attacks)]
     return lines + [
-        f"{row.attack}: an alarm by the third frame in {row.caught_by_third_frame:.0f}% of "
+        f"{row.attack}: an alarm by the third frame in {percent(row.caught_by_third_frame)} of "
         f"{counted(row.bursts, 'burst')}, and {counted(row.false_alarms or 0, 'alarm')} on the clean video."
         for row in results.bursts
         if (row.monitor, row.rule) == (results.rows[0].monitor, results.thresholds.rule)
@@ -76,8 +82,8 @@ def calibration_sentences(settings: "MonitorSettings") -> list[str]:
     return [
         f"Threshold {settings.threshold:.4f}, from {counted(record.frames, 'frame')} that count as "
         f"{counted(record.observations, 'independent observation')}.",
-        f"On driving like this, expect at most {record.budget:g}{unit}.",
-        f"With 95% confidence, this data supports a bound of {record.bound:,.1f}{unit}.",
+        f"On driving like this, such a threshold gives at most {record.budget:g}{unit} on average.",
+        f"With 95% confidence, this data supports a bound of {float(f'{record.bound:.3g}'):,g}{unit}.",
     ]
 
 

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,10 +58,14 @@ def test_cw_shrinks_its_bound_to_the_least_that_pgd_can_use(tmp_path):
     assert attacked(tmp_path / "pgd", [image], toy.network(), f"pgd:{size - 1}")[0].summary.successes == 0
 
 
-def test_a_model_in_training_mode_comes_back_unchanged(tmp_path):
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_model_in_training_mode_comes_back_unchanged(tmp_path, wrapped):
     model = toy.network().train()
+    given = (
+        SimpleNamespace(net=model, candidates=model.candidates, class_names=toy.NAMES) if wrapped else model
+    )
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    assert attacked(tmp_path, [toy.scene(0)], model, "cw")[0].summary.successes == 1
+    assert attacked(tmp_path, [toy.scene(0)], given, "cw")[0].summary.successes == 1
     assert all(torch.equal(tensor, before[name]) for name, tensor in model.state_dict().items())
     assert all(module.training for module in model.modules())
     assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
@@ -175,3 +180,24 @@ def test_bad_attacks_are_refused_before_anything_is_written(tmp_path, kind, goal
     with pytest.raises(InputError):
         camera.attack([toy.scene(0)], toy.network(), kind, goal=goal, out=tmp_path / "out")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_no_frames_name_leads_out_of_the_folder(tmp_path):
+    manifest, _ = attacked(tmp_path / "out", [camera.Frame(7, toy.scene(0))], toy.ToyDetector(), "noise")
+    assert manifest.frames[0].file == "000007.png"
+    for name in ("../escaped.png", f"{tmp_path}/escaped.png"):
+        with pytest.raises(InputError, match="leaves"):
+            attacked(tmp_path / "out", [camera.Frame(name, toy.scene(0))], toy.ToyDetector(), "noise")
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_an_attack_follows_a_model_that_wants_bgr(tmp_path):
+    net = toy.network()
+    bgr = SimpleNamespace(
+        net=net,
+        candidates=lambda batch: net.candidates(batch.flip(1)),
+        class_names=toy.NAMES,
+        channel_order="bgr",
+    )
+    expected = attacked(tmp_path, [toy.scene(0)], net, "cw")[1]
+    assert np.array_equal(attacked(tmp_path, [toy.scene(0)], bgr, "cw")[1], expected)

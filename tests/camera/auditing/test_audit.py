@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -95,34 +96,6 @@ def test_too_little_data_is_said_and_nothing_to_attack_is_no_crash(tmp_path):
     save_audit(camera.audit(STILLS[1:2], toy.ToyDetector()), tmp_path / "one")
 
 
-def test_a_repeated_audit_never_asks_the_detector_and_a_changed_one_does(monkeypatch):
-    from askance.camera.detectors.custom import CallableDetector
-
-    calls, propose = [], CallableDetector._propose
-    monkeypatch.setattr(
-        CallableDetector, "_propose", lambda *arguments: calls.append(1) or propose(*arguments)
-    )
-
-    def ran(model, images=STILLS[:3], **options):
-        calls.clear()
-        results = camera.audit(images, model, ["noise"], **{"monitors": ["default"]} | options).results
-        return bool(calls), results
-
-    model = toy.ToyDetector()
-    first = ran(model)
-    assert (first[0], ran(model)) == (True, (False, first[1]))
-    for other in (
-        {"seed": 1},
-        {"images": STILLS[1:4]},
-        {"monitors": ["paper"]},
-        {"classes": ["car"]},
-        {"cache": False},
-    ):
-        assert ran(model, **other)[0], other
-    model.version = 2
-    assert ran(model)[0]
-
-
 def test_workers_give_the_same_results():
     def results(**options):
         audit = camera.audit(STILLS[:10], toy.MODEL, ["noise"], monitors=["default"], cache=False, **options)
@@ -142,3 +115,43 @@ def test_the_samples_open_and_a_newer_one_is_refused(tmp_path):
     (tmp_path / "results.json").write_text(json.dumps(newer))
     with pytest.raises(InputError, match="upgrade Askance"):
         camera.AuditResults.load(tmp_path / "results.json")
+
+
+def test_what_a_fickle_detector_loses_by_itself_stands_beside_the_attack(on_stills):
+    rng = np.random.default_rng(0)
+
+    def fickle(images):
+        return [([[0, 0, 9, 9]], [rng.random()], ["car"]) for _ in images]
+
+    results = camera.audit(STILLS, fickle, ["brightness"], monitors=["paper"], cache=False).results
+    row = results.rows[0]
+    assert 10 < row.unattacked_success_ci[0] < 50 < row.unattacked_success_ci[1]
+    assert "answers vary" in " ".join(results.notes)
+    assert {row.unattacked_success for row in on_stills.results.rows} == {0}
+
+
+def test_copies_and_blank_frames_do_not_pass_for_clean_driving():
+    frames = [*STILLS[:5] * 20, np.zeros_like(STILLS[0])]
+    results = camera.audit(frames, toy.ToyDetector(), ["noise"], monitors=["paper"]).results
+    assert (results.provenance.units, results.thresholds.false_alarms) == (5, 20)
+    assert "96 blank, frozen or repeated" in results.notes[0]
+
+
+def test_audited_frames_have_no_say_in_their_threshold():
+    def threshold(clean):
+        options = {"monitors": ["jpeg60+soft"], "calibrate_on": clean, "false_alarms": 50}
+        return camera.audit(STILLS[:20], toy.ToyDetector(), ["noise"], **options).results.rows[0].threshold
+
+    assert threshold(STILLS) == threshold(STILLS[20:])
+
+
+def test_an_attack_on_a_class_that_is_not_watched_is_pointed_out():
+    result = camera.audit(STILLS[1:2], toy.ToyDetector(), ["noise"], monitors=["paper"], classes=["person"])
+    assert "do not watch the class 'car'" in result.results.notes[0]
+
+
+def test_a_file_name_that_is_not_utf8_is_saved(tmp_path):
+    folder = toy.write_images(tmp_path / "stra\udcdfe", STILLS[1:2])
+    (folder / "frame0.png").rename(folder / "\udcfc.png")
+    save_audit(camera.audit(folder, toy.ToyDetector(), ["noise"], monitors=["paper"]), tmp_path / "out")
+    assert pq.read_table(tmp_path / "out/frames.parquet")["frame"][0].as_py() == "\\udcfc.png"

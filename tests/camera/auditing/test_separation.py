@@ -40,3 +40,7 @@ def test_a_perfect_score_still_has_an_interval():
 
 def test_no_frame_sets_its_own_threshold():
     assert held_out_thresholds(np.array([1.0, 2, 9, 3]), np.array([0, 0, 1, 2]), 1).tolist() == [9, 9, 3, 9]
+
+
+def test_a_perfect_area_under_the_curve_has_an_interval_too():
+    assert scored(0, 50).auc(RESAMPLING).interval == pytest.approx((100 * 0.025 ** (1 / 40), 100))

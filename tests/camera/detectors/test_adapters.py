@@ -127,6 +127,13 @@ def test_raw_anchors_are_suppressed_and_bgr_is_served():
         (lambda: [([[9, 9, 5, 5]], [1], ["car"])], "boxes are corners"),
         (lambda: [([[0, 0, 5, 5]], [1, 1], ["car"])], "1 boxes came with"),
         (lambda: [(np.ones((20_001, 4)), np.ones(20_001), ["car"] * 20_001)], "past the limit"),
+        (lambda: [([[0.1, 0.1, 0.5, 0.5]], [1], ["car"])], "give them in pixels"),
+        (lambda: [([[0, 0, 1e200, 1e200]], [1], ["car"])], "not a finite number"),
+        (lambda: [np.ones((3, 6))], "give its boxes, scores and labels"),
+        (lambda: [([[0, 0, 5, 5]], [1], [-1])], "the label -1"),
+        (lambda: [([[0, 0, 5, 5]], [1], [0.9])], "the label 0.9"),
+        (lambda: [([[0, 0, 5, 5]], [1], ["x" * 999])], "letters in a class name"),
+        (sys.exit, "SystemExit"),
         (lambda: 1 / 0, "ZeroDivisionError"),
     ],
 )
@@ -165,3 +172,40 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     with pytest.raises(InputError, match="'camera' extra"):
         camera.Squeezer  # noqa: B018
+
+
+@pytest.mark.parametrize("names", [{0: "bus", 2: "car"}, {"2": "car"}, np.array(["bus", "van", "car"])])
+def test_class_names_may_be_a_mapping_or_an_array(names):
+    def model(images):
+        return [([[0, 0, 5, 5]], [1], [2])]
+
+    model.class_names = names
+    detector = as_detector(model)
+    assert (detector.class_indices("car"), detector([toy.scene(0)])[0].labels.tolist()) == ([2], ["car"])
+
+
+def test_raw_anchors_given_as_centres_and_sizes_are_refused():
+    def model(images):
+        return [([[50, 40, 10, 10]], [[0.9]])]
+
+    model.class_names = ["car"]
+    with pytest.raises(InputError, match="boxes are corners"):
+        as_detector(model)([toy.scene(0)])
+
+
+def test_onnx_weights_in_another_file_are_part_of_the_models_hash(tmp_path):
+    path = write_onnx(tmp_path / "toy.onnx", "v8")
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights.bin", size_threshold=100)
+    before = camera.load_detector(path)
+    (tmp_path / "weights.bin").write_bytes((tmp_path / "weights.bin").read_bytes()[:-4] + b"\1\0\0\0")
+    after = camera.load_detector(path)
+    assert (before.sha256 != after.sha256, before.fingerprint() != after.fingerprint()) == (True, True)
+
+
+def test_an_onnx_model_of_another_kind_is_refused(tmp_path):
+    path = write_onnx(tmp_path / "toy.onnx", "v8")
+    model = onnx.load(path)
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("pixel", onnx.TensorProto.FLOAT, None))
+    onnx.save(model, path)
+    with pytest.raises(InputError, match="Wrap it as a python: model"):
+        camera.load_detector(path)

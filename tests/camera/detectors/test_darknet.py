@@ -159,13 +159,16 @@ def test_weights_must_fit_their_configuration(small):
         ("width=64\nheight=32", "width=60000\nheight=60000", "past the limit"),
         ("[maxpool]", "[upsample]\nstride=64\n" * 3 + "[maxpool]", "past the limit"),
         ("[maxpool]", "[dropout]\n" * 3000 + "[maxpool]", "past the limit"),
+        ("width=64", "width=25600", "pixels a side"),
+        ("from=-2", "from=" + "-2," * 9999, "at most 64"),
+        ("[maxpool]", "[maxpool]\npadding=0", "padding is not supported"),
         ("from=-2", "from=9", "does not come before"),
         ("[maxpool]", "[reorg]", r"line 15: \[reorg\] is not supported"),
         ("pad=1", "dilation=2", "dilation is not supported"),
         ("mask=0,2", "mask=0,3", "anchor that is not listed"),
         ("classes=2", "classes=3", "need 16 filters"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_hostile_and_unsupported_configurations_are_refused(small, old, new, message):
     small.with_suffix(".cfg").write_text(SMALL.replace(old, new))

@@ -7,7 +7,7 @@ from PIL import Image
 
 from askance import camera
 from askance.errors import InputError
-from tests.support.camera import drive, scene, write_images
+from tests.support.camera import MODEL, ToyDetector, drive, scene, write_images
 
 
 def only(path):
@@ -152,3 +152,36 @@ def test_cityscapes_stills_sequences_and_instances(tmp_path):
     assert [frame.labels is not None for frame in frames] == [False, True, False, False]
     with pytest.raises(InputError, match="no split 'test'; it holds train, val"):
         camera.open_source(tmp_path, split="test")
+
+
+def test_linked_folders_are_read_once_and_our_attacked_images_not_at_all(tmp_path):
+    root = write_images(tmp_path / "drives", [scene(0)])
+    (root / "linked").symlink_to(write_images(tmp_path / "elsewhere", [scene(1)]))
+    (root / "loop").symlink_to(root)
+    for _ in range(2):
+        camera.attack(root, ToyDetector(), "noise", out=root / "attacked")
+    assert [frame.id for frame in camera.open_source(root)] == ["frame0.png", "linked/frame0.png"]
+    assert camera.open_source(root / "attacked").count == 2
+
+
+def test_a_users_own_sequences_are_not_taken_for_bdd100ks(tmp_path):
+    folder = write_images(tmp_path / "images/drive", drive(2))
+    for number in range(2):
+        (folder / f"frame{number}.png").rename(folder / f"drive-{number + 1}.png")
+    assert [frame.time_s for frame in camera.open_source(tmp_path, fps=20)] == [0, 0.05]
+    with pytest.raises(InputError, match="frame rate"):
+        camera.open_source(tmp_path, fps=float("nan"))
+
+
+def test_a_source_outlives_a_change_of_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_images(tmp_path / "drive", [scene(0)]))
+    source = camera.open_source("frame0.png")
+    monkeypatch.chdir(tmp_path)
+    assert (source.name, len(list(source))) == ("frame0.png", 1)
+
+
+def test_one_image_is_not_taken_for_a_list_of_its_rows():
+    with pytest.raises(InputError, match="give a list of images"):
+        list(camera.detect(scene(0), ToyDetector()))
+    with pytest.raises(InputError, match="give a list of images"):
+        camera.load_detector(MODEL)(scene(0))

@@ -148,3 +148,43 @@ def test_robot_logs_give_raw_and_compressed_images_by_topic(tmp_path, kind):
         assert np.array_equal([frame.image for frame in frames], images)
     with pytest.raises(InputError, match="--topic"):
         camera.open_source(path)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "cam/user=admin&password=hunter2",
+        "cam/live?user=a@b.org&key=hunter2",
+        "me:hunter2/x@cam",
+        "me:a@hunter2@cam/1",
+    ],
+)
+def test_secrets_anywhere_in_an_address_are_left_out(rest):
+    assert camera.open_source(f"rtsp://{rest}").name in ("rtsp://cam", "rtsp://...")
+
+
+def test_tags_in_any_encoding_are_no_obstacle(tmp_path):
+    path = write_video(tmp_path / "drive.MOV", drive(2))
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4\xf6f"))
+    assert len(list(camera.open_source(tmp_path))) == 2
+
+
+def test_a_video_that_claims_huge_frames_is_refused(tmp_path):
+    (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W12000 H12000 F25:1 C420\nFRAME\n")
+    with pytest.raises(InputError, match="past the limit"):
+        camera.open_source(tmp_path / "huge.y4m")
+
+
+@pytest.mark.parametrize("name", ["drive.mp4", "drive.mkv"])
+def test_damaged_videos_give_frames_or_input_errors(tmp_path, name):
+    path = write_video(tmp_path / name, drive(3), codec="libx264")
+    whole, rng, refused = np.fromfile(path, np.uint8), np.random.default_rng(0), 0
+    for _ in range(100):
+        damaged = whole.copy()
+        damaged[rng.integers(len(whole), size=12)] = rng.integers(256, size=12)
+        damaged.tofile(path)
+        try:
+            assert all(np.isfinite(frame.time_s) for frame in camera.open_source(path))
+        except InputError:
+            refused += 1
+    assert 5 < refused < 100

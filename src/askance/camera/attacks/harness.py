@@ -1,7 +1,10 @@
 """Running an attack on frames. No attack grades itself: the detector is asked again about the 8-bit image."""
 
+import secrets
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,13 +15,14 @@ from askance.camera.attacks.kinds import GRADIENT_ATTACKS, Attack
 from askance.camera.attacks.task import Attempt, Target
 from askance.camera.detections import Detections
 from askance.camera.images import size_of
-from askance.camera.recipes import Panel
+from askance.camera.recipes import DISTANCES, Panel
 from askance.camera.sources import Frame
 from askance.camera.sources.runs import Place
 from askance.runs.cache import Cache
 from askance.runs.hashing import fingerprint
-from askance.runs.reuse import detector_key
+from askance.runs.reuse import DetectorCache
 from askance.runs.seeds import rng_for
+from askance.runs.user_code import inspect_user_code
 
 Batch = Sequence[tuple[Frame, Place]]
 
@@ -53,21 +57,37 @@ class Attacked:
 @dataclass(frozen=True)
 class Harness:
     panel: Panel
-    #: The detector's key in the cache, or None to keep nothing.
-    key: str | None
-    cache: Cache
+    #: None keeps nothing.
+    cache: DetectorCache | None
+    #: Changes with the code of the panel's squeezers and distances, which may be a user's own.
+    recipes_key: str = ""
 
     @classmethod
     def of(cls, panel: Panel, *, cache: bool, resume: bool) -> "Harness":
-        detector, key = panel.detector, None
-        if cache:
-            known = detector.fingerprint()
-            # What can be seen of an opaque detector must still match for a run to resume.
-            seen = fingerprint(
-                detector.name, detector.sha256, detector.source_sha256, detector.settings_fingerprint()
-            )
-            key = detector_key(known, seen, resume=resume) if known or detector.reload else None
-        return cls(panel, key, Cache.named("camera", compress=True))
+        detector = panel.detector
+        if not cache or not ((known := detector.fingerprint()) or detector.reload):
+            return cls(panel, None)
+        # What can be seen of an opaque detector must still match for a run to resume.
+        seen = (detector.name, detector.sha256, detector.source_sha256, detector.settings_fingerprint())
+        store, name = Cache.named("camera", compress=True), fingerprint(*seen, Path.cwd())
+        code = inspect_user_code([(own.views, DISTANCES[own.distance]) for own in panel.recipes.values()])
+        return cls(
+            panel,
+            DetectorCache(store, name, known, detector.surroundings, resume=resume),
+            fingerprint(code.fingerprint, code.surroundings.read) if code else secrets.token_hex(),
+        )
+
+    def watching(self) -> AbstractContextManager[None]:
+        """Every call of the detector goes in this block, so that the cache learns which files it reads."""
+        return self.cache.watching() if self.cache else nullcontext()
+
+    def propose(self, images: Sequence[Array]) -> list[Detections]:
+        with self.watching():
+            return self.panel.detector.propose(images)
+
+    def detect(self, images: Sequence[Array]) -> list[Detections]:
+        with self.watching():
+            return self.panel.detector(images)
 
     def run(self, attack: Attack, batch: Batch, clean: Sequence[Detections]) -> dict[int, Attacked]:
         """By index in `batch`, the frames that have something to attack."""
@@ -76,35 +96,37 @@ class Harness:
             rng = rng_for(self.panel.seed, attack.kind, frame.name)
             if aim := attack.aim(found, size_of(frame.image), place.position, rng):
                 targets[index] = Target(frame.image, found, aim, rng)
-        keys = {index: self._key(attack, target, batch[index][0].name) for index, target in targets.items()}
-        attempts = {
-            index: kept
-            for index, key in keys.items()
-            if key and (kept := self._recall(key, targets[index].image))
-        }
-        if missing := [index for index in targets if index not in attempts]:
-            for index, attempt in zip(
-                missing, attack.attempt(self.panel, [targets[i] for i in missing]), strict=True
-            ):
-                attempts[index] = attempt
-                if key := keys[index]:
-                    # The difference wraps around in uint8, and compresses far better than the image.
-                    self.cache.put(
-                        key,
-                        {"change": attempt.image - targets[index].image, "steps": np.array(attempt.steps)},
-                    )
-        return {index: Attacked(target, attempts[index]) for index, target in targets.items()}
-
-    def _key(self, attack: Attack, target: Target, name: str) -> str | None:
         # Noise is cheaper to make again than to store.
-        if self.key is None or attack.kind not in GRADIENT_ATTACKS:
-            return None
-        draws = (self.panel.seed, name, str(next(iter(self.panel.recipes.values()))), self.panel.classes)
-        places = np.append(target.aim.wanted, [] if target.aim.victim is None else target.aim.victim).round(1)
-        return fingerprint(
-            self.key, replace(attack, text=""), target.image, places, attack.kind == "adaptive" and draws
-        )
+        if self.cache is None or attack.kind not in GRADIENT_ATTACKS:
+            return self._attempt(attack, targets)
+        keys = {
+            index: self.cache.entry(*self._question(attack, target, batch[index][0].name))
+            for index, target in targets.items()
+        }
+        recalled = {
+            index: Attacked(target, Attempt(target.image + entry["change"], int(entry["steps"])))
+            for index, target in targets.items()
+            if (entry := self.cache.get(keys[index]))
+        }
+        made = self._attempt(attack, {index: own for index, own in targets.items() if index not in recalled})
+        for index, own in made.items():
+            # The difference wraps around in uint8, and compresses far better than the image.
+            change = own.attempt.image - own.target.image
+            self.cache.put(keys[index], {"change": change, "steps": np.array(own.attempt.steps)})
+        return dict(sorted((recalled | made).items()))
 
-    def _recall(self, key: str, clean: Array) -> Attempt | None:
-        entry = self.cache.get(key)
-        return None if entry is None else Attempt(clean + entry["change"], int(entry["steps"]))
+    def _attempt(self, attack: Attack, targets: dict[int, Target]) -> dict[int, Attacked]:
+        with self.watching():
+            attempts = attack.attempt(self.panel, list(targets.values())) if targets else []
+        return dict(zip(targets, map(Attacked, targets.values(), attempts), strict=True))
+
+    def _question(self, attack: Attack, target: Target, name: str) -> list[object]:
+        """All that an attempt depends on, beside the detector."""
+        places = np.append(target.aim.wanted, [] if target.aim.victim is None else target.aim.victim).round(1)
+        monitor = [self.recipes_key, self.panel.classes, self.panel.seed, name]
+        return [
+            replace(attack, text=""),
+            target.image,
+            places,
+            *(monitor if attack.kind == "adaptive" else ()),
+        ]

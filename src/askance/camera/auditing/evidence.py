@@ -25,6 +25,10 @@ class Series:
         return np.array([trial is not None and trial.outcome.succeeded for trial in self.trials], bool)
 
     @property
+    def tried(self) -> Mask:
+        return np.array([trial is not None for trial in self.trials], bool)
+
+    @property
     def attacked(self) -> list[Observation | None]:
         return [trial.attacked if trial else None for trial in self.trials]
 
@@ -45,6 +49,8 @@ class Evidence:
     #: The time since the frame before.
     gaps_s: Floats
     units: Ints
+    #: What a unit is, such as "still".
+    unit: str
     resampling: Resampling
     clean: Sequence[Observation]
     series: dict[str, Series]

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -42,6 +43,8 @@ class Trial(BaseModel, frozen=True):
 
     outcome: Outcome
     attacked: Observation
+    #: Whether the attack would count as a success on the clean frame, asked about again.
+    succeeded_unchanged: bool
     #: The same noise or darkening, mild enough to lose no object. A monitor must stay quiet on it.
     harmless: Observation | None = None
     #: JPEGs in base 64: clean, its view, attacked, its view.
@@ -55,54 +58,48 @@ class _Entry(BaseModel):
     trials: dict[int, Trial] = {}
 
 
+def _frame_key(frame: Frame) -> str:
+    labels = () if frame.labels is None else (frame.labels.boxes, frame.labels.labels)
+    return fingerprint(frame.name, frame.image, *labels)
+
+
 @dataclass(frozen=True)
 class Observer:
     harness: Harness
     attacks: Sequence[Attack]
+    #: The class whose AP is measured.
+    target: str
 
     def __call__(self, batch: Batch) -> list[tuple[Observation, list[Trial | None]]]:
         """For each frame, its clean observation and a trial for each attack that had something to attack."""
         frames = [frame for frame, _ in batch]
-        content = [
-            (
-                frame.name,
-                place.position,
-                fingerprint(frame.image),
-                frame.labels and frame.labels.to_json(),
-                frame.labels is None,
-            )
-            for frame, place in batch
-        ]
-        clean = self._cached(
-            content, lambda: _Entry(clean=self._observe(frames, [f.image for f in frames]))
-        ).clean
+        content = [(_frame_key(frame), place.position) for frame, place in batch]
+        images = [frame.image for frame in frames]
+        clean = self._cached(content, lambda: _Entry(clean=self._observe(frames, images))).clean
         found = [observation.found for observation in clean]
         trials = [
-            self._cached((content, attack), lambda attack=attack: self._try(attack, batch, found)).trials  # type: ignore[misc]
+            self._cached((content, attack), partial(self._try, attack, batch, found)).trials
             for attack in self.attacks
         ]
         return [(observation, [own.get(index) for own in trials]) for index, observation in enumerate(clean)]
 
     def _cached(self, subject: object, work: Callable[[], _Entry]) -> _Entry:
-        if self.harness.key is None:
-            return work()
         panel, cache = self.harness.panel, self.harness.cache
-        recipes = [(name, str(recipe)) for name, recipe in panel.recipes.items()]
-        key = fingerprint(self.harness.key, subject, recipes, panel.classes, panel.seed, self._target)
+        if cache is None:
+            return work()
+        monitors = list(panel.recipes), self.harness.recipes_key, panel.classes
+        key = cache.entry(subject, monitors, panel.seed, self.target)
         if (kept := cache.get(key)) is not None:
             return _Entry.model_validate_json(kept["json"].tobytes())
         entry = work()
         cache.put(key, {"json": np.frombuffer(entry.model_dump_json().encode(), np.uint8)})
         return entry
 
-    @property
-    def _target(self) -> str:
-        return self.attacks[0].goal.target
-
     def _observe(self, frames: Sequence[Frame], images: Sequence[Array]) -> list[Observation]:
         panel = self.harness.panel
         working = [panel.detector.shrink(image) for image in images]
-        sights = panel.look(working, [frame.name for frame in frames])
+        with self.harness.watching():
+            sights = panel.look(working, [frame.name for frame in frames])
         return list(map(self._observation, frames, working, sights))
 
     def _observation(self, frame: Frame, working: Array, sight: Sight) -> Observation:
@@ -117,7 +114,7 @@ class Observer:
             boxes=found.boxes.tolist(),
             scores=found.scores.tolist(),
             labels=found.labels.tolist(),
-            matches=Matches.of(proposals, frame.labels, self._target),
+            matches=Matches.of(proposals, frame.labels, self.target),
         )
 
     def _try(self, attack: Attack, batch: Batch, clean: Sequence[Detections]) -> _Entry:
@@ -131,11 +128,13 @@ class Observer:
         mild = {index: own.attempt.harmless for index, own in attacked.items() if attack.variant == "halve"}
         harmless = observe({index: image for index, image in mild.items() if image is not None})
         outcomes = {index: own.outcome(attack, seen[index].found) for index, own in attacked.items()}
+        again = dict(zip(attacked, self.harness.detect([batch[i][0].image for i in attacked]), strict=True))
         shown = next((index for index, outcome in outcomes.items() if outcome.succeeded), None)
         trials = {
             index: Trial(
                 outcome=outcomes[index],
                 attacked=seen[index],
+                succeeded_unchanged=attack.succeeded(own.target, again[index]),
                 harmless=harmless.get(index),
                 pictures=self._pictures(batch[index][0], own) if index == shown else None,
             )
@@ -153,5 +152,5 @@ class Observer:
         to_fractions, (width, height) = [1 / side for side in size_of(images[0])], size_of(frame.image)
         return [
             base64.b64encode(thumbnail(image, found.moved(to_fractions), width / height)).decode()
-            for image, found in zip(images, panel.detector(images), strict=True)
+            for image, found in zip(images, self.harness.detect(images), strict=True)
         ]

@@ -18,6 +18,9 @@ class Row(BaseModel, frozen=True):
     monitor: str
     attack_success: float | None
     attack_success_ci: Interval | None
+    #: The same judgement of the clean frames, asked about again. It is 0 unless the detector's answers vary.
+    unattacked_success: float | None = None
+    unattacked_success_ci: Interval | None = None
     #: Attacks that succeeded.
     positives: int
     #: Clean frames, and frames with noise or darkening that lost no object.
@@ -87,6 +90,7 @@ class Thresholds(BaseModel, frozen=True):
     false_alarms: float
     #: The source of the thresholds, or None if each frame's came from the audit's other clean frames.
     calibrated_on: str | None
+    calibration_sha256: str | None = None
     rule: str
     wap_constants: dict[str, float | tuple[float, float, float]]
 
@@ -126,4 +130,4 @@ class AuditResults(BaseModel, frozen=True):
         return read_versioned(Path(path), cls)
 
     def row(self, attack: str, monitor: str) -> Row:
-        return next(row for row in self.rows if (row.attack, row.monitor) == (attack, monitor))
+        return {(row.attack, row.monitor): row for row in self.rows}[attack, monitor]

@@ -3,13 +3,15 @@
 import numpy as np
 
 from askance.arrays import Floats
+from askance.camera.attacks.kinds import Attack
 from askance.camera.auditing.evidence import Evidence, distances
+from askance.camera.auditing.observing import METERS
 from askance.camera.auditing.results import Curve, Row
 from askance.camera.auditing.separation import Scored
-from askance.camera.costs import AttackSummary, rate
+from askance.camera.costs import AttackSummary, rate, summarise
 
 
-def frame_row(
+def _frame_row(
     evidence: Evidence, summary: AttackSummary, monitor: str, thresholds: Floats | None
 ) -> tuple[Row, Curve | None]:
     """`thresholds` has one for each frame, calibrated without it."""
@@ -23,6 +25,10 @@ def frame_row(
         np.append(clean, mild[has_mild]), np.append(units, units[has_mild]), attacked[won], units[won]
     )
     figures: dict[str, object] = {}
+    unchanged = [trial.succeeded_unchanged for trial in series.trials if trial]
+    figures["unattacked_success"], figures["unattacked_success_ci"] = rate(
+        resampling, units[series.tried], unchanged
+    )
     curve = None
     if scored.has_both:
         figures["accuracy"], figures["accuracy_ci"] = scored.cross_validated(resampling) or (None, None)
@@ -50,3 +56,28 @@ def frame_row(
         negatives=len(clean) + int(has_mild.sum()),
     )
     return row.model_copy(update=figures), curve
+
+
+def frame_rows(
+    evidence: Evidence,
+    attack: Attack,
+    summary: AttackSummary,
+    monitors: list[str],
+    thresholds: dict[str, Floats],
+) -> list[tuple[Row, Curve | None]]:
+    """For each monitor, and for the meter on the pixels that suits the attack."""
+    meters = [METERS[attack.kind]] if attack.variant == "halve" else []
+    return [_frame_row(evidence, summary, name, thresholds.get(name)) for name in monitors + meters]
+
+
+def attack_summary(evidence: Evidence, attack: Attack) -> AttackSummary:
+    series = evidence.series[attack.text]
+    return summarise(
+        attack.text,
+        str(attack.goal),
+        [trial.outcome if trial else None for trial in series.trials],
+        [seen.matches for seen in evidence.clean],
+        [seen.matches if seen else None for seen in series.attacked],
+        evidence.units,
+        evidence.resampling,
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
 from askance.camera.thresholds import per_frame_threshold
-from askance.metrics.intervals import Estimate, Resampling
+from askance.metrics.intervals import Estimate, Resampling, binomial_interval
 
 FOLDS = 10
 _MOST_CALIBRATION_FOLDS = 250
@@ -72,7 +72,14 @@ class Scored:
             return float(100 * high @ (low.cumsum() - low / 2) / pairs) if pairs else np.nan
 
         replicated = np.array([area(draws[self.units]) for draws in resampling.draws[:300]])
-        return _bounded(area(np.ones(len(rank))), replicated, resampling)
+        value = area(np.ones(len(rank)))
+        low, high = resampling.interval(replicated, value)
+        # Resampling cannot see an overlap that never occurred. An area varies no more than the share of
+        # as many independent trials as the smaller side has, so the interval covers that one too.
+        sides = self.units[self.positive], self.units[~self.positive]
+        trials = min(math.sqrt(len(side) * len(np.unique(side))) for side in sides)
+        least, most = binomial_interval(min(value / 100, 1) * trials, trials)
+        return Estimate(value, (max(min(low, least), 0.0), min(max(high, most), 100.0)))
 
     def cross_validated(self, resampling: Resampling) -> Estimate | None:
         """Balanced accuracy in percent. Each tenth is judged by a threshold chosen on the rest."""
@@ -94,11 +101,6 @@ class Scored:
             math.hypot(*(rate.value - rate.interval[end] for rate in rates)) / 2 for end in (0, 1)
         )
         return Estimate(value, (value - below, value + above))
-
-
-def _bounded(value: float, replicated: Floats, resampling: Resampling) -> Estimate:
-    low, high = resampling.interval(replicated, value)
-    return Estimate(value, (max(low, 0.0), min(high, 100.0)))
 
 
 def held_out_thresholds(clean: Floats, units: Ints, percent: float) -> Floats | None:

@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from askance.camera.detectors.custom import CallableDetector, UsersDetector
-from askance.camera.detectors.protocol import MIN_SCORE, SCORE_FLOOR, Detector
+from askance.camera.detectors.protocol import MAX_INPUT_SIDE, MIN_INPUT_SIDE, MIN_SCORE, SCORE_FLOOR, Detector
 from askance.camera.detectors.ultralytics import UltralyticsDetector
 from askance.errors import InputError, needs_extra
 from askance.io.specs import ModelSpec, call_factory
-from askance.limits import check_limit
-from askance.runs.hashing import file_sha256
+from askance.runs.hashing import file_sha256, fingerprint
 
 __all__ = ["DEFAULT_MODEL", "Detector", "as_detector", "load_detector"]
 
 DEFAULT_MODEL = "hf:facebook/detr-resnet-50"
-MAX_INPUT_SIDE = 8192
 
 
 def load_detector(
@@ -33,12 +31,9 @@ def load_detector(
     """
     if not SCORE_FLOOR < min_score < 1:
         raise InputError(f"the least score must lie between {SCORE_FLOOR} and 1, not {min_score}")
-    if size is not None:
-        if size < 32:
-            raise InputError(f"an input size of {size} pixels is too small; the least is 32")
-        check_limit(size, MAX_INPUT_SIDE, "pixels a side", "the input size")
-    loader = _Loader(str(model), size, min_score, device, precision)
-    return loader()
+    if size is not None and not MIN_INPUT_SIDE <= size <= MAX_INPUT_SIDE:
+        raise InputError(f"the input size must be {MIN_INPUT_SIDE} to {MAX_INPUT_SIDE:,} pixels, not {size}")
+    return _Loader(str(model), size, min_score, device, precision)()
 
 
 def as_detector(
@@ -101,11 +96,15 @@ class _Loader:
         )
 
     def _load_users(self, target: str) -> Detector:
+        module, _, factory = target.rpartition(":")
+        file = Path(module).absolute() if module.endswith(".py") else None
         detector = as_detector(call_factory(target), self.model, self.size, self.device)
-        name = target.rpartition(":")[0]
-        file = getattr(sys.modules.get(Path(name).stem if name.endswith(".py") else name), "__file__", None)
+        file = file or getattr(sys.modules.get(module), "__file__", None)
         if file is not None and isinstance(detector, UsersDetector):
-            detector.files, detector.source_sha256 = (Path(file),), file_sha256(Path(file))
+            detector.files, detector.source_sha256 = (
+                (Path(file),),
+                fingerprint(factory, file_sha256(Path(file))),
+            )
         return detector
 
     def _load_network(self, spec: ModelSpec) -> Detector:

@@ -11,7 +11,9 @@ from askance.camera.detections import Detections
 from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, Detector, select_boxes
 from askance.errors import InputError
 from askance.runs.hashing import fingerprint
-from askance.runs.user_code import user_code_fingerprint
+from askance.runs.held_modules import evaluating, held_modules
+from askance.runs.surroundings import Surroundings
+from askance.runs.user_code import inspect_user_code
 
 _COLUMNS = ("boxes", "scores", "labels")
 
@@ -19,19 +21,13 @@ _COLUMNS = ("boxes", "scores", "labels")
 @contextmanager
 def calling(model: Any, name: str) -> Iterator[None]:
     """Run a user's model in evaluation mode, and hand it back as it came. Its faults are bad input."""
-    modules = list(model.modules()) if hasattr(model, "training") and hasattr(model, "modules") else []
-    training = [module for module in modules if module.training]
-    for module in training:
-        module.training = False
     try:
-        yield
+        with evaluating(model):
+            yield
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{name} failed: {type(error).__name__}: {error}") from error
-    finally:
-        for module in training:
-            module.training = True
 
 
 def wants_bgr(model: Any) -> bool:
@@ -43,21 +39,42 @@ def wants_bgr(model: Any) -> bool:
 
 def tensors_sha256(module: Any, class_names: Sequence[str] | None) -> str:
     # Sorted, since releases of a library rename and reorder a model's tensors.
-    tensors = sorted(fingerprint(tensor.cpu().float().numpy()) for tensor in module.state_dict().values())
+    tensors = sorted(
+        fingerprint((entry.dequantize() if entry.is_quantized else entry).cpu().float().numpy())
+        for entry in module.state_dict().values()
+        if hasattr(entry, "is_quantized")
+    )
     return fingerprint(tensors, list(class_names or ()))
+
+
+def listed_names(model: Any) -> list[str] | None:
+    """A model's class names, from a sequence or from a mapping of numbers to names."""
+    names = getattr(model, "class_names", None)
+    if isinstance(names, Mapping):
+        # Some models leave gaps among their numbers.
+        by_number = {int(number): name for number, name in names.items()}
+        names = [by_number.get(number, number) for number in range(max(by_number, default=-1) + 1)]
+    return None if names is None else list(map(str, names))
 
 
 class UsersDetector(Detector):
     """A model that is the user's own object. It may name its weights with a `sha256` attribute."""
 
+    surroundings: Surroundings
+
     def _adopt(self, model: Any, name: str, size: int | None) -> None:
         self._model, self.name, self.input_size = model, name, size
-        self.sha256 = getattr(model, "sha256", None)
-        if self.sha256 is None and hasattr(model, "state_dict"):
-            self.sha256 = tensors_sha256(model, self.class_names)
+        self.surroundings = Surroundings({})
+        if (own := getattr(model, "sha256", None)) is not None:
+            self.sha256 = str(own)
+        elif modules := held_modules(model):
+            self.sha256 = fingerprint(sorted(tensors_sha256(module, self.class_names) for module in modules))
 
     def _model_fingerprint(self) -> str | None:
-        return user_code_fingerprint(self._model)
+        if (code := inspect_user_code(self._model)) is None:
+            return None
+        self.surroundings.add(code.surroundings)
+        return code.fingerprint
 
 
 class CallableDetector(UsersDetector):
@@ -66,7 +83,8 @@ class CallableDetector(UsersDetector):
     def __init__(self, model: Any, name: str, size: int | None) -> None:
         if not callable(model):
             raise InputError(f"{name} gave a {type(model).__name__}, which cannot be called on images")
-        self.class_names, self.runtime = getattr(model, "class_names", None), "the model's own"
+        with calling(model, name):
+            self.class_names, self.runtime = listed_names(model), "the model's own"
         self._channel_step = -1 if wants_bgr(model) else 1
         self._adopt(model, name, size)
 
@@ -76,30 +94,46 @@ class CallableDetector(UsersDetector):
             results = list(self._model([image[..., :: self._channel_step].copy() for image in images]))
             if len(results) != len(images):
                 raise InputError(f"{self.name} gave {len(results)} results for {len(images)} images")
-            return [self._detections(*map(_as_array, _columns(result))) for result in results]
+            return [self._detections(*map(_as_array, self._columns(result))) for result in results]
+
+    def _columns(self, result: Any) -> list[Any]:
+        if isinstance(result, Mapping):
+            columns = [result[name] for name in _COLUMNS if name in result]
+        elif hasattr(result, "boxes"):
+            columns = [getattr(result, name) for name in _COLUMNS if hasattr(result, name)]
+        else:
+            columns = list(result) if isinstance(result, Sequence) else []
+        if len(columns) not in (2, 3):
+            raise InputError(
+                f"{self.name} gave a {type(result).__name__} for an image; give its boxes, scores and labels "
+                "as a tuple, or under those names"
+            )
+        return columns
 
     def _detections(self, boxes: Array, scores: Array, labels: Array | None = None) -> Detections:
         if scores.size and not (scores.min() >= 0 and scores.max() <= 1):
             raise InputError(f"{self.name} gave a score that is not from 0 to 1")
+        if boxes.size and boxes.max() <= 1 and (boxes % 1).any():
+            raise InputError(f"{self.name} gave boxes that run from 0 to 1; give them in pixels")
         if labels is None:
             if scores.ndim != 2 or self.class_names is None:
                 raise InputError(f"{self.name} must give labels, or have class_names and a score for each")
             return select_boxes(boxes, scores, self.class_names, NMS_IOU, self.name)
-        if labels.size and labels.dtype.kind in "iuf":
-            numbers = labels.astype(int).tolist()
-            labels = np.array(numbers if self.class_names is None else [self.class_names[n] for n in numbers])
-        found = Detections.from_arrays(boxes, scores, labels, self.name)
+        found = Detections.from_arrays(boxes, scores, self._names(labels.ravel()), self.name)
         if found.boxes.shape[1] != 4:
             raise InputError(f"{self.name} gave boxes of shape {boxes.shape}, not (K, 4)")
         return found[found.scores >= SCORE_FLOOR]
 
-
-def _columns(result: Any) -> list[Any]:
-    if isinstance(result, Mapping):
-        return [result[name] for name in _COLUMNS if name in result]
-    if hasattr(result, "boxes"):
-        return [getattr(result, name) for name in _COLUMNS if hasattr(result, name)]
-    return list(result)
+    def _names(self, labels: Array) -> list[Any]:
+        if labels.dtype.kind not in "iuf":
+            return list(labels.astype(np.str_))
+        names = self.class_names
+        count = len(names) if names else np.inf
+        if (wrong := labels[(labels % 1 != 0) | (labels < 0) | (labels >= count)]).size:
+            raise InputError(
+                f"{self.name} gave the label {wrong[0]}, which is the number of none of its classes"
+            )
+        return [names[number] if names else number for number in labels.astype(int).tolist()]
 
 
 def _as_array(column: Any) -> Array:

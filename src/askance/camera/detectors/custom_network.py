@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from askance.camera.detectors.custom import UsersDetector, calling, wants_bgr
+from askance.camera.detectors.custom import UsersDetector, calling, listed_names, wants_bgr
 from askance.camera.detectors.network import Candidates, NetworkDetector
 from askance.errors import InputError
 from askance.runs.devices import Runtime
+from askance.runs.held_modules import held_modules
 
 
 class CustomNetworkDetector(UsersDetector, NetworkDetector):
@@ -19,12 +20,14 @@ class CustomNetworkDetector(UsersDetector, NetworkDetector):
     """
 
     def __init__(self, model: Any, name: str, size: int | None) -> None:
-        if not getattr(model, "class_names", None):
+        with calling(model, name):
+            names = listed_names(model)
+        if not names:
             raise InputError(f"{name} has candidates(), so it also needs class_names")
-        self.class_names, self._bgr = list(model.class_names), wants_bgr(model)
+        self.class_names, self._bgr = names, wants_bgr(model)
         self.nms_iou = getattr(model, "nms_iou", self.nms_iou)
         self._adopt(model, name, size)
-        weights = model.parameters() if isinstance(model, torch.nn.Module) else iter(())
+        weights = (weight for module in held_modules(model) for weight in module.parameters())
         weight = next(weights, torch.empty(0))
         super().__init__(self._candidates, Runtime(weight.device, weight.dtype))
 

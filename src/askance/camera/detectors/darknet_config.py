@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
 
+from askance.camera.detectors.protocol import MAX_INPUT_SIDE
 from askance.errors import InputError
 from askance.io.documents import validated
 from askance.io.files import read_text
@@ -20,7 +21,7 @@ Activation = Literal["leaky", "linear", "logistic", "mish", "relu", "swish"]
 _Count = Annotated[int, Field(ge=1, le=65_536)]
 _Extent = Annotated[int, Field(ge=1, le=64)]
 _Commas = BeforeValidator(lambda text: [item.strip() for item in text.split(",") if item.strip()])
-_Indices = Annotated[list[int], _Commas, Field(min_length=1)]
+_Indices = Annotated[list[int], _Commas, Field(min_length=1, max_length=64)]
 
 
 class Net(BaseModel):
@@ -83,6 +84,7 @@ _UNSUPPORTED = {
     "antialiasing", "binary", "coordconv", "dilation", "flipped", "maxpool_depth", "scale", "share_index",
     "stride_x", "stride_y", "weights_type", "xnor",
 }  # fmt: skip
+_UNSUPPORTED_IN = {"maxpool": {"padding"}, "shortcut": {"alpha", "beta"}}
 Shape = tuple[int, int, int]
 
 
@@ -118,11 +120,12 @@ def read_config(path: Path, longest_side: int | None = None) -> DarknetConfig:
     net = validated(Net, sections[0][2], sections[0][0])
     scale = (longest_side or max(net.width, net.height)) / max(net.width, net.height)
     width, height = round(net.width * scale), round(net.height * scale)
+    check_limit(max(width, height), MAX_INPUT_SIDE, "pixels a side", path)
     shapes, layers = {-1: (3, height, width)}, []
     for index, (place, kind, options) in enumerate(sections[1:]):
         if kind not in _SECTIONS:
             raise InputError(f"{place}: [{kind}] is not supported; the layers are {', '.join(_SECTIONS)}")
-        if unsupported := sorted(_UNSUPPORTED.intersection(options)):
+        if unsupported := sorted(options.keys() & _UNSUPPORTED.union(_UNSUPPORTED_IN.get(kind, ()))):
             raise InputError(f"{place}: the option {unsupported[0]} is not supported")
         settings: Settings = validated(_SECTIONS[kind], options, place)
         sources = _sources(settings, index, place)

@@ -1,6 +1,8 @@
 """ONNX exports in the YOLOv5 and YOLOv8 output layouts."""
 
 import ast
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,15 @@ from askance.camera.detectors.class_names import names_beside
 from askance.camera.detectors.protocol import NMS_IOU, Detector, select_boxes
 from askance.camera.images import size_of
 from askance.errors import InputError
+from askance.io.files import path_within
 from askance.limits import MAX_IMAGE_PIXELS, check_limit
 from askance.runs.hashing import file_sha256, fingerprint
 
 _DEFAULT_SIDE = 640
 _PADDING_GREY = 114
 _NUMBER_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+# In protobuf, a tensor's entry "location" and the length of the file name that follows it.
+_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 
 
 class OnnxDetector(Detector):
@@ -31,8 +36,12 @@ class OnnxDetector(Detector):
     class_names: Sequence[str]
 
     def __init__(self, path: Path, size: int | None, device: str | None) -> None:
-        self.name, self.files = str(path.absolute()), (path,)
         self._session, self.runtime = _open(path, device)
+        self.name, self.files = str(path.absolute()), (path, *_external_files(path))
+        if len(self._session.get_inputs()) != 1:
+            raise InputError(
+                f"{path} takes {len(self._session.get_inputs())} inputs, not one batch of images"
+            )
         self._input, self.on_gpu = self._session.get_inputs()[0], self.runtime == "cuda"
         shape = self._input.shape
         if len(shape) != 4 or shape[1] != 3 or self._input.type not in _NUMBER_TYPES:
@@ -50,9 +59,7 @@ class OnnxDetector(Detector):
         self.class_names = _stored_names(self._session, path) or names_beside(
             path, self._decode(blank)[1].shape[1]
         )
-        # Large exports keep their weights in a second file.
-        beside = map(file_sha256, sorted(path.parent.glob(f"{path.name}[._]data")))
-        self.sha256 = fingerprint(file_sha256(path), *beside, self.class_names)
+        self.sha256 = fingerprint(*map(file_sha256, self.files), self.class_names)
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         scale = min(self._width / width, self._height / height)
@@ -76,15 +83,17 @@ class OnnxDetector(Detector):
     def _run(self, canvases: Array) -> Array:
         pixels = canvases.transpose(0, 3, 1, 2).astype(_NUMBER_TYPES[self._input.type], order="C") / 255
         try:
-            return np.asarray(self._session.run(None, {self._input.name: pixels})[0], np.float32)
+            output = np.asarray(self._session.run(None, {self._input.name: pixels})[0], np.float32)
         except Exception as error:
             raise InputError(f"{self.name} failed on a batch of shape {pixels.shape}: {error}") from error
+        if output.ndim != 3 or len(output) != len(pixels) or min(output.shape[1:]) < 5:
+            raise InputError(
+                f"{self.name} gives {output.shape} for {len(pixels)} images, which is neither YOLOv5's "
+                "nor YOLOv8's output. Wrap it as a python: model"
+            )
+        return output
 
     def _decode(self, output: Array) -> tuple[Floats, Floats]:
-        if output.ndim != 2 or min(output.shape) < 5:
-            raise InputError(
-                f"{self.name} gives {output.shape} an image, which is neither YOLOv5's nor YOLOv8's"
-            )
         # There are far more candidates than classes, which tells the layouts apart.
         with_objectness = output.shape[0] > output.shape[1]
         rows = output if with_objectness else output.T
@@ -109,6 +118,13 @@ def _open(path: Path, device: str | None) -> tuple[Any, str]:
         return onnxruntime.InferenceSession(path, providers=[provider]), kind
     except Exception as error:
         raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
+
+
+def _external_files(path: Path) -> list[Path]:
+    """The files beside a large export that hold its weights."""
+    content = path.read_bytes()
+    names = {content[mark.end() : mark.end() + ord(mark[1])] for mark in _LOCATION.finditer(content)}
+    return [path_within(path.parent, os.fsdecode(name), path) for name in sorted(names)]
 
 
 def _stored_names(session: Any, path: Path) -> tuple[str, ...]:

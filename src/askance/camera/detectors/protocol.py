@@ -11,17 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from askance.arrays import Array, Floats
-from askance.camera.detections import Detections, plain_class
+from askance.camera.detections import Detections, label_array, plain_class, refuse_flipped
 from askance.camera.images import as_rgb, size_of
 from askance.errors import InputError
 from askance.geometry import nms_2d
 from askance.runs.hashing import code_fingerprint, fingerprint
+from askance.runs.surroundings import Surroundings
 
 #: The score from which a box counts as found.
 MIN_SCORE = 0.5
 #: Weaker boxes are still evidence of what the detector nearly saw, down to this score.
 SCORE_FLOOR = 0.05
 NMS_IOU = 0.45
+MIN_INPUT_SIDE, MAX_INPUT_SIDE = 32, 8192
 _MOST_BEFORE_NMS = 3000
 _LIBRARIES = ("numpy", "onnxruntime", "onnxruntime-gpu", "timm", "torch", "transformers")
 
@@ -33,7 +35,7 @@ class Detector(ABC):
     name: str
     #: A hash of the weights and class names, where they can be seen.
     sha256: str | None = None
-    #: For a `python:` model, a hash of the file that holds its factory.
+    #: For a `python:` model, a hash of its factory's name and of the file that holds it.
     source_sha256: str | None = None
     #: The files that the model was read from.
     files: tuple[Path, ...] = ()
@@ -44,6 +46,8 @@ class Detector(ABC):
     runtime: str = "cpu"
     on_gpu: bool = False
     batch_size: int = 4
+    #: For a user's own model, the files that its answers have depended on.
+    surroundings: Surroundings | None = None
     #: Loads the same detector again. Workers are sent this, rather than the weights.
     reload: Callable[[], "Detector"] | None = None
 
@@ -88,6 +92,7 @@ class Detector(ABC):
 
     def propose(self, images: Sequence[ArrayLike]) -> list[Detections]:
         """Boxes down to the score floor. A box appears under each class that reaches the floor."""
+        refuse_one_image(images)
         frames = [as_rgb(image) for image in images]
         by_size: dict[tuple[int, int], list[int]] = {}
         for index, frame in enumerate(frames):
@@ -114,6 +119,12 @@ class Detector(ABC):
         return indices
 
 
+def refuse_one_image(images: object) -> None:
+    """Each of its rows would pass for a narrow grey image."""
+    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (1, 3, 4):
+        raise InputError(f"this is one image of shape {images.shape}; give a list of images")
+
+
 def select_boxes(
     boxes: Floats, scores: Floats, class_names: Sequence[str], nms_iou: float | None, model: str
 ) -> Detections:
@@ -132,6 +143,7 @@ def select_boxes(
     found = Detections(
         boxes[rows].astype(np.float64),
         scores[rows, classes].astype(np.float64),
-        np.array([class_names[index] for index in classes.tolist()], np.str_),
+        label_array([class_names[index] for index in classes.tolist()], model),
     )
+    refuse_flipped(found.boxes, model)
     return found if nms_iou is None else found[nms_2d(found.boxes, found.scores, nms_iou, classes)]

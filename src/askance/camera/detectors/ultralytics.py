@@ -7,7 +7,7 @@ import numpy as np
 
 from askance.arrays import Array
 from askance.camera.detections import Detections
-from askance.camera.detectors.custom import UsersDetector
+from askance.camera.detectors.custom import UsersDetector, calling
 from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR
 
 _DEFAULT_SIZE = 640
@@ -22,14 +22,15 @@ class UltralyticsDetector(UsersDetector):
         self._adopt(model, name, size or _DEFAULT_SIZE)
 
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
-        results = self._model.predict(
-            [np.ascontiguousarray(image[..., ::-1]) for image in images],  # Arrays are taken to be BGR.
-            imgsz=self.input_size,
-            conf=SCORE_FLOOR,
-            iou=NMS_IOU,
-            device=self._device,
-            verbose=False,
-        )
+        with calling(self._model, self.name):
+            results = self._model.predict(
+                [np.ascontiguousarray(image[..., ::-1]) for image in images],  # Arrays are taken to be BGR.
+                imgsz=self.input_size,
+                conf=SCORE_FLOOR,
+                iou=NMS_IOU,
+                device=self._device,
+                verbose=False,
+            )
         names = np.array(self.class_names)
         found = (result.boxes.cpu().numpy() for result in results)
         return [Detections.from_arrays(b.xyxy, b.conf, names[b.cls.astype(int)], self.name) for b in found]

@@ -4,12 +4,11 @@ import re
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
 from askance.camera.detections import Detections
 from askance.camera.images import read_pixels
-from askance.camera.sources.splits import split_folder
-from askance.camera.sources.stills import ImageFile, files_below
+from askance.camera.sources.folders import files_below, split_folder
+from askance.camera.sources.stills import ImageFile
 from askance.errors import InputError
 
 _FPS = 17
@@ -49,6 +48,8 @@ def find_images(root: Path, split: str | None) -> list[ImageFile] | None:
 
 
 def read_labels(file: ImageFile) -> Detections | None:
+    from scipy import ndimage  # Slow to import, and no other source needs it.
+
     images = next(folder for folder in file.path.parents if folder.name in _FOLDERS)
     name = f"{file.path.stem.removesuffix('_leftImg8bit')}_gtFine_instanceIds.png"
     path = images.parent / "gtFine" / file.path.parent.relative_to(images) / name

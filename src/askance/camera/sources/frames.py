@@ -1,6 +1,6 @@
 """What every source gives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -8,6 +8,11 @@ from pathlib import Path
 from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.errors import InputError
+
+
+def _storable(name: str) -> str:
+    """A file's name need not be UTF-8, and what is written in JSON, Parquet and pages must be."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,15 @@ class Frame:
     #: How many frames a live source has dropped so far.
     dropped: int = 0
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sequence", _storable(self.sequence))
+        if isinstance(self.id, str):
+            object.__setattr__(self, "id", _storable(self.id))
+
     @property
     def name(self) -> str:
         """Unique within a source."""
-        return self.id if isinstance(self.id, str) else f"{self.sequence}/{self.id:06d}"
+        return self.id if isinstance(self.id, str) else f"{self.sequence}/{self.id:06d}".lstrip("/")
 
     def to_json(self) -> dict[str, object]:
         return {"frame": self.id, "time_s": self.time_s, "sequence": self.sequence}
@@ -45,6 +55,9 @@ class Source:
     #: What no output may overwrite.
     paths: tuple[Path, ...] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", _storable(self.name))
+
     def __iter__(self) -> Iterator[Frame]:
         return self.read()
 
@@ -55,4 +68,11 @@ class Source:
     def first(self, limit: int | None) -> "Source":
         if limit is None:
             return self
+        if limit < 1:
+            raise InputError(f"the limit must be at least one frame, not {limit}")
         return replace(self, read=lambda: islice(self, limit), count=min(self.count or limit, limit))
+
+
+def total_count(counts: Iterable[int | None]) -> int | None:
+    known = list(counts)
+    return None if None in known else sum(filter(None, known))

@@ -61,7 +61,7 @@ def read_ahead(frames: Iterable[Frame], *, drop: bool) -> Iterator[Frame]:
                 over = True
                 changed.notify()
 
-    reader = threading.Thread(target=read, daemon=True)
+    reader = threading.Thread(target=read, name="askance-frames", daemon=True)
     reader.start()
     try:
         while True:

@@ -1,7 +1,6 @@
 """Images in files."""
 
-import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +9,14 @@ import numpy as np
 
 from askance.arrays import Array, Floats
 from askance.camera.detections import Detections
-from askance.camera.images import read_image
+from askance.camera.images import read_image, size_of
 from askance.camera.sources.frames import Frame
-from askance.io.files import natural_key, visible_names
+from askance.errors import InputError
 
 # Unrelated stills from one dashboard camera correlate below 0.3, and frames 0.2 s apart above 0.65.
 _RESEMBLANCE = 0.5
+# A box may start a little past the edge, as when its object has just left the picture.
+_LABEL_REACH = 1.1
 
 
 @dataclass(frozen=True)
@@ -27,20 +28,11 @@ class ImageFile:
     time_s: float | None = None
 
 
-def files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """In natural order, a folder's own files first. Hidden files and folders are left out."""
-    found = []
-    for parent, folders, _ in os.walk(folder):
-        folders[:] = sorted(
-            (name for name in folders if not name.startswith((".", "__MACOSX"))), key=natural_key
-        )
-        found += [Path(parent, name) for name in visible_names(Path(parent), suffixes) if name not in folders]
-    return found
+#: An image's true boxes, or None if it has not been labelled.
+Labeller = Callable[[ImageFile], Detections | None]
 
 
-def read_files(
-    root: Path, files: Sequence[ImageFile], labels: Callable[[ImageFile], Detections | None] | None
-) -> Iterator[Frame]:
+def read_files(root: Path, files: Sequence[ImageFile], labels: Labeller | None) -> Iterator[Frame]:
     sequence, before = None, None
     for file in files:
         image, follows = read_image(file.path), file.follows
@@ -49,6 +41,10 @@ def read_files(
             follows = before is not None and float(outline @ before) > _RESEMBLANCE
             before = outline
         name, truth = file.path.relative_to(root).as_posix(), labels(file) if labels else None
+        if truth and (truth.boxes[:, :2] > np.multiply(size_of(image), _LABEL_REACH)).any():
+            raise InputError(
+                f"a label lies far outside {file.path}; were the images resized after labelling?"
+            )
         yield Frame(name, image, file.sequence, follows and file.sequence == sequence, file.time_s, truth)
         sequence = file.sequence
 

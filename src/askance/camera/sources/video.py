@@ -1,5 +1,6 @@
 """Video files and streams, through PyAV."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,14 +13,22 @@ from askance.camera.sources.frames import Frame
 from askance.errors import InputError
 from askance.limits import MAX_IMAGE_PIXELS, check_limit
 
+#: The comment in the videos that `watch` writes.
+ANNOTATED = "Annotated by Askance"
 _STREAM_TIMEOUT_S = 15.0
 # A file whose packets end this long before its stated end has been cut short.
 _MISSING_S = 0.5
+_COVER = av.stream.Disposition.attached_pic
+# Dashboard cameras write their tags in any encoding.
+_open = functools.partial(av.open, mode="r", metadata_errors="replace")
 
 
 def without_secrets(url: str) -> str:
-    """A stream's address as it may be shown: without its user, password and query."""
-    return re.sub(r"://.*@", "://", url).partition("?")[0]
+    """A stream's scheme and host. Cameras take passwords and keys in the path and the query too."""
+    scheme, _, rest = url.partition("://")
+    # After a later "@", what looks like the host may be a password that holds a slash.
+    host = re.fullmatch(r"(?:[^/?#]*@)?([^/?#@]*)[^@]*", rest)
+    return f"{scheme}://{host[1] if host else '...'}"
 
 
 class Video:
@@ -31,19 +40,21 @@ class Video:
         try:
             if isinstance(place, Path):
                 # A playlist that poses as a video must not make FFmpeg fetch anything.
-                self._container = av.open(str(place.absolute()), options={"protocol_whitelist": "file"})
+                self._container = _open(str(place.absolute()), options={"protocol_whitelist": "file"})
             else:
-                self._container = av.open(place, timeout=_STREAM_TIMEOUT_S)
+                self._container = _open(place, timeout=_STREAM_TIMEOUT_S)
         except av.FFmpegError as error:
             # Not chained: PyAV's own message repeats the address, password and all.
             hint = "; it may be cut short, or no video at all" if isinstance(place, Path) else ""
             raise InputError(f"{self.name} cannot be opened as a video: {error.strerror}{hint}") from None
-        streams = self._container.streams.video
+        # A cover picture or a thumbnail counts as a video stream too.
+        streams = [own for own in self._container.streams.video if not own.disposition & _COVER]
         if not streams or streams[0].codec_context is None or self._container.format.name == "tty":
             raise InputError(f"{self.name} holds no video that can be decoded")
         self._stream = streams[0]
         check_limit(self._stream.width * self._stream.height, MAX_IMAGE_PIXELS, "pixels", self.name)
         self.count = self._stream.frames or None
+        self.annotated = ANNOTATED in self._container.metadata.values()
         self.live = not isinstance(place, Path) and self._container.duration is None
 
     def close(self) -> None:

@@ -1,0 +1,96 @@
+"""Sources on disk: images, videos, folders of either, and datasets' roots."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from askance.camera.images import IMAGE_SUFFIXES
+from askance.camera.sources import bdd100k, cityscapes
+from askance.camera.sources.folders import files_below, split_folder
+from askance.camera.sources.frames import Frame, Source, total_count
+from askance.camera.sources.live import read_ahead
+from askance.camera.sources.scalabel import ScalabelLabels
+from askance.camera.sources.stills import ImageFile, Labeller, read_files
+from askance.errors import InputError
+
+VIDEO_SUFFIXES = (
+    ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
+    ".mts", ".ts", ".webm", ".wmv",
+)  # fmt: skip
+
+
+def open_files(path: Path, split: str | None, labels: str | Path | bool, fps: float | None) -> Source:
+    root = path.resolve() if path.is_dir() else path.parent
+    labeller: Labeller | None = None
+    if path.is_file():
+        if path.suffix.lower() not in IMAGE_SUFFIXES:
+            return _open_videos(path, root, [path], labels)
+        files = [ImageFile(path, "", follows=False)]
+    elif (found := cityscapes.find_images(root, split)) is not None:
+        files, labeller = found, cityscapes.read_labels
+    elif (found := bdd100k.find_images(root, split)) is not None:
+        files = found
+        if labels is True and files and (root / "labels").is_dir():
+            labeller = ScalabelLabels(root / "labels", files)
+    else:
+        paths = files_below(
+            root if split is None else split_folder(root, split), IMAGE_SUFFIXES + VIDEO_SUFFIXES
+        )
+        videos = [own for own in paths if own.suffix.lower() in VIDEO_SUFFIXES]
+        if 0 < len(videos) < len(paths):
+            raise InputError(f"{path} holds both videos and images; name a video, or a folder of one kind")
+        if videos:
+            return _open_videos(path, root, videos, labels)
+        files = _plain_files(root, paths, fps)
+    if not files:
+        raise InputError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}) and no videos")
+    inputs = [path, *{file.path.parent for file in files}] if path.is_dir() else [path]
+    if not isinstance(labels, bool):
+        inputs.append(Path(labels).absolute())
+        labeller = _named_labels(inputs[-1], files)
+
+    def read() -> Iterator[Frame]:
+        return read_ahead(read_files(root, files, labeller if labels else None), drop=False)
+
+    return Source(str(path), read, len(files), paths=tuple(inputs))
+
+
+def _plain_files(root: Path, paths: Sequence[Path], fps: float | None) -> list[ImageFile]:
+    files: list[ImageFile] = []
+    number = 0
+    for path in paths:
+        sequence = path.parent.relative_to(root).as_posix()
+        number = number + 1 if files and files[-1].sequence == sequence else 0
+        files.append(
+            ImageFile(path, sequence, None if fps is None else fps > 0, number / fps if fps else None)
+        )
+    return files
+
+
+def _named_labels(place: Path, files: Sequence[ImageFile]) -> Labeller:
+    if not place.exists():
+        raise InputError(f"there are no labels at {place}")
+    labeller = ScalabelLabels(place, files)
+    if all(labeller(file) is None for file in files):
+        raise InputError(f"{place} has labels for none of these images, such as {files[0].path.name}")
+    return labeller
+
+
+def _open_videos(named: Path, root: Path, paths: Sequence[Path], labels: str | Path | bool) -> Source:
+    from askance.camera.sources.video import Video
+
+    if not isinstance(labels, bool):
+        raise InputError(f"labels go with images, and {named} is video")
+    counts = {}
+    for path in paths:
+        video = Video(path, "")
+        video.close()
+        # What `watch` drew on is no driving, unless it is asked for by name.
+        if path == named or not video.annotated:
+            counts[path] = video.count
+
+    def read() -> Iterator[Frame]:
+        videos = (Video(path, path.relative_to(root).as_posix()) for path in counts)
+        return read_ahead(chain.from_iterable(videos), drop=False)
+
+    return Source(str(named), read, total_count(counts.values()), paths=(named, *counts))

@@ -1,0 +1,126 @@
+"""Boxes in Scalabel's JSON layout, and in the layouts of BDD100K's 2018 release."""
+
+import functools
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from askance.camera.detections import Detections
+from askance.camera.sources.folders import files_below
+from askance.camera.sources.stills import ImageFile
+from askance.errors import InputError
+from askance.io.files import read_text
+
+_OTHER_TASKS = re.compile(r"(?<![a-z])(lane|drivable|seg|pose|coco)(?![a-z])")
+
+#: By an image's name without its suffix, then by the folder or video that its record names, or "".
+Index = dict[str, dict[str, Detections]]
+
+
+class ScalabelLabels:
+    """Labels from one file, or from a folder of files for splits, sequences or single images."""
+
+    def __init__(self, place: Path, files: Sequence[ImageFile]) -> None:
+        self._place, self._stems = place, Counter(file.path.stem for file in files)
+        within = {path: path.relative_to(place).as_posix() for path in _label_files(place)}
+        folders = {file.path.parent.name for file in files}
+        names = self._stems.keys() | folders
+        own = dict.fromkeys(path for path in within if path != place and path.stem in names)
+        # A file in a folder named like one of the images' speaks for that folder alone.
+        self._by_stem = {
+            path.stem: path for path in own if path.parent.name not in folders or path.stem in folders
+        }
+        self._by_folder_and_stem = {(path.parent.name, path.stem): path for path in own}
+        others = [path for path in within if path not in own]
+        split = files[0].path.parent.name
+        self._shared_paths = [path for path in others if split in within[path]] or others
+        self._read_own = functools.lru_cache(1)(read_labels)
+
+    @functools.cached_property
+    def _shared(self) -> Index:
+        index: Index = {}
+        for path in self._shared_paths:
+            for stem, by_folder in read_labels(path).items():
+                index.setdefault(stem, {}).update(by_folder)
+        return index
+
+    def __call__(self, file: ImageFile) -> Detections | None:
+        stem, folder = file.path.stem, file.path.parent.name
+        unique = self._stems[stem] == 1
+        folders_own = self._by_folder_and_stem.get((folder, stem)) or self._by_stem.get(folder)
+        own = folders_own or self._by_stem.get(stem)
+        # In BDD100K a still has the name of a tracking sequence, whose file does not label it.
+        if own and (found := self._read_own(own).get(stem)):
+            return self._choose(found, file, sure=unique or folders_own is not None)
+        # The stills' file is large, and says nothing about sequences.
+        if file.follows and self._by_folder_and_stem:
+            return None
+        return self._choose(self._shared.get(stem, {}), file, sure=unique)
+
+    def _choose(self, found: dict[str, Detections], file: ImageFile, *, sure: bool) -> Detections | None:
+        """`sure` says that no other image can be meant."""
+        if file.path.parent.name in found:
+            return found[file.path.parent.name]
+        if sure and len(found) == 1:
+            return next(iter(found.values()))
+        if "" in found or (sure and found):
+            raise InputError(
+                f"{self._place} does not say which {file.path.name} it labels; "
+                "put the image's folder in each record's name, or in its videoName"
+            )
+        return None
+
+
+def _label_files(place: Path) -> list[Path]:
+    if place.is_file():
+        return [place]
+    paths = files_below(place, (".json",))
+    return [path for path in paths if not _OTHER_TASKS.search(path.relative_to(place).as_posix())]
+
+
+def _compact(entry: dict[str, Any]) -> Any:
+    """Each label becomes a tuple as soon as it is parsed, since a split's file runs to a gigabyte."""
+    if "category" not in entry:
+        return entry
+    box = entry.get("box2d")
+    if not box or (entry.get("attributes") or {}).get("crowd"):
+        return None
+    xs, ys = sorted(map(float, (box["x1"], box["x2"]))), sorted(map(float, (box["y1"], box["y2"])))
+    return (xs[0], ys[0], xs[1], ys[1]), str(entry["category"])
+
+
+def read_labels(path: Path) -> Index:
+    text = read_text(path)
+    try:
+        content = json.loads(text, object_hook=_compact)
+        if isinstance(content, dict):
+            content = [content] if "name" in content else content["frames"]
+        return _index(content, path)
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"{path} does not hold Scalabel or BDD100K labels ({type(error).__name__}: {error})"
+        ) from error
+
+
+def _index(records: list[dict[str, Any]], path: Path) -> Index:
+    index: Index = {}
+    for record in records:
+        name, boxes = PurePosixPath(record["name"].replace("\\", "/")), _boxes(record, path)
+        folder = record.get("videoName") or name.parent.name
+        first = index.setdefault(name.stem, {}).setdefault(folder, boxes)
+        if first is not boxes and first.to_json() != boxes.to_json():
+            raise InputError(f"{path} labels {record['name']!r} twice, with different boxes")
+    return index
+
+
+def _boxes(record: dict[str, Any], path: Path) -> Detections:
+    # The first release has one file for each image, whose labels are the objects of its only frame.
+    entries = record["frames"][0]["objects"] if "frames" in record else record.get("labels") or []
+    labels = [entry for entry in entries if entry is not None]
+    boxes, names = [label[0] for label in labels], [label[1] for label in labels]
+    return Detections.from_arrays(boxes, [1] * len(labels), names, path)

@@ -1,0 +1,41 @@
+import functools
+
+import pytest
+import torch
+
+from askance.runs.held_modules import evaluating
+
+NET = torch.nn.Sequential(torch.nn.BatchNorm1d(1))
+
+
+class Wrapper:
+    def __init__(self):
+        self.net = NET
+
+    def run(self, batches):
+        return list(map(self.net, batches))
+
+
+class UsingGlobal:
+    def __call__(self, batches):
+        return [NET(batch) for batch in batches]
+
+
+def closure(net):
+    return lambda batches: [net(batch) for batch in batches]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Wrapper().run,
+        UsingGlobal(),
+        closure(NET),
+        lambda batches: [NET(batch) for batch in batches],
+        functools.partial(lambda net, batches: list(map(net, batches)), NET),
+    ],
+)
+def test_a_held_module_learns_nothing_and_is_handed_back_training(model):
+    with evaluating(model):
+        model([torch.rand(4, 1)])
+    assert (NET[0].num_batches_tracked, NET.training, NET[0].training) == (0, True, True)
