@@ -1,9 +1,11 @@
 """Arrays kept on disk under a fingerprint of everything that they depend on."""
 
 import os
+import secrets
 import warnings
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +13,6 @@ import numpy as np
 import platformdirs
 
 from askance.arrays import Array
-from askance.runs.output import whole_file
 
 
 def cache_root() -> Path:
@@ -39,10 +40,16 @@ class Cache:
 
     def put(self, key: str, arrays: Mapping[str, Array]) -> None:
         save = np.savez_compressed if self.compress else np.savez
+        path = self._path(key)
+        partial = path.with_suffix(f".{secrets.token_hex(6)}.partial")
         try:
-            with whole_file(self._path(key)) as partial, partial.open("wb") as file:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
                 save(file, allow_pickle=False, **arrays)
+            partial.replace(path)
         except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
             advice = f"nothing is being cached in {self.folder} ({error.strerror}); set ASKANCE_CACHE"
             warnings.warn(advice, stacklevel=1)
 

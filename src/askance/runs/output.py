@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from askance.errors import InputError
 from askance.io.files import read_text
@@ -26,19 +26,37 @@ def refuse_overwriting(out: Path, inputs: Iterable[Path | str]) -> None:
             raise InputError(f"the output {out} would overwrite the input {source}; choose another place")
 
 
+def _clear_abandoned(home: Path, out: Path) -> None:
+    """Remove what killed runs left half written. A live run holds its lock."""
+    for staging in home.glob(f"{_PARTIAL}-{glob.escape(out.name)}-{'?' * 12}"):
+        with suppress(OSError), FileLock(staging / "lock", blocking=False):
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def _staging(home: Path, out: Path) -> Iterator[Path]:
+    """A hidden folder in `home`, in which `out` is prepared."""
+    home.mkdir(parents=True, exist_ok=True)
+    for place in {home, out.parent}:
+        _clear_abandoned(place, out)
+    staging = home / f"{_PARTIAL}-{out.name}-{secrets.token_hex(6)}"
+    staging.mkdir()
+    try:
+        with FileLock(staging / "lock"):
+            yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
 @contextmanager
 def whole_file(out: Path, inputs: Iterable[Path | str] = ()) -> Iterator[Path]:
     """Yield a path to write, with the suffix of `out`, that becomes `out` if the block succeeds."""
     refuse_overwriting(out, inputs)
     if out.is_dir():
         raise InputError(f"{out} is a folder; name a file")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f"{_PARTIAL}-{secrets.token_hex(6)}{out.suffix}")
-    try:
-        yield partial
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _staging(out.parent, out) as staging:
+        yield (new := staging / f"new{out.suffix}")
+        new.replace(out)
 
 
 @contextmanager
@@ -50,28 +68,12 @@ def whole_folder(out: Path, kind: str, inputs: Iterable[Path | str] = ()) -> Ite
     """
     refuse_overwriting(out, inputs)
     out = out.resolve()
-    written = _written_before(out, kind)
+    _written_before(out, kind)
     # An existing folder may be a mount point or the current folder, so it is filled, not renamed.
-    home, prefix = (out, _PARTIAL) if out.exists() else (out.parent, f"{_PARTIAL}-{out.name}")
-    home.mkdir(parents=True, exist_ok=True)
-    _clear_abandoned(home, prefix)
-    staging = home / f"{prefix}-{secrets.token_hex(6)}"
-    staging.mkdir()
-    try:
-        with FileLock(staging / "lock"):
-            (staging / "new").mkdir()
-            yield staging / "new"
-            _publish(staging, out, kind, written)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-
-
-def _clear_abandoned(home: Path, prefix: str) -> None:
-    """Remove what killed runs left half written. A live run holds its lock."""
-    for staging in home.glob(f"{glob.escape(prefix)}-*"):
-        if (staging / "new").is_dir():
-            with suppress(Timeout), FileLock(staging / "lock", blocking=False):
-                shutil.rmtree(staging, ignore_errors=True)
+    with _staging(out if out.exists() else out.parent, out) as staging:
+        (staging / "new").mkdir()
+        yield staging / "new"
+        _publish(staging, out, kind)
 
 
 def _files_below(folder: Path) -> set[str]:
@@ -114,27 +116,27 @@ def _refuse_foreign_files(out: Path, written: set[str], replaced: set[str]) -> N
             raise InputError(f"{out / name} was not written by Askance and would be lost; move it away first")
 
 
-def _write_receipt(folder: Path, kind: str, files: set[str]) -> None:
-    with whole_file(folder / RECEIPT) as partial:
-        partial.write_text(json.dumps({"version": 1, "kind": kind, "files": sorted(files)}), "utf-8")
+def _publish(staging: Path, out: Path, kind: str) -> None:
+    def write_receipt(folder: Path, files: set[str]) -> None:
+        receipt = {"version": 1, "kind": kind, "files": sorted(files)}
+        (staging / RECEIPT).write_text(json.dumps(receipt), "utf-8")
+        (staging / RECEIPT).replace(folder / RECEIPT)
 
-
-def _publish(staging: Path, out: Path, kind: str, written: set[str]) -> None:
     new = staging / "new"
     files = _files_below(new)
     if not out.exists():
-        _write_receipt(new, kind, files)
+        write_receipt(new, files)
         new.rename(out)
         return
-    entries = {entry.name for entry in new.iterdir()}
+    written, entries = _written_before(out, kind), {entry.name for entry in new.iterdir()}
     replaced = entries | set(map(_top, written))
     _refuse_foreign_files(out, written, replaced)
-    # Until the swap ends the receipt covers both outputs, so that a rerun may replace either.
-    _write_receipt(out, kind, written | files)
     (staging / "old").mkdir()
+    # Until the swap ends the receipt covers both outputs, so that a rerun may replace either.
+    write_receipt(out, written | files)
     for entry in list(out.iterdir()):
         if entry.name in replaced:
             entry.rename(staging / "old" / entry.name)
     for name in entries:
         (new / name).rename(out / name)
-    _write_receipt(out, kind, files)
+    write_receipt(out, files)

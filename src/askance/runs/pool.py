@@ -4,6 +4,8 @@ import logging
 import os
 import pickle
 import sys
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -36,8 +38,18 @@ class _Worker:
 _local_worker: _Worker
 
 
-def _start_local_worker(packed: bytes, gpus: Any) -> None:
+def _end_with(parent: int) -> None:
+    """A worker whose command was killed would wait for ever, and keep its GPU."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def _start_local_worker(packed: bytes, gpus: Any, parent: int) -> None:
     global _local_worker
+    # Windows keeps reporting a dead parent, and a virtual environment there puts a launcher in between.
+    if os.name == "posix":
+        threading.Thread(target=_end_with, args=(parent,), name="askance-watchdog", daemon=True).start()
     if gpus is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus.get()
     _local_worker = _Worker(packed)
@@ -98,7 +110,7 @@ class Pool:
                 gpus.put(names[index % len(names)])
         threads = dict.fromkeys(_THREAD_SETTINGS, str(max(loky.cpu_count() // count, 1)))
         executor = loky.ProcessPoolExecutor(
-            count, initializer=_start_local_worker, initargs=(packed, gpus), env=threads
+            count, initializer=_start_local_worker, initargs=(packed, gpus, os.getpid()), env=threads
         )
         pending: deque[Any] = deque()
         try:
