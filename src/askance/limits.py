@@ -9,6 +9,9 @@ MAX_CONFIG_BYTES = 1_000_000
 MAX_CONFIG_DEPTH = 32
 MAX_CONFIG_VALUES = 100_000
 MAX_FRAME_TEXT_BYTES = 16_000_000
+MAX_SCAN_BYTES = 1_000_000_000
+MAX_LIST_BYTES = 256_000_000
+MAX_NAME_CHARACTERS = 200
 
 
 def check_limit(amount: int, limit: int, what: str, source: object) -> None:
