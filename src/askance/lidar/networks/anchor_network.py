@@ -57,7 +57,10 @@ class AnchorNetwork(Network):
         return self.best_boxes(self.encode(clouds), self.settings.suppression)
 
     def freeze(self, runtime: Runtime) -> None:
-        super().freeze(runtime)
-        freeze_sparse_layers(self, runtime.dtype if runtime.device.type == "cuda" else torch.float32)
-        if (runtime.device.type, runtime.dtype) == ("cpu", torch.float32):
-            self._skipping = SkippingBackbone(self.backbone_2d, self.dense_head)
+        on_cpu = runtime.device.type == "cpu"
+        # On a CPU the weights stay in float32, and the skipping backbone narrows its own copies.
+        held = Runtime(runtime.device, torch.float32) if on_cpu else runtime
+        super().freeze(held)
+        freeze_sparse_layers(self, held.dtype)
+        if on_cpu:
+            self._skipping = SkippingBackbone(self.backbone_2d, self.dense_head, runtime != held)

@@ -10,6 +10,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
+from askance.lidar.networks.cpu.bfloat16 import Bfloat16Product
 from askance.runs.kernels.lanes import aligned_rows
 from askance.runs.kernels.products import RowProduct
 from askance.runs.kernels.winograd import Winograd
@@ -57,10 +58,12 @@ def _kinds(slices: Ints) -> tuple[Ints, Ints]:
 class MapConv:
     """A 3×3 convolution with (out, in, 3, 3) weights, a bias and ReLU. `empty` is its input if empty."""
 
-    def __init__(self, weights: Floats, bias: Floats, stride: int, empty: Map) -> None:
+    def __init__(self, weights: Floats, bias: Floats, stride: int, empty: Map, reduced: bool) -> None:
         taps = weights.reshape(*weights.shape[:2], 9).transpose(2, 1, 0)
-        self._stride, self._direct = stride, RowProduct(taps, bias, rectify=True)
-        self._tiled = Winograd(taps, bias) if stride == 1 else None
+        self._stride = stride
+        self._direct = Bfloat16Product(taps, bias) if reduced else RowProduct(taps, bias, rectify=True)
+        # Winograd's transforms would magnify bfloat16's rounding.
+        self._tiled = Winograd(taps, bias) if stride == 1 and not reduced else None
         windows = _windows(empty.places, stride)
         (ys, y_kinds), (xs, x_kinds) = (_kinds(np.moveaxis(windows, axis, 0)) for axis in (2, 3))
         rows = self._direct(empty.rows, windows[:, :, ys[:, None], xs].reshape(9, -1))

@@ -11,6 +11,7 @@ from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
 from askance.lidar.networks.anchors import AnchorHead, AnchorOutputs
 from askance.lidar.networks.bev import BevBackbone
+from askance.lidar.networks.cpu.bfloat16 import Bfloat16Product
 from askance.lidar.networks.cpu.maps import Map, MapConv
 from askance.lidar.networks.settings import Suppression
 from askance.lidar.networks.sparse.sites import SparseTensor
@@ -22,7 +23,7 @@ from askance.runs.kernels.threads import share_out
 # Coarse cells upsampled at a time, so that the wide result never leaves the cache.
 _CHUNK = 96
 # Logits this far below the threshold are looked at too, since the second look rounds differently.
-_SLACK = 1e-3
+_SLACK, _REDUCED_SLACK = 1e-3, 0.25
 
 
 def _arrays(layer: nn.Module) -> tuple[Floats, Floats]:
@@ -61,13 +62,15 @@ def _passing(logits: Floats, bias: Floats, classes: int, floor: float) -> tuple[
 class _Branch:
     """One stage's transposed convolution, and its share of the head, which is linear."""
 
-    def __init__(self, up: nn.Module, head: Floats, score_width: int, empty: Map) -> None:
+    def __init__(self, up: nn.Module, head: Floats, score_width: int, empty: Map, reduced: bool) -> None:
         weights, bias = _arrays(up)
         self.stride, depth, width = weights.shape[2], len(weights), padded(len(bias))
         phases = widened(weights.transpose(2, 3, 0, 1).reshape(-1, depth, len(bias)), width)
         side_by_side = phases.transpose(1, 0, 2).reshape(1, depth, -1)
         self._one_phase = RowProduct(phases, bias, rectify=True)
-        self._all_phases = RowProduct(side_by_side, np.tile(widened(bias, width), len(phases)), rectify=True)
+        biases, scoring = np.tile(widened(bias, width), len(phases)), widened(head[:score_width], width).T
+        self._all_phases = RowProduct(side_by_side, biases, rectify=True)
+        self._reduced = Bfloat16Product(side_by_side, biases, scoring) if reduced else None
         self._outputs, self._scores = RowProduct(head.T[None]), RowProduct(head[:score_width].T[None])
         self._empty_scores = self._scored(empty.rows, np.empty((0, self._scores.width), np.float32))
 
@@ -77,6 +80,10 @@ class _Branch:
         scores = aligned_rows(len(rows) * phases, self._scores.width)
         scores[: len(known)] = known
         new_rows, new_scores = rows[len(known) // phases :], scores[len(known) :]
+        if self._reduced is not None:
+            by_cell = new_scores.reshape(len(new_rows), phases * scores.shape[1])
+            self._reduced(new_rows, np.arange(len(new_rows))[None], by_cell)
+            return scores
         in_order = np.arange(_CHUNK * phases, dtype=np.int32)[None]
 
         def work(first: int, last: int) -> None:
@@ -102,10 +109,13 @@ class _Branch:
 
 
 class SkippingBackbone:
-    """From a backbone and a head whose batch norms have been folded."""
+    """From a backbone and a head whose batch norms have been folded.
 
-    def __init__(self, backbone: BevBackbone, head: AnchorHead) -> None:
-        settings, self._head = head.settings, head
+    `reduced` multiplies in bfloat16, except for the last look at the chosen anchors.
+    """
+
+    def __init__(self, backbone: BevBackbone, head: AnchorHead, reduced: bool) -> None:
+        settings, self._head, self._slack = head.settings, head, _REDUCED_SLACK if reduced else _SLACK
         weights, self._bias = (part.detach().numpy() for part in head.stacked())
         self._score_width = settings.anchors_per_cell * len(settings.classes)
         shares = np.split(weights, np.cumsum([stage.up_width for stage in settings.stages])[:-1], axis=1)
@@ -116,9 +126,10 @@ class SkippingBackbone:
             convs = []
             for conv in block.children():
                 if isinstance(conv, nn.Conv2d):
-                    convs.append(MapConv(*_arrays(conv), conv.stride[0], empty))
+                    convs.append(MapConv(*_arrays(conv), conv.stride[0], empty, reduced))
                     empty = convs[-1].empty
-            self._stages.append((convs, _Branch(next(up.children()), share, self._score_width, empty)))
+            branch = _Branch(next(up.children()), share, self._score_width, empty, reduced)
+            self._stages.append((convs, branch))
 
     def _first_map(self, features: Tensor, coords: Tensor, depth: int) -> Map:
         _, z, y, x = coords.numpy().T
@@ -126,7 +137,7 @@ class SkippingBackbone:
         width = features.shape[1] * depth
         rows, places = aligned_rows(len(cells), padded(width)), np.full(self._shape, -1, np.int32)
         rows[:] = 0
-        rows[:, :width].reshape(len(cells), features.shape[1], depth)[owners, :, z] = features.numpy()
+        rows[:, :width].reshape(len(cells), features.shape[1], depth)[owners, :, z] = features.float().numpy()
         places.flat[cells] = np.arange(len(cells))
         return Map(rows, places, 0)
 
@@ -135,7 +146,7 @@ class SkippingBackbone:
         logits = torch.zeros(*settings.head_shape, padded(self._score_width), dtype=torch.float32).numpy()
         for (_, branch), stage in zip(self._stages, maps, strict=True):
             branch.add_logits(stage, logits)
-        floor = torch.tensor(rule.min_score, dtype=torch.float64).logit().item() - _SLACK
+        floor = torch.tensor(rule.min_score, dtype=torch.float64).logit().item() - self._slack
         bias = self._bias[: self._score_width]
         anchors, best = _passing(logits.reshape(-1, logits.shape[2]), bias, len(settings.classes), floor)
         if len(best) > rule.most_before:
