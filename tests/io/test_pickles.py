@@ -31,7 +31,7 @@ def read(tmp_path):
     return read_bytes
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("protocol", range(6))
 def test_plain_data_and_arrays_come_back(read, protocol):
     scalars = [np.float32(1.5), np.int64(-3), np.str_("Car"), np.str_(""), np.bool_(True)]
     record = OrderedDict(arrays=tuple(ARRAYS), scalars=scalars, path=PosixPath("/a/b.bin"), tags={1, 2})
@@ -50,25 +50,54 @@ def test_files_from_numpy_1_load(read):
     np.testing.assert_array_equal(read(content), ARRAYS[0])
 
 
-def test_a_named_function_is_refused_and_never_runs(read, tmp_path):
-    class MakesFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "made"),)
+class Calls:
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
 
+    def __reduce__(self):
+        return self.call
+
+
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize("hide", [lambda value: {"name": value}, lambda value: np.array([value], object)])
+def test_a_named_function_is_refused_and_never_runs(read, tmp_path, protocol, hide):
     with pytest.raises(InputError, match=r"names \w+\.mkdir"):
-        read(pickle.dumps({"name": MakesFolder()}))
+        read(pickle.dumps(hide(Calls(os.mkdir, str(tmp_path / "made"))), protocol))
     assert not (tmp_path / "made").exists()
 
 
-def test_shared_lists_are_not_expanded_and_loops_are_refused(read):
-    nested = [0]
-    for _ in range(60):
-        nested = [nested, nested]
-    found = read(pickle.dumps(nested))
-    assert found[0] is found[1]
-    nested.append(nested)
-    with pytest.raises(InputError):
-        read(pickle.dumps(nested))
+def test_arrays_within_arrays_come_back(read):
+    ragged = np.array([np.ones(1), np.ones(2)], object)
+    assert [row.tolist() for row in read(pickle.dumps(ragged))] == [[1], [1, 1]]
+
+
+def test_a_long_list_of_real_records_is_within_the_limits(read):
+    records = [{"num_points_in_gt": np.int64(n), "box": np.zeros(7), "name": "Car"} for n in range(20_000)]
+    assert read(pickle.dumps(records))[-1]["num_points_in_gt"] == 19_999
+
+
+def doubled(kind, levels):
+    nested = kind()
+    for _ in range(levels):
+        nested = kind([nested, nested])
+    return nested
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_values_that_multiply_or_loop_are_refused(read, protocol):
+    looped, buffer = [], bytes(100_000)
+    looped.append(looped)
+    rebuild, _ = np.ones(1).__reduce_ex__(5)
+    copies = [Calls(rebuild, buffer, np.dtype("u1"), (100_000,), "C") for _ in range(1000)]
+    for value, cause in ((doubled(list, 60), "repeat"), (copies, "repeat"), (looped, "contains itself")):
+        with pytest.raises(InputError, match=cause):
+            read(pickle.dumps(value, protocol))
+
+
+def test_keys_that_are_costly_to_hash_are_refused(read):
+    for key in (pickle.dumps(doubled(tuple, 24), 2)[2:-1], pickle.EMPTY_TUPLE + pickle.TUPLE1 * 500):
+        with pytest.raises(InputError, match="repeat past 32 times its size, or nest past"):
+            read(pickle.EMPTY_DICT + key + pickle.NONE + pickle.SETITEM + pickle.STOP)
 
 
 @pytest.mark.parametrize("content", [b"]r\xff\xff\xff\x00.", b"]p16000000\n.", b"B\xff\xff\xff\x00abc."])

@@ -87,6 +87,16 @@ def test_a_trainers_arrays_keep_their_columns_and_convention(bottom_centred):
     assert points_in_boxes(new_points, new[:, :7]).sum(axis=1).tolist() == [64, 64, 64]
 
 
+def test_points_are_new_even_where_nothing_is_scaled():
+    points = np.ones((5, 4), np.float32)
+    for boxes, names in (([], []), (np.ones((1, 7)), ["Tram"])):
+        assert not np.shares_memory(RandomScaling(0.4, ("Car",))(points, boxes, names)[0], points)
+
+
+def test_a_lone_class_name_is_not_taken_for_its_letters():
+    assert RandomScaling(0.4, "Car").scales(cubes([2.0]), np.random.default_rng(0))[0] != 1
+
+
 def test_without_a_generator_the_trainers_seed_decides():
     arrays, scaling = (*toy_frame(np.random.default_rng(0)), ["Car"] * 3), RandomScaling(0.4, ("Car",))
     runs = []

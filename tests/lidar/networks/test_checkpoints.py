@@ -1,5 +1,8 @@
 import json
 import os
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,8 @@ from askance.lidar.networks import (
     save_network,
     stock_settings,
 )
+from askance.lidar.networks.network import Clouds
+from askance.lidar.networks.weight_files import read_weights
 from tests.support.networks import OPENPCDET_ARCHITECTURES, clustered_cloud, small_network
 
 SAMPLES = Path(__file__).parents[2] / "samples"
@@ -142,16 +147,148 @@ def test_newer_or_outsized_settings_are_refused(edited, edit, cause):
         edited(edit_document)
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_named_function_is_refused_and_never_runs(tmp_path, zipped):
-    class MakesFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "made"),)
+class Calls:
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
 
-    torch.save({"model_state": MakesFolder()}, tmp_path / "bad.pth", _use_new_zipfile_serialization=zipped)
-    with pytest.raises(InputError, match="mkdir, and Askance runs no code"):
-        load_network(tmp_path / "bad.pth")
+    def __reduce__(self):
+        return self.call
+
+
+@pytest.fixture(params=[(True, 2), (False, 2), (True, 4), (False, 5)], ids=str)
+def reread(request, tmp_path):
+    """Save with PyTorch in each format and several protocols, edit the bytes, and read the tensors."""
+    (zipped, protocol), path = request.param, tmp_path / "saved.pth"
+
+    def read(content, edit=bytes):
+        torch.save(content, path, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+        path.write_bytes(edit(path.read_bytes()))
+        return read_weights(path).tensors
+
+    return read
+
+
+def test_tensors_come_back_as_pytorch_saved_them(reread):
+    base = torch.arange(24.0).view(2, 3, 4)
+    state = torch.nn.BatchNorm1d(2).state_dict(keep_vars=True)
+    state.update(whole=base, view=base[1:, ::2].transpose(0, 2), empty=torch.ones(0, 3))
+    state.update(
+        {str(kind): base.to(kind) for kind in (torch.half, torch.bfloat16, torch.double, torch.bool)}
+    )
+    extras = {"shape": base.shape, "device": base.device, "type": base.dtype, "best": np.float32(0.5)}
+    torch.testing.assert_close(reread({"model_state": state, **extras}), dict(state), rtol=0, atol=0)
+
+
+def test_a_named_function_is_refused_and_never_runs(reread, tmp_path):
+    for call in (
+        Calls(os.mkdir, str(tmp_path / "made")),
+        Calls(bytearray, 2**28),
+        Calls(torch.Tensor, 2**28),
+    ):
+        with pytest.raises(InputError, match="and Askance runs no code"):
+            reread({"model_state": {"weight": torch.ones(1)}, "optimizer_state": call})
     assert not (tmp_path / "made").exists()
+
+
+def test_a_tensor_cannot_claim_more_than_its_file_holds(reread):
+    with pytest.raises(InputError, match="claim more values"):
+        reread({"weight": torch.ones(1).expand(20_000, 20_000)})
+    with pytest.raises(InputError, match="not a whole"):
+        reread({"weight": torch.ones(1000)}, lambda data: data[:-1000])
+
+
+def test_damaged_pytorch_files_give_only_input_errors(reread):
+    random, refused = np.random.default_rng(0), 0
+
+    def damage(data):
+        data = bytearray(data)
+        data[random.integers(len(data))] = random.integers(256)
+        return data
+
+    for _ in range(150):
+        try:
+            reread({"model_state": {"a": torch.ones(2, 3), "b": torch.arange(3)}}, damage)
+        except InputError:
+            refused += 1
+    assert refused > 40
+
+
+def test_zip_bombs_and_flipped_bits_are_refused(tmp_path):
+    torch.save({"weight": torch.ones(100_000)}, path := tmp_path / "whole.pth")
+    with (
+        zipfile.ZipFile(path) as old,
+        zipfile.ZipFile(tmp_path / "bomb.pth", "w", zipfile.ZIP_DEFLATED) as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+    with pytest.raises(InputError, match="compressed archive"):
+        read_weights(tmp_path / "bomb.pth")
+    path.write_bytes(path.read_bytes().replace(b"\0\0\x80\x3f", b"\0\0\x81\x3f", 1))
+    with pytest.raises(InputError, match="CRC"):
+        read_weights(path)
+
+
+def test_a_tensor_whose_values_are_absent_is_refused(tmp_path):
+    torch.save({"weight": torch.ones(9)}, path := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    data = path.read_bytes()
+    path.write_bytes(data[: data.rindex(b"\x80\x02]")] + b"\x80\x02].")
+    with pytest.raises(InputError, match="cut short"):
+        read_weights(path)
+
+
+@pytest.mark.parametrize("document", ["", "[" * 100_000, "9" * 5000, "[]", '{"format": 1}'], ids=range(5))
+def test_odd_safetensors_metadata_is_refused(tmp_path, document):
+    safetensors.torch.save_file({"weight": torch.ones(1)}, tmp_path / "odd", {"askance": document})
+    with pytest.raises(InputError, match=r"settings are damaged|not an askance-lidar-network"):
+        load_network(tmp_path / "odd")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("pointpillars", {"bounds_m": (0, 0, -3, 128, 128, 1), "pillar_widths": (2048,)}),
+        ("second", {"bounds_m": (0, 0, -3, 400, 400, 97)}),
+        ("parta2", {"refinement": {"pool_size": 32}}),
+        ("compact", {"cell_m": 0.1, "map_widths": (2048, 8, 8)}),
+        ("compact", {"points_per_box": 1024, "point_width": 2048}),
+    ],
+)
+def test_settings_cannot_ask_for_huge_outputs(architecture, changes):
+    with pytest.raises(InputError, match="values, past the limit"):
+        stock_settings(architecture).changed(**changes)
+
+
+def test_weights_that_could_not_be_loaded_are_not_saved(tmp_path):
+    network = small_network("pointpillars")
+    network.state_dict()[CLASS_WEIGHT][0] = 1e6
+    with pytest.raises(InputError, match="infinite"):
+        save_network(network, tmp_path / "half.pth", half=True)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["pointpillar", "second"])
+def test_stock_shapes_trained_all_round_are_not_taken_for_the_stock_model(real_data, tmp_path, name):
+    stock = load_network(real_data / f"openpcdet/{name}.pth")
+    _, y0, z0, x1, y1, z1 = stock.settings.bounds_m
+    network = build_network(stock.settings.changed(bounds_m=(-x1, y0, z0, x1, y1, z1)))
+    network.load_state_dict(stock.state_dict())
+    for layer in network.modules():
+        layer.momentum = 1.0
+    points = np.fromfile(min(real_data.glob("kitti-360deg/**/velodyne/*.bin")), np.float32).reshape(-1, 4)
+    with torch.no_grad():
+        network.encode(Clouds.of([np.random.default_rng(0).permutation(points)]))
+    torch.save({"model_state": network.state_dict()}, tmp_path / "round.pth")
+    with pytest.raises(InputError, match="WEIGHTS@CONFIG: it was trained on points all round"):
+        load_network(tmp_path / "round.pth")
+
+
+def test_loading_does_not_import_pytorchs_compiler():
+    code = (
+        "import sys, pathlib, askance.lidar.networks as n; "
+        "n.load_network(pathlib.Path(n.__file__).parent / 'weights/plain.safetensors'); "
+        "sys.exit('torch._dynamo' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_another_kind_of_model_is_pointed_to_the_adapters(tmp_path):

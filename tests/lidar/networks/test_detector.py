@@ -93,6 +93,18 @@ def test_bfloat16_stays_close(network, device):
     assert 0 < abs(reduced.scores[0] - exact.scores[0]) < 0.05
 
 
+@pytest.mark.parametrize("architecture", ["pointpillars", "second"])
+@pytest.mark.parametrize("clusters", [0, 60])
+def test_skipping_in_bfloat16_keeps_every_score_close(architecture, clusters):
+    plain = small_network(architecture)
+    frozen, clouds = copy.deepcopy(plain), Clouds.of([clustered_cloud(1, clusters, 30)])
+    frozen.freeze(Runtime(CPU.device, torch.bfloat16))
+    rule = Suppression(min_score=0, most_before=300)
+    with torch.no_grad():
+        found, expected = (side.best_boxes(side.encode(clouds), rule).scores[0] for side in (frozen, plain))
+    assert 0 < (found.sort().values - expected.sort().values).abs().max() < 0.02
+
+
 def test_a_batch_that_does_not_fit_in_memory_is_halved(monkeypatch):
     detector, clouds = (
         detector_of(small_network("pointpillars")),
@@ -134,6 +146,21 @@ def test_the_card_changes_with_weights_settings_and_precision(tmp_path):
     detectors = *others, detector_of(network), detector_of(network, Runtime(CPU.device, torch.bfloat16))
     assert len({detector.card.fingerprint for detector in detectors}) == 4
     assert detector_of(network).card.fingerprint == detectors[2].card.fingerprint
+
+
+def test_a_network_with_the_users_own_layers_has_no_fingerprint():
+    class Doubled(torch.nn.ReLU):
+        def forward(self, features):
+            return 2 * super().forward(features)
+
+    network = small_network("pointpillars")
+    network.backbone_2d.blocks[0][3] = Doubled()
+    assert detector_of(network).card.fingerprint is None
+
+
+def test_the_fingerprint_is_of_the_tensors_in_hand_not_of_their_file():
+    cards = [NetworkDetector(small_network("second", seed), "", CPU, "same hash").card for seed in (0, 1)]
+    assert cards[0].fingerprint != cards[1].fingerprint
 
 
 def test_tanh_fields_equal_squashing_the_cloud(network):

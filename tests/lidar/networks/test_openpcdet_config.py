@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from askance.errors import InputError
-from askance.lidar.networks import NetworkDetector, build_network, stock_settings
+from askance.lidar.networks import NetworkDetector, build_network, load_network, stock_settings
 from askance.lidar.networks.openpcdet_config import read_openpcdet_config
 from askance.runs.devices import Runtime
 
@@ -37,6 +37,15 @@ def test_windows_text_and_a_base_beside_the_file_change_nothing(changed, configs
     for name in ("kitti_models/second.yaml", "dataset_configs/kitti_dataset.yaml"):
         shutil.copy(configs / name, tmp_path)
     assert read_openpcdet_config(tmp_path / "second.yaml") == stock_settings("second")
+
+
+def test_a_checkpoint_in_its_runs_folder_takes_that_runs_settings(real_data, configs, tmp_path):
+    run = tmp_path / "output/kitti_models/second/default"
+    (run / "ckpt").mkdir(parents=True)
+    weights = shutil.copyfile(real_data / "openpcdet/second.pth", run / "ckpt/checkpoint_epoch_80.pth")
+    text = (configs / "kitti_models/second.yaml").read_text()
+    (run / "second.yaml").write_text(text.replace("[[3.9, 1.6, 1.56]]", "[[4.7, 2.1, 1.7]]"))
+    assert load_network(weights).settings.anchors[0].sizes_m == ((4.7, 2.1, 1.7),)
 
 
 def test_a_waymo_second_has_its_own_fields_range_and_tanh(changed):

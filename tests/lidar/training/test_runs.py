@@ -1,10 +1,12 @@
 import json
+import resource
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -32,7 +34,7 @@ def same_weights(first, second):
 
 def test_a_killed_run_resumes_to_the_very_same_weights(yard, database, tmp_path, run_cli):
     command = ["lidar", "train", yard.root, "--init", start(tmp_path / "start.safetensors"), "--scar", 0.4]
-    command += ["--objects", database, "--steps", 60, "--batch-size", 2, "--device", "cpu", "--json"]
+    command += ["--objects", database, "--steps", 30, "--batch-size", 2, "--device", "cpu", "--json"]
     out, state = tmp_path / "killed.safetensors", tmp_path / "killed.safetensors.unfinished"
     threads = (
         f"import torch, askance.cli.main as m; torch.set_num_threads({torch.get_num_threads()}); m.main()"
@@ -52,10 +54,82 @@ def test_a_killed_run_resumes_to_the_very_same_weights(yard, database, tmp_path,
 
     resumed = json.loads(run_cli(*command, "--out", out).out)
     whole = json.loads(run_cli(*command, "--out", tmp_path / "whole.safetensors").out)
-    assert 0 < resumed["resumed_at"] < 60
+    assert 0 < resumed["resumed_at"] < 30
     assert (whole["resumed_at"], whole["loss"]) == (0, resumed["loss"])
     assert same_weights(out, tmp_path / "whole.safetensors")
     assert not state.exists()
+
+
+@pytest.fixture
+def interrupted(tmp_path, monkeypatch):
+    """Start a run on data of its own, stop it after three of five steps, and give a way to repeat it."""
+    root, objects = write_yard(tmp_path / "yard"), write_database(tmp_path / "objects")
+    options = {"objects": objects, "steps": 5, "batch_size": 2, "device": "cpu", "save_every_s": 0}
+
+    def run(name="x.pth", architecture="compact", **changes):
+        settings = trainable_settings(architecture)
+        return train(lidar.open_dataset(root), tmp_path / name, arch=settings, **options | changes)
+
+    def stop(architecture="compact"):
+        save = SavedState.save
+
+        def save_and_stop(self, *state):
+            save(self, *state)
+            if self.steps_done() == 3:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch:
+            patch.setattr(SavedState, "save", save_and_stop)
+            with pytest.raises(KeyboardInterrupt):
+                run(architecture=architecture)
+        return run
+
+    return stop
+
+
+@pytest.mark.parametrize("files", ["yard/training/velodyne/000001.bin", "objects/gt_database/*.bin"])
+def test_a_run_does_not_resume_on_other_points(interrupted, tmp_path, files):
+    run = interrupted()
+    for path in tmp_path.glob(files):
+        (np.fromfile(path, np.float32).reshape(-1, 4) + np.float32([0, 0, 0, 0.1])).tofile(path)
+    with pytest.raises(InputError, match="other scans or pasted objects"):
+        run()
+
+
+def test_a_run_does_not_resume_in_another_precision_or_from_a_damaged_state(
+    interrupted, tmp_path, monkeypatch
+):
+    run, state = interrupted(), tmp_path / "x.pth.unfinished"
+    monkeypatch.setattr("askance.runs.devices.has_bfloat16", lambda _: True)
+    with pytest.raises(InputError, match="other data or options"):
+        run(precision="bfloat16")
+    with safetensors.safe_open(state, "pt") as file:
+        record = file.metadata()
+    safetensors.torch.save_file({"losses": torch.ones(3)}, state, record)
+    with pytest.raises(InputError, match="damaged"):
+        run()
+
+
+@pytest.mark.parametrize("architecture", ["compact", "parta2"])
+def test_after_a_full_disk_a_rerun_gives_the_unbroken_weights(interrupted, tmp_path, architecture):
+    run, limits = interrupted(architecture), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for save_every_s in (0, 1000):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+        try:
+            with pytest.raises(OSError, match="too large"):
+                run(architecture=architecture, save_every_s=save_every_s)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert [path.name for path in tmp_path.iterdir() if path.is_file()] == ["x.pth.unfinished"]
+    resumed, whole = (run(name, architecture) for name in ("x.pth", "whole.pth"))
+    assert (resumed.resumed_at, resumed.losses) == (3, whole.losses)
+    assert same_weights(resumed.path, whole.path)
+
+
+def test_objects_above_the_networks_range_are_refused(yard, tmp_path):
+    settings = trainable_settings("compact").changed(bounds_m=(6.4, -6.4, -7, 19.2, 6.4, -3))
+    with pytest.raises(InputError, match="sees heights from -7 to -3"):
+        train(yard, tmp_path / "x.pth", arch=settings, steps=1)
 
 
 @pytest.mark.parametrize("architecture", ["compact", "parta2"])

@@ -28,7 +28,7 @@ def test_points_follow_their_boxes_through_pasting_scaling_and_turning(yard, dat
     samples = Samples(yard, CARS, EVERYWHERE, 0, ObjectDatabase.open(database), Scar.fit(yard))
     counts = []
     for place in range(20):
-        points, boxes, labels = samples[place]
+        points, boxes, labels, _ = samples[place]
         own, pasted = (points_in_boxes(points[points[:, 3] == mark], boxes) for mark in (0.5, 0.75))
         assert own.any(axis=0).sum() == 2 * 64
         # A pasted car has lost its lowest layer of points, as road.
@@ -102,6 +102,7 @@ def test_database_columns_land_in_the_scenes_fields(tmp_path):
         ({"num_points_in_gt": 63}, "does not hold 63"),
         ({"box3d_lidar": np.zeros(7)}, "positive sides"),
         ({"box3d_lidar": None}, "not an OpenPCDet object database"),
+        ({"path": "a" * 2000}, "at most 1,000 characters"),
         ({"score": print}, "runs no code"),
     ],
 )

@@ -57,7 +57,7 @@ class ObjectScaling(ABC):
             rng: Without one, NumPy's global generator is drawn from, which trainers seed in each loader.
             bottom_centred: Whether z is that of the bottom face, as in MMDetection3D, not of the centre.
         """
-        cloud, given = np.ascontiguousarray(points, dtype=np.float32), np.asarray(boxes)
+        cloud, given = np.array(points, np.float32, order="C"), np.asarray(boxes)
         if cloud.ndim != 2 or cloud.shape[1] < 3:
             raise InputError(f"points must have shape (P, 3 or more), not {cloud.shape}")
         result = given.astype(np.result_type(given.dtype, np.float32))
@@ -152,6 +152,8 @@ class RandomScaling(ObjectScaling):
 
     def __post_init__(self) -> None:
         check_sigma(self.sigma)
+        if isinstance(self.classes, str):
+            object.__setattr__(self, "classes", (self.classes,))
 
     def scales(self, objects: Objects, rng: np.random.Generator) -> Floats:
         scales = np.ones(len(objects))

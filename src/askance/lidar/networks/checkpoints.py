@@ -1,17 +1,17 @@
 """Networks from and to files. Every tensor must be there, with the right shape."""
 
-from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from askance.errors import InputError
 from askance.io.documents import validated
-from askance.lidar.networks import stock
 from askance.lidar.networks.architectures import build_network, stock_settings
 from askance.lidar.networks.network import Network
 from askance.lidar.networks.openpcdet_config import read_openpcdet_config
+from askance.lidar.networks.recognising import config_of_run, stock_model, trained_all_round
 from askance.lidar.networks.settings import NetworkSettings
 from askance.lidar.networks.sparse.layers import SparseConv
 from askance.lidar.networks.weight_files import WeightFile, read_weights, write_weights
@@ -25,20 +25,6 @@ _OPTIONAL = ("global_step", "num_batches_tracked")
 _GIVE_CONFIG = "give the YAML file that it was trained with, as WEIGHTS@CONFIG"
 
 
-def _recognised(names: Collection[str], path: Path) -> NetworkSettings:
-    for prefix, settings in (
-        ("roi_head.conv_part.", stock.PART_A2),
-        ("backbone_3d.conv_input.", stock.SECOND),
-        ("vfe.pfn_layers.", stock.POINTPILLARS),
-    ):
-        if any(name.startswith(prefix) for name in names):
-            return settings
-    raise InputError(
-        f"{path} is not OpenPCDet's PointPillars, SECOND or Part-A2; "
-        "run other models as python:module:factory or cmd:COMMAND"
-    )
-
-
 def _settings(file: WeightFile, path: Path, config: Path | None) -> tuple[NetworkSettings, str]:
     """The settings, and what to say if the tensors do not fit them."""
     if config is not None:
@@ -46,8 +32,17 @@ def _settings(file: WeightFile, path: Path, config: Path | None) -> tuple[Networ
     if file.settings is not None:
         architecture = file.settings.get("architecture") if isinstance(file.settings, dict) else None
         return validated(type(stock_settings(str(architecture))), file.settings, path), "is damaged"
-    settings = _recognised(file.tensors, path)
+    settings = stock_model(file.tensors, path)
     return settings, f"is not the stock KITTI {settings.architecture} model, so {_GIVE_CONFIG}"
+
+
+class _Uninitialised(torch.overrides.TorchFunctionMode):
+    """Skips the drawing of weights. On the meta device, that would import PyTorch's whole compiler."""
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__module__", None) == "torch.nn.init":
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **(kwargs or {}))
 
 
 def _sparse_names(network: Network) -> list[str]:
@@ -85,11 +80,7 @@ def _faults(tensors: dict[str, Tensor], wanted: dict[str, Tensor]) -> list[str]:
 
 
 def _checked(name: str, value: Tensor, model: Tensor, path: Path) -> Tensor:
-    if (
-        value.layout != torch.strided
-        or value.is_meta
-        or value.is_floating_point() != model.is_floating_point()
-    ):
+    if value.is_complex() or value.is_floating_point() != model.is_floating_point():
         raise InputError(f"{path}: {name} is not a plain tensor of type {model.dtype}")
     value = value.detach().to(model.dtype, memory_format=torch.contiguous_format, copy=True)
     if not value.isfinite().all() or (name.endswith("running_var") and (value < 0).any()):
@@ -100,13 +91,15 @@ def _checked(name: str, value: Tensor, model: Tensor, path: Path) -> Tensor:
 def load_network(weights: Path, config: Path | None = None) -> Network:
     """A float32 network on the CPU, in evaluation mode and ready to train.
 
-    Its settings come from OpenPCDet's YAML file `config`, or else from the weights file itself if Askance
-    wrote it, or else they are those of the stock KITTI model that has such weights.
+    Its settings come from the first of these: OpenPCDet's YAML file `config`; the weights file itself, if
+    Askance wrote it; the YAML file of the run whose folder it is in; the stock KITTI model of its shapes.
     """
     file = read_weights(weights)
+    if config is None and file.settings is None:
+        config = config_of_run(weights)
     settings, misfit = _settings(file, weights, config)
     # Shapes only, so that settings which claim huge layers cost nothing.
-    with torch.device("meta"):
+    with torch.device("meta"), _Uninitialised():
         network = build_network(settings)
     wanted, sparse = network.state_dict(), _sparse_names(network)
     check_limit(
@@ -121,11 +114,8 @@ def load_network(weights: Path, config: Path | None = None) -> Network:
         if name.endswith(_OPTIONAL) and (name not in tensors or tensors[name].shape != model.shape):
             tensors[name] = torch.zeros(model.shape, dtype=model.dtype)
     state = {name: _checked(name, tensors[name], model, weights) for name, model in wanted.items()}
-    if any(buffer.is_meta for name, buffer in network.named_buffers() if name not in state):
-        # Buffers that are not saved need a real build.
-        with torch.random.fork_rng(devices=[]):
-            layout, network = network.sparse_layout, build_network(settings)
-        network.sparse_layout = layout
+    if config is None and file.settings is None and trained_all_round(state):
+        raise InputError(f"{weights} {misfit}: it was trained on points all round the sensor, not just ahead")
     network.load_state_dict(state, assign=True)
     return network.eval()
 
@@ -141,4 +131,6 @@ def save_network(network: Network, path: Path, half: bool = False) -> None:
     for name, value in tensors.items():
         narrow = half and value.ndim > 1 and value.is_floating_point()
         tensors[name] = (value.half() if narrow else value).clone(memory_format=torch.contiguous_format)
+        if not tensors[name].isfinite().all():
+            raise InputError(f"{path} was not written: {name} holds NaN or infinite values")
     write_weights(path, WeightFile(tensors, network.settings.model_dump(mode="json")))

@@ -1,6 +1,7 @@
 """A network as a detector: arrays of points in, boxes out."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,21 +21,26 @@ from askance.runs.hashing import code_fingerprint, file_sha256, fingerprint
 _GPU_BATCH = 16
 
 
+def _fingerprint(network: Network, runtime: Runtime) -> str | None:
+    """From the tensors in hand, since their file may have been replaced. None if it has foreign layers."""
+    if not all(type(layer).__module__.startswith(("askance.", "torch.nn.")) for layer in network.modules()):
+        return None
+    weights = (value.cpu().numpy() for value in network.state_dict().values())
+    code = code_fingerprint("lidar/networks", "lidar/boxes.py", "geometry", "runs/devices.py", "runs/kernels")
+    # Vector widths decide how sums round.
+    machine = torch.__version__, torch.backends.cpu.get_cpu_capability(), str(runtime)
+    return fingerprint(*weights, network.settings.model_dump_json(), code, *machine)
+
+
 def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | None) -> DetectorCard:
     settings = network.settings
-    weights = (
-        [weights_sha256]
-        if weights_sha256
-        else [value.cpu().numpy() for value in network.state_dict().values()]
-    )
-    code = code_fingerprint("lidar/networks", "geometry", "runs/devices.py", "runs/kernels")
     return DetectorCard(
         name=name,
         classes=settings.classes,
         fields=settings.fields,
         intensity_max=settings.intensity_max,
         crops_to_view=settings.crops_to_view,
-        fingerprint=fingerprint(*weights, settings.model_dump_json(), code, torch.__version__, str(runtime)),
+        fingerprint=_fingerprint(network, runtime),
         weights_sha256=weights_sha256,
         runtime=str(runtime),
         on_gpu=runtime.device.type == "cuda",
@@ -50,9 +56,17 @@ class NetworkDetector:
         self, network: Network, name: str, runtime: Runtime, weights_sha256: str | None = None
     ) -> None:
         self.card = _card(network, name, runtime, weights_sha256)
-        self._runtime, self._network = runtime, copy.deepcopy(network)
-        self._network.freeze(runtime)
+        self._runtime, self._given = runtime, copy.deepcopy(network)
         self._batch_size = self.card.batch_size
+
+    @functools.cached_property
+    def _network(self) -> Network:
+        """Frozen at the first question, which never comes if workers or the cache answer them all."""
+        # A copy, so that an interruption leaves nothing half frozen.
+        network = copy.deepcopy(self._given)
+        network.freeze(self._runtime)
+        del self._given
+        return network
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
         checked = [self._checked(cloud) for cloud in clouds]
@@ -78,8 +92,9 @@ class NetworkDetector:
         return points
 
     def _detect(self, clouds: Sequence[Floats]) -> list[Detections]:
+        network = self._network
         with torch.inference_mode(), self._runtime.computing():
-            found = self._network.detect(Clouds.of(clouds).to(self._runtime.device))
+            found = network.detect(Clouds.of(clouds).to(self._runtime.device))
             columns = [found.boxes, found.scores[..., None], found.labels[..., None], found.valid[..., None]]
             table = torch.cat(columns, dim=2).cpu().numpy()
         names, source = np.array(self.card.classes), f"{self.card.name} ({self.card.runtime})"

@@ -13,12 +13,13 @@ from askance.limits import check_limit
 MAX_CONFIG_FILES = 16
 _BASE = "_BASE_CONFIG_"
 _REQUIRED: Any = object()
-_INTENSITY_MAX = {"KittiDataset": 1, "NuScenesDataset": 255}
+_INTENSITY_MAX = {"KittiDataset": 1, "PandasetDataset": 1, "NuScenesDataset": 255, "LyftDataset": 255}
 
 
 def _find_base(name: object, path: Path) -> Path:
-    """OpenPCDet reads bases from its `tools` folder, which is above the file or is the current one."""
-    folders = [*path.resolve().parents, Path.cwd()]
+    """OpenPCDet reads bases from its `tools` folder: above the file, beside `output`, or the current one."""
+    above = [*path.resolve().parents, Path.cwd()]
+    folders = [*above, *(folder / "tools" for folder in above)]
     if isinstance(name, str) and name.lower().endswith((".yaml", ".yml")) and len(name) < 250:
         for candidate in (*(folder / name for folder in folders), folders[0] / Path(name).name):
             if candidate.is_file():

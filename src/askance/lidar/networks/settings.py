@@ -13,7 +13,9 @@ from askance.limits import MAX_BOXES_PER_FRAME
 MAX_BEV_CELLS = 4096 * 4096
 MAX_ANCHORS = 20_000_000
 MAX_VOXEL_SLOTS = 100_000_000
+MAX_LAYER_VALUES = 500_000_000
 
+Name = Annotated[str, Field(min_length=1, max_length=200)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Length = Annotated[float, Field(ge=1e-3, le=1e4)]
 Position = Annotated[float, Field(ge=-1e4, le=1e4)]
@@ -22,6 +24,12 @@ Widths = Annotated[tuple[Width, ...], Field(max_length=8)]
 Stride = Annotated[int, Field(ge=1, le=16)]
 BoxCount = Annotated[int, Field(ge=1, le=MAX_BOXES_PER_FRAME)]
 VoxelCount = Annotated[int, Field(ge=1, le=5_000_000)]
+
+
+def check_layer(values: int, what: str) -> None:
+    """A few small weights can ask for a huge output."""
+    if values > MAX_LAYER_VALUES:
+        raise ValueError(f"{what} would hold {values:,} values, past the limit of {MAX_LAYER_VALUES:,}")
 
 
 class Settings(BaseModel):
@@ -43,7 +51,7 @@ class Suppression(Settings):
 
 class NetworkSettings(Settings):
     architecture: str
-    classes: tuple[str, ...] = Field(min_length=1, max_length=256)
+    classes: tuple[Name, ...] = Field(min_length=1, max_length=256)
     fields: tuple[str, ...] = Field(default=XYZI, max_length=32)
     #: x0, y0, z0, x1, y1, z1. Points outside are not seen.
     bounds_m: tuple[Position, Position, Position, Position, Position, Position]
@@ -58,8 +66,8 @@ class NetworkSettings(Settings):
     def _check_input(self) -> Self:
         if self.fields[:3] != ("x", "y", "z") or not set(self.tanh_fields) <= set(self.fields[3:]):
             raise ValueError("the point fields must start with x, y, z, and only later ones can take tanh")
-        if len(set(self.classes)) < len(self.classes):
-            raise ValueError("a class is named twice")
+        if any(len(set(names)) < len(names) for names in (self.classes, self.fields, self.tanh_fields)):
+            raise ValueError("a class or a point field is named twice")
         if any(low >= high for low, high in zip(self.bounds_m[:3], self.bounds_m[3:], strict=True)):
             raise ValueError("each lower bound of the range must be below its upper bound")
         return self
@@ -149,6 +157,10 @@ class AnchorSettings(NetworkSettings):
             raise ValueError(f"the bird's-eye map is past the limit of {MAX_BEV_CELLS:,} cells")
         if math.prod(self.head_shape) * self.anchors_per_cell > MAX_ANCHORS:
             raise ValueError(f"the anchors are past the limit of {MAX_ANCHORS:,}")
+        head = max(sum(stage.up_width for stage in self.stages), self.anchors_per_cell * len(self.classes))
+        check_layer(math.prod(self.head_shape) * head, "the head's map")
+        for stage in self.stages:
+            check_layer(math.prod(self.head_shape) // stage.up_stride**2 * stage.width, "a stage's map")
         return self
 
 
@@ -162,6 +174,7 @@ class PillarSettings(AnchorSettings):
     def _check_pillars(self) -> Self:
         if self.grid[0] != 1:
             raise ValueError("a pillar must be as high as the range")
+        check_layer(math.prod(self.grid) * self.pillar_widths[-1], "the first map")
         return self
 
 
@@ -182,6 +195,8 @@ class SparseSettings(AnchorSettings):
     def _check_depth(self) -> Self:
         if self.encoded_depth < 1:
             raise ValueError(f"the sparse backbone needs at least 24 voxels along z, not {self.grid[0]}")
+        cells = self.grid[1] * self.grid[2] // self.encoder_stride**2
+        check_layer(cells * self.encoded_depth * self.sparse_widths[-1], "the first map")
         return self
 
 
@@ -204,6 +219,12 @@ class RefinementSettings(Settings):
     dropout: float = Field(default=0.3, ge=0, lt=1)
     training_proposals: Suppression = Suppression(min_score=0, most_before=9000, iou=0.8, most_after=512)
     proposals: Suppression = Suppression(min_score=0, most_before=1024, iou=0.7, most_after=100)
+
+    @model_validator(mode="after")
+    def _check_pools(self) -> Self:
+        proposals = max(self.proposals.most_after, self.training_proposals.most_after)
+        check_layer(proposals * self.pool_size**3 * 2 * max(self.branch_widths), "the proposals' cells")
+        return self
 
 
 class PartA2Settings(SparseSettings):

@@ -1,9 +1,7 @@
 """Named tensors, with or without our settings, in PyTorch's two formats and in safetensors."""
 
+import io
 import json
-import pickle
-import re
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +12,13 @@ from torch import Tensor
 
 from askance.errors import InputError
 from askance.io.documents import check_format
-from askance.io.pickles import NUMPY_STAND_INS
+from askance.io.pickles import NamesCodeError
+from askance.lidar.networks.torch_files import TorchFile
 from askance.runs.output import whole_file
 
 FORMAT, FORMAT_VERSION = "askance-lidar-network", 1
-SUFFIXES = (".pth", ".pt", ".safetensors")
+_SUFFIXES = (".pth", ".pt", ".safetensors")
+OTHER_MODELS = "run other models as python:module:factory or cmd:COMMAND"
 _OURS = "askance"
 
 
@@ -29,31 +29,22 @@ class WeightFile(NamedTuple):
 
 
 def _read_pickled(path: Path) -> tuple[Any, Any]:
-    stand_ins: list[Any] = [(stand_in, name) for name, stand_in in NUMPY_STAND_INS.items()]
     try:
-        with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        file = TorchFile(path)
+        content = file.content if isinstance(file.content, dict) else {}
+        state = content.get("model_state", content)
+        return file.tensors(state) if isinstance(state, dict) else None, content.get(_OURS)
+    except NamesCodeError as error:
+        raise InputError(f"{path}: {error}. Save it again with nothing but its 'model_state'") from error
     except Exception as error:
-        named = (
-            re.search(r"GLOBAL ([\w.]+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
-        )
-        if named:
-            raise InputError(
-                f"{path} names {named[1]}, and Askance runs no code from a weights file"
-            ) from error
-        raise InputError(
-            f"{path} is not a PyTorch or safetensors checkpoint, or is cut short or damaged"
-        ) from error
-    if not isinstance(content, dict):
-        return content, None
-    return content.get("model_state", content), content.get(_OURS)
+        raise InputError(f"{path} is not a whole PyTorch or safetensors checkpoint: {error}") from error
 
 
 def _read_safetensors(path: Path) -> tuple[Any, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             return {name: file.get_tensor(name) for name in file.keys()}, (file.metadata() or {}).get(_OURS)  # noqa: SIM118
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, RuntimeError, TypeError) as error:
         raise InputError(f"{path} is not a whole safetensors file: {error}") from error
 
 
@@ -74,20 +65,33 @@ def read_weights(path: Path) -> WeightFile:
     settings = None if document is None else _settings(document, path)
     entries = tensors.items() if isinstance(tensors, dict) else ()
     if not entries or not all(isinstance(name, str) and isinstance(value, Tensor) for name, value in entries):
-        raise InputError(f"{path} holds no 'model_state' of named tensors, as an OpenPCDet checkpoint does")
+        raise InputError(
+            f"{path} holds no 'model_state' of named tensors, as an OpenPCDet checkpoint does; {OTHER_MODELS}"
+        )
     # DistributedDataParallel adds a prefix.
     return WeightFile({name.removeprefix("module."): value for name, value in entries}, settings)
 
 
-def write_weights(path: Path, content: WeightFile) -> None:
-    if path.suffix not in SUFFIXES:
+def check_suffix(path: Path) -> None:
+    if path.suffix not in _SUFFIXES:
         raise InputError(f"{path}: name a file that ends in .pth or .safetensors")
+
+
+def _pickled(tensors: dict[str, Tensor], document: str) -> bytes:
+    checkpoint = {"epoch": 0, "it": 0, "model_state": tensors, "optimizer_state": None}
+    file = io.BytesIO()
+    # Every PyTorch reads the old format, also those from before 1.6 that spconv 1 is built for.
+    torch.save(checkpoint | {"version": _OURS, _OURS: document}, file, _use_new_zipfile_serialization=False)
+    return file.getvalue()
+
+
+def write_weights(path: Path, content: WeightFile) -> None:
+    check_suffix(path)
     document = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, "settings": content.settings})
-    with whole_file(path) as partial, partial.open("wb") as file:
-        if path.suffix == ".safetensors":
-            file.write(safetensors.torch.save(content.tensors, {_OURS: document}))
-        else:
-            # Every PyTorch reads the old format, also those from before 1.6 that spconv 1 is built for.
-            checkpoint = {"epoch": 0, "it": 0, "model_state": content.tensors, "optimizer_state": None}
-            checkpoint |= {"version": _OURS, _OURS: document}
-            torch.save(checkpoint, file, _use_new_zipfile_serialization=False)
+    # In memory first, since neither library reports a full disk as an OSError.
+    if path.suffix == ".safetensors":
+        packed = safetensors.torch.save(content.tensors, {_OURS: document})
+    else:
+        packed = _pickled(content.tensors, document)
+    with whole_file(path) as partial:
+        partial.write_bytes(packed)

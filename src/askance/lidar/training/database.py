@@ -14,6 +14,7 @@ from askance.io.pickles import read_pickle
 from askance.lidar.boxes import Objects
 
 _MIN_POINTS = 5
+_MAX_TEXT = 1000
 # The order in which OpenPCDet stores those of these fields that a dataset has.
 _FIELDS = ("x", "y", "z", "intensity", "elongation", "time_lag")
 
@@ -37,14 +38,14 @@ class ObjectDatabase:
             listed = ((name, row) for name, rows in content.items() for row in rows)
             records = [(name, row) for name, row in listed if row["num_points_in_gt"] >= _MIN_POINTS]
             boxes = as_rows([row["box3d_lidar"][:7] for _, row in records], 7)
-            paths = np.array([row["path"] for _, row in records], str)
+            names, paths = _texts([name for name, _ in records]), _texts([row["path"] for _, row in records])
             counts = np.array([int(row["num_points_in_gt"]) for _, row in records], int)
         except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{index} is not an OpenPCDet object database: {error!r}") from error
         if not (np.isfinite(boxes).all() and (boxes[:, 3:6] > 0).all()):
             raise InputError(f"{index} holds a box that is not finite with positive sides")
-        objects = Objects(boxes, np.array([name for name, _ in records], str))
-        return cls(index.parent, objects, paths, counts, any("sequence_name" in row for _, row in records))
+        squashed = any("sequence_name" in row for _, row in records)
+        return cls(index.parent, Objects(boxes, names), paths, counts, squashed)
 
     def __getitem__(self, rows: Ints) -> "ObjectDatabase":
         return replace(
@@ -66,6 +67,13 @@ class ObjectDatabase:
             squashed = self.squashed and name == "intensity"
             points[:, fields.index(name)] = np.arctanh(values.clip(0, 1 - 1e-6)) if squashed else values
         return points[np.isfinite(points).all(axis=1)]
+
+
+def _texts(values: list[object]) -> Names:
+    """An array gives every row the room of the longest."""
+    if not all(isinstance(value, str) and len(value) <= _MAX_TEXT for value in values):
+        raise ValueError(f"a class or a path is not text of at most {_MAX_TEXT:,} characters")
+    return np.array(values, str)
 
 
 def _find_index(path: Path) -> Path:

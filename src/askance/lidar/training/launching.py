@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from torch import distributed, multiprocessing
+from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
 
 from askance.errors import InputError
 from askance.lidar.training.loop import Job, run_job
@@ -26,7 +27,7 @@ def _member(rank: int, size: int, threads: int, packed: bytes, folder: Path) -> 
     distributed.init_process_group(backend, (folder / "meeting").as_uri(), world_size=size, rank=rank)
     try:
         (folder / f"losses-{rank}").write_text(" ".join(map(repr, run_job(job))), "utf-8")
-    except InputError as error:
+    except (InputError, OSError) as error:
         (folder / "refusal").write_text(str(error), "utf-8")
         raise
     distributed.destroy_process_group()
@@ -41,8 +42,13 @@ def run_in_processes(job: Job, count: int) -> list[float]:
         try:
             # Packed by hand, since PyTorch would put one shared copy of the weights under every process.
             multiprocessing.spawn(_member, (count, threads, pickle.dumps(job), folder), count)  # type: ignore[attr-defined, no-untyped-call]
-        except multiprocessing.ProcessRaisedException as error:  # type: ignore[attr-defined]
+        except (ProcessRaisedException, ProcessExitedException) as error:
             if (folder / "refusal").exists():
                 raise InputError((folder / "refusal").read_text("utf-8")) from error
+            if isinstance(error, ProcessExitedException):
+                raise InputError(
+                    "a worker died, perhaps for lack of memory. The same command carries on from the last "
+                    "saved step; try fewer workers"
+                ) from error
             raise
         return list(map(float, (folder / "losses-0").read_text("utf-8").split()))

@@ -12,24 +12,23 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
 
 from askance.errors import InputError
 from askance.lidar.networks import save_network
 from askance.lidar.networks.network import Network
-from askance.lidar.training.batches import Batch
+from askance.lidar.training.batches import Batches
 from askance.lidar.training.objectives import objective_for
 from askance.lidar.training.optimisers import optimiser_for
 from askance.lidar.training.recipe import Schedule
 from askance.lidar.training.resuming import SavedState
 from askance.lidar.training.samples import Samples
-from askance.lidar.training.team import join_team, team_mean
+from askance.lidar.training.team import join_team, team_mean, team_total
 from askance.runs.devices import Runtime
 from askance.runs.progress import progress_bar
 from askance.runs.seeds import rng_for
 
 _SECOND_BETA, _MAX_GRADIENT_NORM = 0.99, 10.0
-# Reading a loss makes the host wait for the GPU, so it is done in bulk.
+# Reading a loss makes the host wait for a GPU, so there it is done in bulk.
 _STEPS_BETWEEN_READS = 20
 _MIXED = {torch.float32: "no", torch.bfloat16: "bf16", torch.float16: "fp16"}
 
@@ -47,21 +46,9 @@ class Job:
     progress: bool
     on_losses: Callable[[list[float], int], None] | None
 
-
-@dataclass(frozen=True)
-class _Batches(Dataset[Batch | InputError]):
-    """One process's share of each step's frames."""
-
-    samples: Samples
-    batch_size: int
-    share: range
-
-    def __getitem__(self, step: int) -> Batch | InputError:
-        try:
-            return Batch.of([self.samples[step * self.batch_size + frame] for frame in self.share])
-        except InputError as error:
-            # Raised in a loader, it would reach the user wrapped in a traceback.
-            return error
+    @property
+    def epoch_steps(self) -> int:
+        return math.ceil(len(self.samples.dataset) / self.schedule.batch_size)
 
 
 @contextmanager
@@ -85,21 +72,19 @@ def _accelerator(runtime: Runtime) -> Iterator[Accelerator]:
             del os.environ["ACCELERATE_TORCH_DEVICE"]
 
 
-def _batches(job: Job, accelerator: Accelerator, first_step: int) -> Iterator[tuple[int, Batch]]:
-    each = job.schedule.share(accelerator.num_processes)
-    share = range(each * accelerator.process_index, each * (accelerator.process_index + 1))
-    steps, device = range(first_step, job.schedule.steps), accelerator.device
-    loader = DataLoader(
-        _Batches(job.samples, job.schedule.batch_size, share),
-        batch_size=None,
-        sampler=steps,
-        num_workers=job.loaders,
-        pin_memory=device.type == "cuda",
-    )
-    for step, batch in zip(steps, loader, strict=True):
-        if isinstance(batch, InputError):
-            raise batch
-        yield step, batch.to(device)
+def _batches(job: Job, accelerator: Accelerator) -> Batches:
+    each, rank = job.schedule.share(accelerator.num_processes), accelerator.process_index
+    return Batches(job.samples, job.schedule.batch_size, range(each * rank, each * (rank + 1)))
+
+
+def _checksum_again(job: Job, batches: Batches, steps: int, device: torch.device, leads: bool) -> int:
+    """Read once more what the first `steps` read, to tell whether the scans have changed since."""
+    checksum = 0
+    with progress_bar("Checking the scans", steps, job.progress and leads and steps > 0) as advance:
+        for batch in batches.loaded(range(steps), job.loaders if steps else 0, device):
+            checksum += batch.checksum
+            advance(1)
+    return checksum
 
 
 def _seed_step(seed: int, step: int, device: torch.device) -> None:
@@ -114,7 +99,7 @@ def _read_losses(pending: list[torch.Tensor], done: int) -> list[float]:
     losses: list[float] = team_mean(torch.stack(pending)).tolist()
     if not all(map(math.isfinite, losses)):
         raise InputError(
-            f"training diverged within {len(losses)} steps of step {done}; try a lower --learning-rate, "
+            f"training diverged by step {done + len(losses)}; try a lower --learning-rate, "
             "or --precision float32"
         )
     return losses
@@ -134,32 +119,37 @@ def _ready(job: Job, device: torch.device) -> Network:
 def run_job(job: Job) -> list[float]:
     """Train from wherever the job stopped, write its weights, and give the loss of every step."""
     with _accelerator(job.runtime) as accelerator:
-        network, leads = _ready(job, accelerator.device), accelerator.is_main_process
-        objective = join_team(objective_for(network), accelerator.device)
-        weights = list(objective.parameters())
-        adam = optimiser_for(network)
+        device, leads, steps = accelerator.device, accelerator.is_main_process, job.schedule.steps
+        network, batches = _ready(job, device), _batches(job, accelerator)
+        objective = join_team(objective_for(network), device)
+        weights, adam = list(objective.parameters()), optimiser_for(network)
         losses, pending = job.state.restore(network, adam, accelerator.scaler), []
+        checksum = _checksum_again(job, batches, min(len(losses), job.epoch_steps), device, leads)
+        job.state.check_scans(team_total(checksum, device))
         objective, optimizer = accelerator.prepare(objective, adam)
-        saved_at = time.monotonic()
-        with progress_bar("Training", job.schedule.steps - len(losses), job.progress and leads) as advance:
-            for step, batch in _batches(job, accelerator, len(losses)):
+        saved_at, remaining = time.monotonic(), range(len(losses), steps)
+        with progress_bar("Training", len(remaining), job.progress and leads) as advance:
+            for step, batch in zip(remaining, batches.loaded(remaining, job.loaders, device), strict=True):
                 rate, beta = job.schedule.at(step)
                 adam.param_groups[0].update(lr=rate, betas=(beta, _SECOND_BETA))
-                _seed_step(job.samples.seed, step, accelerator.device)
+                _seed_step(job.samples.seed, step, device)
                 loss = objective(batch)
                 accelerator.backward(loss)
                 accelerator.clip_grad_norm_(weights, _MAX_GRADIENT_NORM)
                 optimizer.step()
                 optimizer.zero_grad()
                 pending.append(loss.detach())
+                checksum += batch.checksum if step < job.epoch_steps else 0
                 advance(1)
-                if len(pending) == _STEPS_BETWEEN_READS or step + 1 == job.schedule.steps:
-                    losses, pending = losses + _read_losses(pending, len(losses)), []
-                    if leads and job.on_losses is not None:
-                        job.on_losses(losses, job.schedule.steps)
+                reports = (step + 1) % _STEPS_BETWEEN_READS == 0 or step + 1 == steps
+                if reports or device.type == "cpu":
+                    losses += _read_losses(pending, len(losses))
+                    pending, scans = [], team_total(checksum, device)
                     if leads and time.monotonic() - saved_at >= job.save_every_s:
-                        job.state.save(network, adam, accelerator.scaler, losses)
+                        job.state.save(network, adam, accelerator.scaler, losses, scans)
                         saved_at = time.monotonic()
+                if reports and leads and job.on_losses is not None:
+                    job.on_losses(list(losses), steps)
         if leads:
             save_network(network, job.out)
             job.state.path.unlink(missing_ok=True)

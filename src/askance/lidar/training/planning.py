@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from askance.arrays import Array
 from askance.errors import InputError
 from askance.io.documents import validated
 from askance.io.specs import ModelSpec
@@ -23,7 +24,7 @@ from askance.lidar.networks import build_network, load_network, stock_settings
 from askance.lidar.networks.network import Network
 from askance.lidar.networks.openpcdet_config import read_openpcdet_config
 from askance.lidar.networks.settings import NetworkSettings
-from askance.lidar.networks.weight_files import SUFFIXES, read_weights
+from askance.lidar.networks.weight_files import check_suffix, read_weights
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.fitting import fitted_settings
 from askance.lidar.training.launching import run_in_processes
@@ -60,8 +61,9 @@ class Training:
 
 
 def _check_output(out: Path, inputs: Iterable[Path]) -> None:
-    if out.suffix not in SUFFIXES or out.is_dir():
-        raise InputError(f"{out}: name a file that ends in .pth or .safetensors")
+    check_suffix(out)
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file")
     refuse_overwriting(out, inputs)
     if out.exists():
         try:
@@ -76,15 +78,21 @@ def _check_output(out: Path, inputs: Iterable[Path]) -> None:
 
 
 def _fresh_network(
-    arch: str | NetworkSettings, dataset: Dataset, labels: Objects, classes: Iterable[str] | None, seed: int
+    arch: str | Path | NetworkSettings,
+    dataset: Dataset,
+    labels: Objects,
+    classes: Iterable[str] | None,
+    seed: int,
 ) -> Network:
     if isinstance(arch, NetworkSettings):
         settings = arch
-    elif arch.endswith((".yaml", ".yml")):
-        settings = read_openpcdet_config(Path(arch))
+    elif Path(arch).suffix.lower() in (".yaml", ".yml"):
+        settings = read_openpcdet_config(Path(arch).expanduser())
     else:
         learnt = chosen_classes(classes, set(labels.labels.tolist()), dataset.usual_classes)
-        settings = fitted_settings(stock_settings(arch), learnt, labels, dataset.scene(dataset.frame_ids[0]))
+        settings = fitted_settings(
+            stock_settings(str(arch)), learnt, labels, dataset.scene(dataset.frame_ids[0])
+        )
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         return build_network(settings)
@@ -96,6 +104,16 @@ def _learnt_labels(objects: Objects, settings: NetworkSettings, source: object) 
         has = ", ".join(present) or "no objects"
         raise InputError(f"the network detects {', '.join(settings.classes)}, but {source} has {has}")
     return learnt
+
+
+def _check_range(objects: Objects, settings: NetworkSettings) -> None:
+    """Heights alone, since training may turn a scene, and a range may be short on purpose."""
+    low, high, middle = settings.bounds_m[2], settings.bounds_m[5], float(np.median(objects.boxes[:, 2]))
+    if not low <= middle <= high:
+        raise InputError(
+            f"the network sees heights from {low:g} to {high:g} m, but objects are at about {middle:.1f} m. "
+            "Use a YAML file with their range, or --arch NAME, which fits it"
+        )
 
 
 def _scaling(
@@ -119,7 +137,7 @@ def _samples(
     recipe: Recipe,
     classes: Iterable[str] | None,
 ) -> Samples:
-    _learnt_labels(labels, settings, dataset.root)
+    _check_range(labels[np.isin(labels.labels, _learnt_labels(labels, settings, dataset.root))], settings)
     if database is not None:
         learnt = _learnt_labels(database.objects, settings, "the object database")
         database = database[np.flatnonzero(np.isin(database.objects.labels, learnt))]
@@ -139,11 +157,23 @@ def _runtime(device: str | None, precision: str | None, settings: NetworkSetting
     return Runtime.resolve(device, precision or ("bfloat16" if reduced else "float32"))
 
 
+def _job_fingerprint(samples: Samples, labels: Objects, start: list[Array], *options: object) -> str:
+    data: list[object] = [samples.dataset.frame_ids, samples.dataset.options, labels.boxes, labels.labels]
+    if (database := samples.database) is not None:
+        data += [database.objects.boxes, database.objects.labels, database.point_counts]
+    return fingerprint(*data, *start, *options)
+
+
+def _default_loaders(runtime: Runtime, workers: int) -> int:
+    spare = (os.cpu_count() or 1) // workers - 1
+    return 0 if runtime.device.type == "cpu" else max(min(spare, _MOST_LOADERS), 0)
+
+
 def train(
     dataset: Dataset,
     out: Path | str,
     *,
-    arch: str | NetworkSettings | None = None,
+    arch: str | Path | NetworkSettings | None = None,
     init: Path | str | None = None,
     classes: Iterable[str] | None = None,
     objects: Path | str | ObjectDatabase | None = None,
@@ -189,32 +219,12 @@ def train(
     schedule = plan.schedule(network.settings.architecture, len(dataset), fine_tuning=source is not None)
     schedule.share(1 if workers is None else workers)
     start = [value.numpy() for value in network.state_dict().values()] if source else []
-    data = (
-        dataset.frame_ids,
-        dataset.options,
-        labels.boxes,
-        labels.labels,
-        database and database.objects.boxes,
+    identity = _job_fingerprint(
+        samples, labels, start, network.settings, plan, schedule, asked, runtime.dtype
     )
-    state = SavedState(
-        out.with_name(f"{out.name}.unfinished"),
-        fingerprint(*data, *start, network.settings, plan, schedule, asked),
-    )
+    state = SavedState(out.with_name(f"{out.name}.unfinished"), identity)
     resumed_at = state.steps_done()
-    if loaders is None:
-        spare = (os.cpu_count() or 1) // (workers or 1) - 1
-        loaders = 0 if runtime.device.type == "cpu" else max(min(spare, _MOST_LOADERS), 0)
-    job = Job(
-        network,
-        samples,
-        schedule,
-        runtime,
-        out,
-        state,
-        save_every_s,
-        loaders,
-        progress,
-        on_losses,
-    )
+    loaders = _default_loaders(runtime, workers or 1) if loaders is None else loaders
+    job = Job(network, samples, schedule, runtime, out, state, save_every_s, loaders, progress, on_losses)
     losses = run_in_processes(job, workers) if workers and workers > 1 else run_job(job)
     return Training(out, network.settings, losses, resumed_at, str(runtime), time.monotonic() - started)

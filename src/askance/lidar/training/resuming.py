@@ -8,71 +8,104 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import BaseModel
 from torch import nn
 
 from askance.errors import InputError
-from askance.io.documents import check_format
+from askance.io.documents import check_format, validated
 from askance.runs.output import whole_file
 
 FORMAT, FORMAT_VERSION = "askance-training-state", 1
 
 
+class _Record(BaseModel):
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    job: str
+    steps: int
+    scaler: dict[str, int | float] | None = None
+    #: The sum of the checksums of the samples so far, up to the end of the first epoch.
+    scans: int = 0
+
+
+def _load(tensors: dict[str, torch.Tensor], network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    network.load_state_dict({name: tensors[f"network/{name}"] for name in network.state_dict()})
+    moments: dict[int, dict[str, torch.Tensor]] = {}
+    for key, value in tensors.items():
+        if key.startswith("optimizer/"):
+            _, index, name = key.split("/")
+            moments.setdefault(int(index), {})[name] = value
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
+    # The fused optimiser walks a weight and its moments through memory together.
+    for weight, state in optimizer.state.items():
+        state |= {name: torch.empty_like(weight).copy_(state[name]) for name in state.keys() - {"step"}}
+
+
 @dataclass(frozen=True)
 class SavedState:
     path: Path
-    #: A fingerprint of the data, network and recipe.
+    #: A fingerprint of the labels, network and options. Scans are too large to read first; see `check_scans`.
     job: str
 
-    def _record(self) -> dict[str, Any] | None:
-        """What the file says of its run, or None if there is no file. Another job's is refused."""
+    def _damaged(self) -> InputError:
+        return InputError(f"{self.path} is damaged or not Askance's; move it away to start afresh")
+
+    def _stale(self, other: str) -> InputError:
+        return InputError(
+            f"{self.path} holds an unfinished run with other {other}. "
+            "Repeat that run to finish it, choose another --out, or delete the file"
+        )
+
+    def _record(self) -> _Record | None:
+        """None if there is no file. Another job's is refused."""
         if not self.path.exists():
             return None
         try:
             with safetensors.safe_open(self.path, "pt") as file:
-                record: dict[str, Any] = json.loads((file.metadata() or {})["askance"])
-        except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{self.path} is damaged or not Askance's; move it away to start afresh"
-            ) from error
-        check_format(record, FORMAT, FORMAT_VERSION, self.path)
-        if record.get("job") != self.job:
-            raise InputError(
-                f"{self.path} holds an unfinished run with other data or options. "
-                "Repeat that command to finish it, choose another --out, or delete the file"
-            )
+                content = json.loads((file.metadata() or {})["askance"])
+        except (safetensors.SafetensorError, KeyError, ValueError, RecursionError) as error:
+            raise self._damaged() from error
+        check_format(content, FORMAT, FORMAT_VERSION, self.path)
+        record = validated(_Record, content, self.path)
+        if record.job != self.job:
+            raise self._stale("data or options")
         return record
 
     def steps_done(self) -> int:
-        return int((self._record() or {"steps": 0})["steps"])
+        return 0 if (record := self._record()) is None else record.steps
+
+    def check_scans(self, checksum: int) -> None:
+        if (record := self._record()) is not None and record.scans != checksum:
+            raise self._stale("scans or pasted objects")
 
     def restore(self, network: nn.Module, optimizer: torch.optim.Optimizer, scaler: Any) -> list[float]:
         """Load the state, if there is one, and give the loss of each step done."""
         if (record := self._record()) is None:
             return []
-        tensors = safetensors.torch.load_file(self.path)
-        network.load_state_dict({name: tensors[f"network/{name}"] for name in network.state_dict()})
-        moments: dict[int, dict[str, torch.Tensor]] = {}
-        for key, value in tensors.items():
-            if key.startswith("optimizer/"):
-                _, index, name = key.split("/")
-                moments.setdefault(int(index), {})[name] = value
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
-        # The fused optimiser walks a weight and its moments through memory together.
-        for weight, state in optimizer.state.items():
-            state |= {name: torch.empty_like(weight).copy_(state[name]) for name in state.keys() - {"step"}}
-        if scaler is not None and record["scaler"]:
-            scaler.load_state_dict(record["scaler"])
-        return tensors["losses"].tolist()
+        try:
+            tensors = safetensors.torch.load_file(self.path)
+            _load(tensors, network, optimizer)
+            losses: list[float] = tensors["losses"].view(record.steps).tolist()
+        except (safetensors.SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
+            raise self._damaged() from error
+        if scaler is not None and record.scaler:
+            scaler.load_state_dict(record.scaler)
+        return losses
 
     def save(
-        self, network: nn.Module, optimizer: torch.optim.Optimizer, scaler: Any, losses: list[float]
+        self,
+        network: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        scaler: Any,
+        losses: list[float],
+        scans: int,
     ) -> None:
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
         for index, moments in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         tensors["losses"] = torch.tensor(losses)
-        record = {"format": FORMAT, "format_version": FORMAT_VERSION, "job": self.job, "steps": len(losses)}
-        document = json.dumps({**record, "scaler": scaler and scaler.state_dict()})
+        record = _Record(job=self.job, steps=len(losses), scaler=scaler and scaler.state_dict(), scans=scans)
+        packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
+        # In memory first, since safetensors does not report a full disk as an OSError.
         with whole_file(self.path) as partial:
-            packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
-            safetensors.torch.save_file(packed, partial, {"askance": document})
+            partial.write_bytes(safetensors.torch.save(packed, {"askance": record.model_dump_json()}))

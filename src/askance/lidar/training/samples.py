@@ -2,6 +2,7 @@
 
 import functools
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -33,6 +34,14 @@ class Sample(NamedTuple):
     boxes: Floats
     #: Indices into the network's classes.
     labels: Ints
+    #: Of the scan and the pasted objects' files, as they were read.
+    checksum: int = 0
+
+
+class _Read(NamedTuple):
+    scene: Scene
+    ground: Ground | None
+    checksum: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +61,10 @@ class Samples:
     def __getitem__(self, place: int) -> Sample:
         epoch, position = divmod(place, len(self.dataset))
         rng = rng_for(self.seed, "sample", place)
-        scene, ground = self._scene(self.dataset.frame_ids[self._order(epoch)[position]])
+        scene, ground, checksum = self._scene(self.dataset.frame_ids[self._order(epoch)[position]])
         if self.database is not None and ground is not None:
-            scene = self._with_pasted(scene, ground, self.database, rng)
+            scene, pasted_checksum = self._with_pasted(scene, ground, self.database, rng)
+            checksum += pasted_checksum
         if self.scaling is not None:
             scene = self.scaling.scale(scene, rng)
         points, boxes = cloud_for(scene, self.card), scene.objects.boxes
@@ -66,7 +76,7 @@ class Samples:
             points, boxes = _turned(points, boxes, rng)
         inside = ((boxes[:, :2] >= self.bounds_m[:2]) & (boxes[:, :2] < self.bounds_m[3:5])).all(axis=1)
         kept = rng.permutation(np.flatnonzero((labels >= 0) & seen & inside))
-        return Sample(points, boxes[kept].astype(np.float32), labels[kept])
+        return Sample(points, boxes[kept].astype(np.float32), labels[kept], checksum)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -85,22 +95,21 @@ class Samples:
         )
 
     @functools.cached_property
-    def _scene(self) -> Callable[[str], tuple[Scene, Ground | None]]:
-        def read(frame_id: str) -> tuple[Scene, Ground | None]:
+    def _scene(self) -> Callable[[str], _Read]:
+        def read(frame_id: str) -> _Read:
             scene = self.dataset.scene(frame_id)
             if self.card.crops_to_view and scene.view is not None:
                 scene = scene.keeping(scene.view.holds_points(scene.points))
-            return replace(scene, source_rows=None), None if self.database is None else Ground.of(
-                scene.points
-            )
+            ground = None if self.database is None else Ground.of(scene.points)
+            return _Read(replace(scene, source_rows=None), ground, _checksum(scene.points, frame_id))
 
         return functools.lru_cache(_KEPT_SCENES if len(self.dataset) <= _KEPT_SCENES else 0)(read)
 
     @functools.cached_property
-    def _object_points(self) -> Callable[[ObjectDatabase, int, tuple[str, ...]], Floats]:
-        def read(database: ObjectDatabase, row: int, fields: tuple[str, ...]) -> Floats:
-            rng = rng_for(self.seed, "strays", row)
-            return uncut(database.points(row, fields), database.objects.boxes[row], rng)
+    def _object_points(self) -> Callable[[ObjectDatabase, int, tuple[str, ...]], tuple[Floats, int]]:
+        def read(database: ObjectDatabase, row: int, fields: tuple[str, ...]) -> tuple[Floats, int]:
+            points, rng = database.points(row, fields), rng_for(self.seed, "strays", row)
+            return uncut(points, database.objects.boxes[row], rng), _checksum(points, str(row))
 
         return functools.lru_cache(_KEPT_OBJECTS)(read)
 
@@ -113,11 +122,16 @@ class Samples:
 
     def _with_pasted(
         self, scene: Scene, ground: Ground, database: ObjectDatabase, rng: np.random.Generator
-    ) -> Scene:
+    ) -> tuple[Scene, int]:
         rows = np.searchsorted(self._odds[:-1], rng.random(_TRIES * self.pasted))
         fitting, boxes = find_room(scene, ground, database.objects.boxes[rows], self.pasted, rng)
-        clouds = [self._object_points(database, row, scene.fields) for row in rows[fitting].tolist()]
-        return paste(scene, Objects(boxes, database.objects.labels[rows[fitting]]), clouds)
+        read = [self._object_points(database, row, scene.fields) for row in rows[fitting].tolist()]
+        objects = Objects(boxes, database.objects.labels[rows[fitting]])
+        return paste(scene, objects, [cloud for cloud, _ in read]), sum(checksum for _, checksum in read)
+
+
+def _checksum(points: Floats, name: str) -> int:
+    return zlib.crc32(np.ascontiguousarray(points).data, zlib.crc32(name.encode(errors="replace")))
 
 
 def _turned(points: Floats, boxes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -18,6 +18,14 @@ def team_mean(value: Tensor) -> Tensor:
     return total / size
 
 
+def team_total(value: int, device: torch.device) -> int:
+    if _size_and_rank()[0] == 1:
+        return value
+    total = torch.tensor(value, device=device)
+    distributed.all_reduce(total)
+    return int(total)
+
+
 def team_count(counted: Tensor) -> Tensor:
     """What each process divides its sum by, for their mean to be the average over the whole batch's mask."""
     return team_mean(counted.sum().float()).clamp(min=1 / _size_and_rank()[0])

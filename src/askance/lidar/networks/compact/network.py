@@ -11,7 +11,7 @@ from torch.nn import functional
 from askance.lidar.networks.compact.proposer import Maps, Proposer, map_shape, peaks
 from askance.lidar.networks.compact.refiner import Refiner
 from askance.lidar.networks.network import Clouds, Network
-from askance.lidar.networks.settings import Length, NetworkSettings, Suppression, Width
+from askance.lidar.networks.settings import Length, NetworkSettings, Suppression, Width, check_layer
 from askance.lidar.networks.suppression import ScoredBoxes
 
 _MIN_PROPOSAL_SCORE = 0.04
@@ -33,6 +33,9 @@ class CompactSettings(NetworkSettings):
     def _check_map(self) -> Self:
         if math.prod(map_shape(self.bounds_m, self.cell_m)) > _MAX_CELLS:
             raise ValueError(f"the map is past the limit of {_MAX_CELLS:,} cells")
+        check_layer(math.prod(map_shape(self.bounds_m, self.cell_m)) * max(self.map_widths), "the map")
+        points = self.suppression.most_before * self.points_per_box
+        check_layer(points * 2 * self.point_width, "the proposals' points")
         return self
 
 

@@ -46,7 +46,8 @@ class Proposer(nn.Module):
         voxel_m = (cell_m / 2, cell_m / 2, (bounds_m[5] - bounds_m[2]) / _LAYERS)
         counts = (2 * self.shape[0], 2 * self.shape[1], _LAYERS)
         for name, values in (("low", bounds_m[:3]), ("voxel_m", voxel_m), ("voxel_counts", counts)):
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+            # No checkpoint holds these, so they are real even where the network is built as shapes alone.
+            self.register_buffer(name, torch.tensor(values, device="cpu").float(), persistent=False)
         fine, middle, coarse = widths
         self.fine = nn.Sequential(_convolution(4 * _LAYERS, fine, 1), _convolution(fine, fine))
         self.middle = nn.Sequential(

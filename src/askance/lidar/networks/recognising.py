@@ -1,0 +1,54 @@
+"""Finding the settings of a checkpoint that holds none."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from askance.errors import InputError
+from askance.lidar.networks import stock
+from askance.lidar.networks.settings import NetworkSettings
+from askance.lidar.networks.weight_files import OTHER_MODELS
+
+# By then a batch norm's running mean has come two thirds of its way.
+_SETTLED_BATCHES = 100
+# The mean x in training, below which the points were not all ahead. KITTI's camera view gives 13 to 15 m,
+# and 1.5 m over the mostly empty slots of pillars; whole turns of the sensor give under a tenth of that.
+_AHEAD_M, _PILLARS_AHEAD_M = 4.0, 0.4
+
+
+def config_of_run(weights: Path) -> Path | None:
+    """OpenPCDet saves checkpoints in a folder `ckpt`, and copies the run's YAML file next to that."""
+    folder = weights.resolve().parent
+    found = list(folder.parent.glob("[!.]*.yaml")) if folder.name == "ckpt" else []
+    return found[0] if len(found) == 1 else None
+
+
+def stock_model(names: Collection[str], path: Path) -> NetworkSettings:
+    for prefix, settings in (
+        ("roi_head.conv_part.", stock.PART_A2),
+        ("backbone_3d.conv_input.", stock.SECOND),
+        ("vfe.pfn_layers.", stock.POINTPILLARS),
+    ):
+        if any(name.startswith(prefix) for name in names):
+            return settings
+    raise InputError(f"{path} is not OpenPCDet's PointPillars, SECOND or Part-A2; {OTHER_MODELS}")
+
+
+def trained_all_round(state: dict[str, Tensor]) -> bool:
+    """Whether a model with stock shapes was trained on points around the sensor, unlike the stock ones.
+
+    The first batch norm keeps the mean of a linear layer's output, which gives away the mean of its input.
+    """
+    if (matrix := state.get("vfe.pfn_layers.0.linear.weight")) is not None:
+        norm, least_m = "vfe.pfn_layers.0.norm", _PILLARS_AHEAD_M
+    else:
+        norm, least_m = "backbone_3d.conv_input.1", _AHEAD_M
+        # A voxel's own tap always reads a point. Its level neighbours, and the others, do so less often.
+        taps = state["backbone_3d.conv_input.0.weight"]
+        own, level, every = taps[:, 1, 1, 1], taps[:, 1].sum((1, 2)), taps.sum((1, 2, 3))
+        matrix = torch.cat([own, level - own, every - level], dim=1)
+    if state[f"{norm}.num_batches_tracked"] < _SETTLED_BATCHES:
+        return False
+    return float(matrix.double().pinverse()[0] @ state[f"{norm}.running_mean"].double()) < least_m
