@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import recfunctions
@@ -13,7 +13,7 @@ from numpy.lib import recfunctions
 from askance.arrays import Array
 from askance.errors import InputError
 from askance.geometry.jit import kernel
-from askance.limits import MAX_CONFIG_BYTES, MAX_POINTS_PER_SCAN, check_limit
+from askance.limits import MAX_CONFIG_BYTES, MAX_POINTS_PER_SCAN, MAX_SCAN_BYTES, check_limit
 
 _MAX_POINT_BYTES = 4096
 _MAX_LZF_RATIO = 88
@@ -50,6 +50,7 @@ def read_npy(path: Path) -> Array:
     except (ValueError, SyntaxError, TokenError, TypeError, OverflowError) as error:
         raise InputError(f"{path} is truncated, or is not a .npy file of numbers: {error}") from error
     check_limit(len(stored) if stored.ndim else 0, MAX_POINTS_PER_SCAN, "points", path)
+    check_limit(stored.nbytes, MAX_SCAN_BYTES, "bytes", path)
     return np.array(stored, order="C")
 
 
@@ -58,7 +59,7 @@ def npy_bytes(array: Array) -> bytes:
     return stream.getvalue()
 
 
-def _header(stream: io.BytesIO, last: str) -> list[list[str]]:
+def _header(stream: BinaryIO, last: str) -> list[list[str]]:
     """The cells of each line, up to the one that begins with `last`."""
     lines = []
     while stream.tell() < MAX_CONFIG_BYTES and (line := stream.readline(MAX_CONFIG_BYTES)):
@@ -73,9 +74,14 @@ def _header_bytes(lines: list[list[str]]) -> bytes:
     return "".join(" ".join(cells) + "\n" for cells in lines).encode()
 
 
-def _records(stream: io.BytesIO, layout: np.dtype[Any], count: int, as_text: bool) -> Array:
-    if not 0 <= count <= MAX_POINTS_PER_SCAN or layout.itemsize > _MAX_POINT_BYTES:
-        raise ValueError(f"{count:,} points of {layout.itemsize:,} bytes are past the limit")
+def _check_size(layout: np.dtype[Any], count: int) -> None:
+    width = layout.itemsize
+    if not 0 <= count <= MAX_POINTS_PER_SCAN or width > _MAX_POINT_BYTES or count * width > MAX_SCAN_BYTES:
+        raise ValueError(f"{count:,} points of {width:,} bytes are past the limit")
+
+
+def _records(stream: BinaryIO, layout: np.dtype[Any], count: int, as_text: bool) -> Array:
+    _check_size(layout, count)
     body = stream.read()
     if len(body) < count * (layout.itemsize // 8 if as_text else layout.itemsize):
         raise ValueError(f"it is truncated: its header promises {count:,} points")
@@ -126,11 +132,12 @@ def _lzf_expand(packed: Array, out: Array) -> bool:
     return bool(written == len(out))
 
 
-def _compressed_records(stream: io.BytesIO, layout: np.dtype[Any], count: int) -> Array:
+def _compressed_records(stream: BinaryIO, layout: np.dtype[Any], count: int) -> Array:
     """PCL compresses one field after another."""
+    _check_size(layout, count)
     packed_size, size = np.frombuffer(stream.read(8), "<u4", 2).tolist()
-    packed = np.frombuffer(stream.read(packed_size), np.uint8).copy()
-    if size != count * layout.itemsize or size > _MAX_LZF_RATIO * len(packed) or count > MAX_POINTS_PER_SCAN:
+    packed = np.frombuffer(stream.read(), np.uint8)[:packed_size].copy()
+    if size != count * layout.itemsize or size > _MAX_LZF_RATIO * len(packed):
         raise ValueError("its compressed data is truncated, or does not fit its header")
     if not _lzf_expand(packed, plain := np.empty(size, np.uint8)):
         raise ValueError("its compressed data is damaged")
@@ -159,7 +166,7 @@ def _pcd_encoder(header: dict[str, list[str]]) -> Callable[[Array], bytes]:
     return encode
 
 
-def _read_pcd(stream: io.BytesIO) -> CloudFile:
+def _read_pcd(stream: BinaryIO) -> CloudFile:
     header = {key: cells for key, *cells in _header(stream, "DATA")}
     names, [form] = header["FIELDS"], header["DATA"]
     if any(len(header.get(key, names)) != len(names) for key in _PCD_LAYOUT):
@@ -211,7 +218,7 @@ def pcd_file(records: Array) -> CloudFile:
     return CloudFile(packed, _pcd_encoder(header))
 
 
-def _read_ply(stream: io.BytesIO) -> CloudFile:
+def _read_ply(stream: BinaryIO) -> CloudFile:
     lines = _header(stream, "end_header")
     elements = [number for number, cells in enumerate(lines) if cells[0] in ("element", "end_header")]
     if lines[0] != ["ply"] or lines[elements[0]][1:2] != ["vertex"]:
@@ -235,8 +242,10 @@ def _read_ply(stream: io.BytesIO) -> CloudFile:
 
 def read_pcd_or_ply(path: Path) -> CloudFile:
     kind = path.suffix[1:].upper()
+    check_limit(path.stat().st_size, MAX_SCAN_BYTES, "bytes", path)
     try:
-        return (_read_pcd if kind == "PCD" else _read_ply)(io.BytesIO(path.read_bytes()))
+        with path.open("rb") as file:
+            return (_read_pcd if kind == "PCD" else _read_ply)(file)
     except (LookupError, ValueError, TypeError, OverflowError) as error:
         fault = (
             f"{error} is missing from its header, or not understood there"

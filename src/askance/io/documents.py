@@ -2,28 +2,37 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from askance.errors import InputError
 from askance.io.files import read_text
 
-Model = TypeVar("Model", bound=BaseModel)
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Model = TypeVar("Model", bound="BaseModel")
+Value = TypeVar("Value")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, max_bytes: int | None = None) -> Any:
+    text = read_text(path, max_bytes)
     try:
-        return json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
 
 
-def validated(model: type[Model], content: object, source: object) -> Model:
+def validated(kind: type[Value], content: object, source: object) -> Value:
+    """`content` as a `kind`, which is any type that Pydantic knows."""
+    from pydantic import TypeAdapter, ValidationError
+
     try:
-        return model.model_validate(content)
+        return TypeAdapter(kind).validate_python(content)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+        faults = (
+            f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
+            for fault in error.errors()[:5]
+        )
         raise InputError(f"{source}: {'; '.join(faults)}") from error
 
 
@@ -32,7 +41,7 @@ def check_format(content: object, name: str, version: int, source: object) -> No
     if not isinstance(content, dict) or content.get("format") != name:
         raise InputError(f"{source} is not an {name} file")
     found = content.get("format_version")
-    if not isinstance(found, int) or found < 1:
+    if type(found) is not int or found < 1:
         raise InputError(f"{source} has no valid format_version")
     if found > version:
         raise InputError(

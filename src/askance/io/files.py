@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from askance.errors import InputError
-from askance.limits import check_limit
+from askance.limits import MAX_LIST_BYTES, check_limit
+
+_SEPARATORS = re.compile(r'[\s,;"]+')
 
 
 def read_text(path: Path | str, max_bytes: int | None = None) -> str:
@@ -18,6 +20,23 @@ def read_text(path: Path | str, max_bytes: int | None = None) -> str:
             return file.readall().decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+
+
+def read_lines(path: Path | str, max_bytes: int = MAX_LIST_BYTES) -> Iterator[tuple[int, str]]:
+    """Each line's number and text, less quotes and separators at its ends. Blank and # lines are skipped."""
+    for number, line in enumerate(read_text(path, max_bytes).splitlines(), 1):
+        if (text := line.strip().strip(' \t,;"')) and text[0] != "#":
+            yield number, text
+
+
+def read_cells(path: Path | str, max_bytes: int = MAX_LIST_BYTES) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and values, which spaces, commas or semicolons separate."""
+    return ((number, _SEPARATORS.split(line)) for number, line in read_lines(path, max_bytes))
+
+
+def as_cell(text: str) -> str:
+    """`text` as it must be written to be read back as one value."""
+    return _SEPARATORS.sub("_", text.strip()) or "_"
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -37,9 +56,14 @@ def visible_names(folder: Path, suffixes: Collection[str] = ("",)) -> list[str]:
     )
 
 
+def visible_stems(folder: Path, suffix: str) -> list[str]:
+    """Those names without their one `suffix`; none if there is no such folder."""
+    return [name[: -len(suffix)] for name in visible_names(folder, [suffix])] if folder.is_dir() else []
+
+
 def path_within(root: Path, relative: str, source: object) -> Path:
     """`root / relative`, for a path that a data file (`source`) names. Leaving the root is refused."""
     normal = Path(os.path.normpath(relative))
-    if normal.anchor or normal.parts[:1] == ("..",):
+    if normal.anchor or normal.parts[:1] == ("..",) or "\0" in relative:
         raise InputError(f"{source}: the path {relative!r} leaves {root}")
     return root / normal

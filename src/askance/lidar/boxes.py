@@ -1,6 +1,6 @@
 """Columns of 3D boxes: what a dataset labels, and what a detector finds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from askance.arrays import Array, Floats, Names
 from askance.errors import InputError
 from askance.geometry.jit import as_rows
-from askance.limits import MAX_BOXES_PER_FRAME, check_limit
+from askance.limits import MAX_BOXES_PER_FRAME, MAX_NAME_CHARACTERS, check_limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,8 @@ class _Columns:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """All rows of one or more `parts`. An optional column survives if every part has it."""
+        """All rows of one or more `parts`. An optional column survives if every part with rows has it."""
+        parts = [part for part in parts if len(part)] or parts
         columns: dict[str, Any] = {}
         for field in fields(cls):
             pieces = [getattr(part, field.name) for part in parts]
@@ -45,11 +46,25 @@ def _checked_boxes(boxes: ArrayLike, source: object) -> Floats:
     return rows
 
 
+def check_names(names: Iterable[str], source: object) -> None:
+    """Check class names or track ids before they enter an array, where each takes the room of the longest."""
+    for name in set(names):
+        check_limit(len(name), MAX_NAME_CHARACTERS, "characters in a name", source)
+        if not name.isprintable():
+            raise InputError(f"{source}: the name {name!r} holds a character that cannot be printed")
+
+
 def _checked_column(values: ArrayLike, kind: type, count: int, name: str, source: object) -> Array:
     column: Array = np.asarray(values, dtype=kind)
     if column.shape != (count,):
         raise InputError(f"{source}: {count} boxes came with {name} of shape {column.shape}")
     return column
+
+
+def _checked_names(values: ArrayLike, count: int, name: str, source: object) -> Names:
+    column = _checked_column(values, object, count, name, source)
+    check_names(map(str, column.tolist()), source)
+    return column.astype(str)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +86,8 @@ class Objects(_Columns):
     ) -> "Objects":
         """Build from outside data, refusing what is misshapen in the name of `source`."""
         rows = _checked_boxes(boxes, source)
-        tracks = None if track_ids is None else _checked_column(track_ids, str, len(rows), "tracks", source)
-        return cls(rows, _checked_column(labels, str, len(rows), "labels", source), tracks)
+        tracks = None if track_ids is None else _checked_names(track_ids, len(rows), "tracks", source)
+        return cls(rows, _checked_names(labels, len(rows), "labels", source), tracks)
 
     @classmethod
     def none(cls) -> "Objects":
@@ -108,7 +123,7 @@ class Detections(_Columns):
         confidences = _checked_column(scores, float, len(rows), "scores", source)
         if not np.isfinite(confidences).all():
             raise InputError(f"{source}: a score is not a finite number")
-        return cls(rows, confidences, _checked_column(labels, str, len(rows), "labels", source), velocities)
+        return cls(rows, confidences, _checked_names(labels, len(rows), "labels", source), velocities)
 
     @classmethod
     def none(cls) -> "Detections":

@@ -15,7 +15,7 @@ _VEHICLES = {"car", "van", "truck", "bus", "tram", "trailer", "construction_vehi
 
 def plain_name(name: str) -> str:
     """One spelling for names that plainly mean the same class, such as `car`, `Car` and `Vehicle`."""
-    lower = name.strip().lower().removeprefix("type_")
+    lower = "_".join(name.lower().replace("-", " ").split()).removeprefix("type_")
     return _SYNONYMS.get(lower, lower)
 
 

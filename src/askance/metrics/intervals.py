@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from askance.arrays import Floats
 
@@ -19,8 +19,10 @@ class Estimate(NamedTuple):
 
 def binomial_interval(successes: float, trials: float) -> Interval:
     """Clopper and Pearson's exact interval for a share of independent trials, in percent."""
-    low = special.betaincinv(successes, trials - successes + 1, _TAIL) if successes > 0 else 0.0
-    high = special.betaincinv(successes + 1, trials - successes, 1 - _TAIL) if successes < trials else 1.0
+    low = scipy.special.betaincinv(successes, trials - successes + 1, _TAIL) if successes > 0 else 0.0
+    high = (
+        scipy.special.betaincinv(successes + 1, trials - successes, 1 - _TAIL) if successes < trials else 1.0
+    )
     return 100 * float(low), 100 * float(high)
 
 
@@ -51,8 +53,8 @@ class Resampling:
         finite = replicated[np.isfinite(replicated)]
         if count < 2 or len(finite) == 0:
             return -np.inf, np.inf
-        tail = special.ndtr(special.stdtrit(count - 1, _TAIL) * np.sqrt(count / (count - 1)))
-        low, high = np.quantile(finite, [tail, 1 - tail])
+        tail = scipy.special.ndtr(scipy.special.stdtrit(count - 1, _TAIL) * np.sqrt(count / (count - 1)))
+        low, high = np.interp([tail, 1 - tail], np.linspace(0, 1, len(finite)), np.sort(finite))
         return min(float(low), value), max(float(high), value)
 
     def mean(self, units: ArrayLike, values: ArrayLike) -> Estimate:

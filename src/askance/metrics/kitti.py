@@ -5,7 +5,6 @@ change that it makes to the counts as the threshold falls past it. Summing those
 threshold and for any weighting of frames, which is what makes exact intervals cheap.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,8 +23,11 @@ STRICT_IOU = {"Car": 0.7, "Pedestrian": 0.5, "Cyclist": 0.5}
 #: The lower tier, which applies to bird's-eye and 3D overlaps only.
 LOOSE_IOU = {"Car": 0.5, "Pedestrian": 0.25, "Cyclist": 0.25}
 RECALL_STEPS = 40
-_LOOKALIKE = {"Car": "Van", "Pedestrian": "Person_sitting"}
-_COUNTED, _IGNORED, _OTHER = 0, 1, -1
+_LEAST_IOU = min(LOOSE_IOU.values())
+_LOOKALIKES = {"car": ["Van", "van"], "pedestrian": ["Person_sitting", "person_sitting"]}
+_COUNTED, _IGNORED, _OTHER = np.int8(0), np.int8(1), np.int8(-1)
+# The columns of a curve's changes. A hit is a true positive when each label takes its highest score.
+_TRUE, _PREDICTED, _SIMILARITY, _HIT = range(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +65,9 @@ def _overlapping_pairs(
     starts: Ints,
     found: Floats,
     found_2d: Floats,
-) -> tuple[Ints, Floats, Floats]:
-    """(label, prediction) pairs that overlap, their three IoUs, and each prediction's share in a DontCare."""
-    most = 0
-    for frame in frames:
-        most += starts[frame + 1] - starts[frame]
-    pairs, overlaps, excused = np.empty((most, 2), np.int64), np.empty((most, 3)), np.zeros(len(found))
-    count = 0
+) -> tuple[Floats, Floats]:
+    """Rows of (label, prediction, three IoUs) where they overlap; each prediction's share in a DontCare."""
+    pairs, excused = [(0.0, 0.0, 0.0, 0.0, 0.0)], np.zeros(len(found))
     for i, frame in enumerate(frames):
         for j in range(starts[frame], starts[frame + 1]):
             if dont_care[i]:
@@ -79,11 +77,9 @@ def _overlapping_pairs(
                 continue
             image = pair_iou_2d(image_boxes[i], found_2d[j])
             flat, solid = ious_from_footprint(boxes[i], found[j], shared_footprint(boxes[i], found[j]))
-            if image > 0 or flat > 0:
-                pairs[count, 0], pairs[count, 1] = i, j
-                overlaps[count, 0], overlaps[count, 1], overlaps[count, 2] = image, flat, solid
-                count += 1
-    return pairs[:count], overlaps[:count], excused
+            if max(image, flat, solid) > _LEAST_IOU:
+                pairs.append((float(i), float(j), image, flat, solid))
+    return np.array(pairs)[1:], excused
 
 
 @kernel
@@ -103,110 +99,124 @@ def _assign(pairs: Ints, merit: Floats, ranks: Ints, last_rank: int, taken: Mask
 
 
 @kernel
-def _changes(
-    pairs: Ints, frames: Ints, merit: Floats, scores: Floats, gains: Floats, ranks: Ints
-) -> tuple[Floats, Mask]:
-    """What each prediction adds to the sum of `gains` over matched pairs, as the threshold falls past it.
-
-    Also which predictions are true positives when labels take the highest score: those set the thresholds.
-    """
-    changes, hits = np.zeros((len(ranks), 3)), np.zeros(len(ranks), np.bool_)
-    taken, seen = np.zeros(len(ranks), np.bool_), np.zeros(len(ranks), np.bool_)
-    chosen = np.empty(len(pairs), np.int64)
-    before, start = np.zeros(3), 0
+def _add_changes(
+    pairs: Ints, merit: Floats, gains: Floats, ranks: Ints, scores: Floats, changes: Floats
+) -> None:
+    """Add what each prediction does to the sum of matched `gains` as the threshold falls past it."""
+    taken, chosen = np.zeros(len(ranks), np.bool_), np.empty(len(pairs), np.int64)
+    last_pairs = np.empty(len(ranks), np.int64)
+    for pair in range(len(pairs)):
+        last_pairs[pairs[pair, 1]] = pair
+    before, start, reach = np.zeros(3), 0, 0
     for stop in range(1, len(pairs) + 1):
-        if stop < len(pairs) and frames[stop] == frames[start]:
+        # A run of pairs is matched by itself if no later pair shares a label or a prediction with it.
+        reach = max(reach, last_pairs[pairs[stop - 1, 1]])
+        if stop < len(pairs) and (stop <= reach or pairs[stop, 0] == pairs[stop - 1, 0]):
             continue
         local = pairs[start:stop]
         for pair in chosen[: _assign(local, scores[start:stop], ranks, len(ranks), taken, chosen)]:
-            hits[local[pair, 1]] = gains[start + pair, 0] > 0
-        for _ in range(len(local)):
-            found = -1
-            for candidate in local[:, 1]:
-                if not seen[candidate] and (found < 0 or ranks[candidate] < ranks[found]):
-                    found = candidate
-            if found < 0:
-                break
-            seen[found] = True
+            changes[local[pair, 1], _HIT] = gains[start + pair, _TRUE]
+        found = _next_best(local, ranks, -1)
+        while found >= 0:
             count = _assign(local, merit[start:stop], ranks, ranks[found], taken, chosen)
             for column in range(3):
                 total = 0.0
                 for pair in chosen[:count]:
                     total += gains[start + pair, column]
-                changes[found, column], before[column] = total - before[column], total
+                changes[found, column] += total - before[column]
+                before[column] = total
+            found = _next_best(local, ranks, ranks[found])
         before[0] = before[1] = before[2] = 0
         start = stop
-    return changes, hits
 
 
 @kernel
-def _figures(
-    scores: Floats, changes: Floats, hits: Mask, units: Ints, weights: Ints, objects: int, out: Floats
-) -> None:
-    """Add `Figures` to `out`, from predictions by descending score, each taken `weights[unit]` times."""
-    hit_count = 0
-    for index in range(len(scores)):
-        hit_count += hits[index] * weights[units[index]]
-    sampled = np.zeros((RECALL_STEPS + 1, 2))
-    gained, precisions = np.empty(len(scores)), np.empty(len(scores))
-    true = false = similarity = counted = recall_step = 0.0
-    rank = ranked = steps = points = 0
-    for index in range(len(scores)):
-        weight = weights[units[index]]
-        true += weight * changes[index, 0]
-        false += weight * changes[index, 1]
-        similarity += weight * changes[index, 2]
-        rank += weight * hits[index]
-        if true + false == 0 or (index + 1 < len(scores) and scores[index + 1] == scores[index]):
+def _next_best(pairs: Ints, ranks: Ints, rank: int) -> int:
+    """The prediction of `pairs` that ranks next after `rank`, or -1."""
+    best = -1
+    for found in pairs[:, 1]:
+        if ranks[found] > rank and (best < 0 or ranks[found] < ranks[best]):
+            best = found
+    return best
+
+
+@kernel
+def _threshold_hits(hit_counts: Floats, object_counts: Floats) -> Floats:
+    """(replicates, steps + 2), ending in infinities: after how many hits the devkit takes each threshold.
+
+    It takes the hit whose recall is nearest each step, and the last hit.
+    """
+    due = np.full((len(hit_counts), RECALL_STEPS + 2), np.inf)
+    for replicate, objects in enumerate(object_counts):
+        hits, hit, recall = hit_counts[replicate], 0.0, 0.0
+        for step in range(RECALL_STEPS + 1):
+            if hit >= hits:
+                break
+            hit = min(max(hit + 1, np.floor(recall * objects) - 1), hits)
+            while hit < hits and (hit + 1) / objects - recall < recall - hit / objects:
+                hit += 1
+            due[replicate, step], recall = hit, recall + 1 / RECALL_STEPS
+    return due
+
+
+@kernel
+def _add_weighted(sums: Floats, change: Floats, weights: Ints, sign: int) -> None:
+    """All replicates move together, which the processor does many at a time."""
+    for column in range(len(sums)):
+        amount = sign * change[column]
+        if amount != 0:
+            for replicate in range(len(weights)):
+                sums[column, replicate] += amount * weights[replicate]
+
+
+@kernel
+def _sampled_precisions(
+    ends: Mask, changes: Floats, units: Ints, weights: Ints, due: Floats
+) -> tuple[Floats, Floats]:
+    """Precision and orientation similarity at each threshold, (steps, 2, replicates), and the final sums."""
+    count = weights.shape[1]
+    sums, sampled = np.zeros((4, count)), np.zeros((RECALL_STEPS + 1, 2, count))
+    steps, next_due, hit = np.zeros(count, np.int64), due[:, 0].copy(), False
+    for index in range(len(changes)):
+        _add_weighted(sums, changes[index], weights[units[index]], 1)
+        hit |= changes[index, _HIT] > 0
+        if not (hit and ends[index]):
             continue
-        if true > counted:
-            gained[points], precisions[points], counted = true - counted, true / (true + false), true
-            points += 1
-        # The devkit takes a threshold at the hit whose recall is nearest each step, and at the last hit.
-        while ranked < rank and steps <= RECALL_STEPS:
-            ranked += 1
-            if ranked == hit_count or (ranked + 1) / objects - recall_step >= recall_step - ranked / objects:
-                sampled[steps, 0], sampled[steps, 1] = true / (true + false), similarity / (true + false)
-                steps, recall_step = steps + 1, recall_step + 1 / RECALL_STEPS
-    area = best = 0.0
-    for point in range(points - 1, -1, -1):
-        best = max(best, precisions[point])
-        area += best * gained[point]
-    out[4], out[5] = 100 * area / objects, 100 * true / objects
-    for column in range(2):
-        best = 0.0
-        for step in range(RECALL_STEPS, -1, -1):
-            best = max(best, sampled[step, column])
-            out[2 * column] += best * (step % 4 == 0)
-            out[2 * column + 1] += best * (step > 0)
-        out[2 * column] *= 100 / 11
-        out[2 * column + 1] *= 100 / RECALL_STEPS
+        hit = False
+        for replicate in range(count):
+            while sums[_HIT, replicate] >= next_due[replicate]:
+                step, predicted = steps[replicate], max(sums[_PREDICTED, replicate], 1)
+                sampled[step, 0, replicate] = sums[_TRUE, replicate] / predicted
+                sampled[step, 1, replicate] = sums[_SIMILARITY, replicate] / predicted
+                steps[replicate], next_due[replicate] = step + 1, due[replicate, step + 1]
+    return sampled, sums
 
 
 @kernel
-def _replicated(
-    scores: Floats, changes: Floats, hits: Mask, units: Ints, draws: Ints, object_units: Ints
-) -> Floats:
-    figures = np.zeros((len(draws), 6))
-    for replicate, weights in enumerate(draws):
-        objects = 0
-        for unit in object_units:
-            objects += weights[unit]
-        if objects:
-            _figures(scores, changes, hits, units, weights, objects, figures[replicate])
-        else:
-            figures[replicate, :] = math.nan
-    return figures
+def _envelope_areas(ends: Mask, changes: Floats, units: Ints, weights: Ints, sums: Floats) -> Floats:
+    """Each replicate's area under precision against true positives, walking back from the final `sums`."""
+    areas, best = np.zeros(weights.shape[1]), np.zeros(weights.shape[1])
+    for index in range(len(changes) - 1, -1, -1):
+        row, gain = weights[units[index]], changes[index, _TRUE]
+        if ends[index] and (gain != 0 or (index > 0 and not ends[index - 1])):
+            for replicate in range(len(row)):
+                precision = sums[_TRUE, replicate] / max(sums[_PREDICTED, replicate], 1.0)
+                best[replicate] = max(best[replicate], precision)
+        if gain != 0:
+            for replicate in range(len(row)):
+                areas[replicate] += best[replicate] * gain * row[replicate]
+        _add_weighted(sums, changes[index], row, -1)
+    return areas
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
     """The precision-recall curve of one class, difficulty and overlap, as changes by descending score."""
 
-    scores: Floats
-    #: (N, 3): true positives, false positives and orientation similarity.
+    #: Which predictions are the last with their score.
+    ends: Mask
+    #: (N, 4): true positives, true and false positives, orientation similarity and hits.
     changes: Floats
-    hits: Mask
     frames: Ints
     object_frames: Ints
 
@@ -218,9 +228,20 @@ class Curve:
         return Figures(*self.replicated(everything, np.ones((1, 1), np.uint8))[0].tolist())
 
     def replicated(self, frame_units: Ints, draws: Ints) -> Floats:
-        """(replicates, 6) `Figures`, where each frame counts as often as its unit was drawn."""
-        units, object_units = frame_units[self.frames], frame_units[self.object_frames]
-        return _replicated(self.scores, self.changes, self.hits, units, draws, object_units)
+        """(replicates, 6) `Figures`, where each frame counts as often as its unit was drawn; else NaN."""
+        units, weights = frame_units[self.frames], np.ascontiguousarray(draws.T)
+        hits, objects = (
+            np.einsum("u,ur->r", np.bincount(counted, minlength=len(weights)).astype(float), weights)
+            for counted in (units[self.changes[:, _HIT] > 0], frame_units[self.object_frames])
+        )
+        walk = self.ends, self.changes, units, weights
+        sampled, sums = _sampled_precisions(*walk, _threshold_hits(hits, objects))
+        for step in reversed(range(RECALL_STEPS)):
+            np.maximum(sampled[step], sampled[step + 1], out=sampled[step])
+        r11, r40, divisor = sampled[::4].mean(axis=0), sampled[1:].mean(axis=0), np.maximum(objects, 1)
+        all_point = _envelope_areas(*walk, sums[:_SIMILARITY].copy()) / divisor
+        figures = np.array([r11[0], r40[0], r11[1], r40[1], all_point, sums[_TRUE] / divisor])
+        return np.where(objects > 0, 100 * figures, np.nan).T
 
 
 class Comparison:
@@ -231,10 +252,11 @@ class Comparison:
     ) -> None:
         self._labels, self._found, self._graded = labels, found, graded
         starts = np.searchsorted(found.frames, np.arange(frame_count + 1))
-        self._pairs, self._overlaps, self._excused = _overlapping_pairs(
+        pairs, self._excused = _overlapping_pairs(
             labels.frames, labels.boxes, labels.image_boxes, labels.names == "DontCare",
             starts, found.boxes, found.image_boxes,
         )  # fmt: skip
+        self._pairs, self._overlaps = pairs[:, :2].astype(int), pairs[:, 2:]
         self._order = np.argsort(-found.scores, kind="stable")
         self._ranks = np.argsort(self._order)
         self._agreement = (1 + np.cos(labels.alpha[self._pairs[:, 0]] - found.alpha[self._pairs[:, 1]])) / 2
@@ -247,7 +269,7 @@ class Comparison:
             too_hard = (labels.occlusion > occlusion) | (labels.truncation > truncation)
             too_hard |= labels.image_boxes[:, 3] - labels.image_boxes[:, 1] <= height
             too_small = np.abs(found.image_boxes[:, 3] - found.image_boxes[:, 1]) < height
-            others = np.where(labels.names == _LOOKALIKE.get(name, name), _IGNORED, _OTHER)
+            others = np.where(np.isin(labels.names, _LOOKALIKES.get(name.lower(), [name])), _IGNORED, _OTHER)
             self._states[name, difficulty] = (
                 np.where(labels.names == name, np.where(too_hard & self._graded, _IGNORED, _COUNTED), others),
                 np.where(too_small & self._graded, _IGNORED, np.where(found.names == name, _COUNTED, _OTHER)),
@@ -255,6 +277,7 @@ class Comparison:
         return self._states[name, difficulty]
 
     def curve(self, name: str, difficulty: str, overlap: str, least_iou: float) -> Curve:
+        """`least_iou` is no lower than the benchmark's lowest."""
         label_states, found_states = self._states_for(name, difficulty)
         ious = self._overlaps[:, OVERLAPS.index(overlap)]
         rows = np.flatnonzero(ious > least_iou)
@@ -267,13 +290,12 @@ class Comparison:
         # A prediction is false until it is matched, so matching it takes a false positive away.
         false = counted & (self._excused <= least_iou) if overlap == "2d" else counted
         true = counted[found] & (label_states[label] == _COUNTED)
-        gains = np.column_stack([true, -1.0 * false[found], true * self._agreement[rows]])
+        gains = np.column_stack([true, true - 1.0 * false[found], true * self._agreement[rows]])
         merit = np.where(counted[found], ious[rows], 0.0)
-        scores = self._found.scores
-        changes, hits = _changes(pairs, self._labels.frames[label], merit, scores[found], gains, self._ranks)
-        changes[:, 1] += false
-        kept = self._order[
-            ((changes[:, 0] != 0) | (changes[:, 1] != 0) | (changes[:, 2] != 0) | hits)[self._order]
-        ]
+        changes = np.zeros((len(counted), 4))
+        changes[:, _PREDICTED] = false
+        _add_changes(pairs, merit, gains, self._ranks, self._found.scores[found], changes)
+        kept = self._order[((changes != 0) @ np.ones(4, bool))[self._order]]
+        ends = np.diff(self._found.scores[kept], append=-np.inf) != 0
         object_frames = self._labels.frames[label_states == _COUNTED]
-        return Curve(scores[kept], changes[kept], hits[kept], self._found.frames[kept], object_frames)
+        return Curve(ends, changes[kept], self._found.frames[kept], object_frames)

@@ -140,7 +140,10 @@ def test_labels_as_people_save_them(root):
     path.write_text("Car 1 2 3 4 5 6 7\n")
     with pytest.raises(InputError, match=r"line 1.*x y z length width height yaw Name"):
         only_scene(root)
-    path.unlink()
+    path.rename(path.with_suffix(".csv"))
+    with pytest.raises(InputError, match=r"must hold ID\.txt"):
+        only_scene(root)
+    (root / "labels/classes.txt").write_text("Car")
     with pytest.raises(InputError, match="needs an empty file"):
         only_scene(root)
 

@@ -132,7 +132,7 @@ def test_an_oversized_scan_is_refused_unread(root):
         ("training/label_2/000001.txt", "Car 0 0 0 1 1 9 9 nan 2 4 0 1 9 0", "not finite"),
         ("training/label_2/000001.txt", "Car 0 0 0 1 1 9 9 0 2 4 0 1 9 0", "not above 0"),
         ("training/calib/000001.txt", "P2: 1 2 3", "000001.txt is no KITTI calibration: P2"),
-        ("ImageSets/val.txt", "000007", "lists frame '000007'"),
+        ("ImageSets/val.txt", "000007", "lists '000007'"),
     ],
 )
 def test_a_broken_text_file_is_named(root, file, text, message):

@@ -1,16 +1,21 @@
 """What every dataset format provides."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
+from askance.lidar.datasets import splits
+from askance.lidar.datasets.class_names import foreign_class_notes
+from askance.lidar.datasets.prediction_files import missing_frames_notes
 from askance.lidar.scene import Scene
 from askance.metrics.intervals import Interval, Resampling
 
@@ -27,11 +32,6 @@ class DatasetOptions:
     topic: str | None = None
     sweeps: int | None = None
     labels_only: bool = False
-
-    def narrow(self, frame_ids: Sequence[str], source: object) -> tuple[str, ...]:
-        if not frame_ids:
-            raise InputError(f"{source} has no frames")
-        return tuple(frame_ids[:: self.every][: self.limit])
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class FrameResampling:
 
     def percent_interval(self, replicated: Floats, value: float, object_frames: Ints) -> Interval:
         """The interval of a percentage that rests on objects in `object_frames`."""
-        unit_count = len(np.unique(self.frame_units[object_frames]))
+        unit_count = int(np.count_nonzero(np.bincount(self.frame_units[object_frames])))
         low, high = self.resampling.interval(replicated, value, unit_count)
         return max(low, 0.0), min(high, 100.0)
 
@@ -84,6 +84,26 @@ class Predictions(dict[str, Detections]):
     def __init__(self, found: Mapping[str, Detections], notes: Sequence[str]) -> None:
         super().__init__(found)
         self.notes = notes
+
+
+class Answers(NamedTuple):
+    """What prediction files hold for a dataset's frames."""
+
+    #: The frames that they cover, with or without boxes.
+    frame_ids: Sequence[str]
+    class_names: Collection[str]
+    #: Detections by frame id, unless the format scores its files in a form of its own.
+    content: Any
+
+
+#: Scores the joined detections of all frames, of which frame i has the rows starts[i]:starts[i + 1].
+#: The last argument is None, or other boxes for the objects of all frames.
+Scorer: TypeAlias = Callable[[Detections, Ints, Floats | None], Evaluation]
+
+
+def frames_of(starts: Ints) -> Ints:
+    """The frame of each row, where frame i has the rows starts[i]:starts[i + 1]."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
 class Dataset(ABC):
@@ -102,6 +122,8 @@ class Dataset(ABC):
     notes: tuple[str, ...] = ()
     #: Whether the scenes come from Askance's simulator, which reports then say.
     simulated: bool = False
+    #: Those of `frame_ids` that a partial download has no scan for.
+    _unscanned: frozenset[str] = frozenset()
 
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         self.root, self.options = root, options
@@ -109,16 +131,36 @@ class Dataset(ABC):
     def __len__(self) -> int:
         return len(self.frame_ids)
 
-    def _choose_frames(self, frame_ids: Sequence[str], scanned: Container[str]) -> tuple[str, ...]:
-        """The frames to use of a split, for formats whose labels may cover more than was downloaded."""
-        present = [frame_id for frame_id in frame_ids if frame_id in scanned]
-        if present and len(present) < len(frame_ids) and not self.options.labels_only:
-            absent = len(frame_ids) - len(present)
+    def _choose_split(self, folder: Path, asked: str | None, usual: str) -> str | None:
+        """The split to read from the `ImageSets` folder; None stands for every frame."""
+        known = splits.split_names(folder)
+        if asked in known:
+            return asked
+        splits.refuse_unknown(asked, known, folder)
+        if asked is None and usual in known and any(splits.listed_ids(folder, usual)):
+            return usual
+        if asked is None and known:
+            self.notes += (f"{folder} lists no {usual} frames, so every frame is used; see --split.",)
+        return None
+
+    def _choose_frames(self, frame_ids: Sequence[str], scanned: Container[str] = ()) -> tuple[str, ...]:
+        """The frames to use of a split, whose labels may cover more than the scans that were downloaded."""
+        if not frame_ids:
+            raise InputError(
+                f"{self.root} has no frames" + (f" in its {self.split} split" if self.split else "")
+            )
+        present = [frame_id for frame_id in frame_ids if frame_id in scanned] or frame_ids
+        if self.options.labels_only:
+            self._unscanned = frozenset(frame_ids).difference(present)
+        elif absent := len(frame_ids) - len(present):
             self.notes += (f"{absent:,} of {len(frame_ids):,} frames have no scan, and are left out.",)
             frame_ids = present
-        return self.options.narrow(
-            frame_ids, f"the {self.split} split of {self.root}" if self.split else self.root
-        )
+        return tuple(frame_ids[:: self.options.every][: self.options.limit])
+
+    def _places(self, frame_ids: Iterable[str]) -> Ints:
+        """Where each of some frames stands in `frame_ids`."""
+        places = {frame_id: place for place, frame_id in enumerate(self.frame_ids)}
+        return np.array([places[frame_id] for frame_id in frame_ids], int)
 
     @classmethod
     @abstractmethod
@@ -158,10 +200,25 @@ class Dataset(ABC):
         """Write each frame's detections into the folder `out`, as this format's tools expect them."""
 
     @abstractmethod
-    def read_predictions(self, path: Path) -> Predictions:
-        """The detections of each of `frame_ids`, in the frame of reference of its scene."""
+    def _read_answers(self, path: Path) -> Answers:
+        """Read the prediction files at `path`."""
 
     @abstractmethod
+    def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
+        """Read the labels once, to score several sets of detections against them."""
+
+    def _detections(self, answers: Answers) -> Mapping[str, Detections]:
+        return {frame_id: answers.content.get(frame_id, Detections.none()) for frame_id in self.frame_ids}
+
+    def _score_answers(self, answers: Answers, intervals: FrameResampling | None) -> Evaluation:
+        return self.evaluate(self._detections(answers), intervals=intervals)
+
+    def read_predictions(self, path: Path) -> Predictions:
+        """The detections of each of `frame_ids`, in the frame of reference of its scene."""
+        answers = self._read_answers(path)
+        notes = missing_frames_notes(self.frame_ids, set(answers.frame_ids), path)
+        return Predictions(self._detections(answers), notes)
+
     def evaluate(
         self,
         predictions: Mapping[str, Detections],
@@ -170,6 +227,20 @@ class Dataset(ABC):
         intervals: FrameResampling | None = None,
     ) -> Evaluation:
         """Score detections for each of `frame_ids`, against the labels or their `scaled` versions."""
+        found = [predictions[frame_id] for frame_id in self.frame_ids]
+        boxes = None if scaled is None else np.concatenate([scaled[name].boxes for name in self.frame_ids])
+        return self.scorer(intervals)(Detections.joined(found), np.cumsum([0, *map(len, found)]), boxes)
 
     def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
-        return self.evaluate(self.read_predictions(path), intervals=intervals)
+        """Score prediction files. Frames that no detector can have seen, for lack of a scan, do not count."""
+        answers, part = self._read_answers(path), copy.copy(self)
+        answered = set(answers.frame_ids)
+        kept = [frame_id in answered or frame_id not in self._unscanned for frame_id in self.frame_ids]
+        part.frame_ids = tuple(compress(self.frame_ids, kept))
+        notes = missing_frames_notes(part.frame_ids or self.frame_ids, answered, path)
+        if left_out := len(self) - len(part):
+            notes.append(f"{left_out:,} frames with neither a scan nor predictions are left out.")
+        intervals = intervals and replace(intervals, frame_units=intervals.frame_units[kept])
+        evaluation = part._score_answers(answers, intervals)
+        notes += foreign_class_notes(answers.class_names, evaluation.headlines, path)
+        return replace(evaluation, notes=notes + evaluation.notes)

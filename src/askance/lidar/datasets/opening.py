@@ -6,22 +6,20 @@ from pathlib import Path
 
 from askance.errors import InputError
 from askance.lidar.datasets.base import Dataset, DatasetOptions
+from askance.lidar.datasets.custom import CloudFolderDataset, CustomDataset, RobotLogDataset
 from askance.lidar.datasets.kitti import KittiDataset
 from askance.lidar.datasets.kitti_tracking import KittiTrackingDataset
 
 
 def formats() -> Iterator[type[Dataset]]:
     """In the order in which they are tried. The later ones load libraries that the earlier do not need."""
-    yield from (KittiTrackingDataset, KittiDataset)
-    from askance.lidar.datasets.custom import CustomDataset, RobotLogDataset
-
-    yield from (CustomDataset, RobotLogDataset)
+    yield from (KittiTrackingDataset, KittiDataset, CustomDataset, RobotLogDataset)
     from askance.lidar.datasets.nuscenes import NuScenesDataset
 
     yield NuScenesDataset
     from askance.lidar.datasets.waymo import WaymoParquetDataset, WaymoProcessedDataset
 
-    yield from (WaymoProcessedDataset, WaymoParquetDataset)
+    yield from (WaymoProcessedDataset, WaymoParquetDataset, CloudFolderDataset)
 
 
 def open_dataset(

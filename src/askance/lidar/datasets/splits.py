@@ -1,53 +1,50 @@
 """Splits kept as lists of frame ids in `ImageSets`, and the ids of copied frames."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from askance.errors import InputError
-from askance.io.files import read_text, visible_names
-from askance.lidar.datasets.base import DatasetOptions
+from askance.io.files import read_lines, visible_stems
 
 EVERY_FRAME = "all"
 
 
-def _bare(frame_id: str) -> str:
-    return frame_id.lstrip("0") if frame_id.isdecimal() else frame_id
+def bare_id(frame_id: str) -> str:
+    """One spelling for a number with and without leading zeros."""
+    return (frame_id.lstrip("0") or "0") if frame_id.isdecimal() else frame_id
 
 
-def choose_split(folder: Path, options: DatasetOptions) -> str | None:
-    """The split to read from the `ImageSets` folder; None stands for every frame."""
-    known = [name[:-4] for name in visible_names(folder, [".txt"])] if folder.is_dir() else []
-    if options.split is None:
-        listed = options.usual_split in known and read_text(folder / f"{options.usual_split}.txt").strip()
-        return options.usual_split if listed else None
-    if options.split in known:
-        return options.split
-    if options.split != EVERY_FRAME:
-        raise InputError(
-            f"no split {options.split!r} in {folder}; there is {', '.join([*known, EVERY_FRAME])}"
-        )
-    return None
+def split_names(folder: Path) -> list[str]:
+    return visible_stems(folder, ".txt")
 
 
-def read_split(path: Path, stored_ids: Collection[str], where: Path) -> list[str]:
+def refuse_unknown(asked: str | None, known: Collection[str], where: Path) -> None:
+    if asked not in (None, EVERY_FRAME, *known):
+        raise InputError(f"no split {asked!r} in {where}; there is {', '.join([*known, EVERY_FRAME])}")
+
+
+def listed_ids(folder: Path, split: str) -> Iterator[str]:
+    return (line for _, line in read_lines(folder / f"{split}.txt"))
+
+
+def read_split(folder: Path, split: str, stored_ids: Collection[str], where: Path) -> list[str]:
     """The ids that a split lists, once each and spelt as they are stored."""
-    stored = set(stored_ids)
-    by_number = {_bare(frame_id): frame_id for frame_id in stored_ids}
-    frame_ids = []
-    for listed in filter(None, map(str.strip, read_text(path).splitlines())):
-        frame_id = listed if listed in stored else by_number.get(_bare(listed))
-        if frame_id is None:
-            raise InputError(f"{path} lists frame {listed!r}, which is not in {where}")
-        frame_ids.append(frame_id)
-    return list(dict.fromkeys(frame_ids))
+    stored = {bare_id(name): name for name in stored_ids} | {name: name for name in stored_ids}
+    frame_ids = {}
+    for listed in listed_ids(folder, split):
+        if (frame_id := stored.get(listed) or stored.get(bare_id(listed))) is None:
+            raise InputError(f"{folder / split}.txt lists {listed!r}, which is not in {where}")
+        frame_ids[frame_id] = True
+    return list(frame_ids)
 
 
-def write_splits(folder: Path, split: str, frame_ids: Sequence[str]) -> None:
-    """List `frame_ids` as `split`. The usual splits all get a file, because trainers open each of them."""
-    folder.mkdir(parents=True, exist_ok=True)
+def write_splits(out: Path, split: str, written: Sequence[str], source: Path) -> None:
+    """List what was `written` as `split`. The usual splits all get a file, because trainers open each."""
+    refuse_repeated_ids(written, source)
+    (out / "ImageSets").mkdir(parents=True, exist_ok=True)
     for name in {"train", "val", "test", split}:
-        listed = frame_ids if name == split else ()
-        (folder / f"{name}.txt").write_text("".join(f"{frame_id}\n" for frame_id in listed), "utf-8")
+        listed = written if name == split else ()
+        (out / f"ImageSets/{name}.txt").write_text("".join(f"{line}\n" for line in listed), "utf-8")
 
 
 def copy_stride(stored_ids: Collection[str]) -> int | None:

@@ -1,42 +1,25 @@
 """What folders and robot logs share: scenes from cloud files, written as `points/` and `labels/`."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, field_validator
 
 from askance.errors import InputError
 from askance.io.clouds import CloudFile
-from askance.lidar.boxes import Detections, Objects
+from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.base import Evaluation, FrameResampling
+from askance.lidar.datasets.base import FrameResampling, Scorer, frames_of
 from askance.lidar.datasets.box_files import BoxFileDataset, write_box_file
 from askance.lidar.datasets.custom import records
 from askance.lidar.datasets.custom.scoring import score_frames
-from askance.lidar.datasets.kitti.sidecars import DRIVES
+from askance.lidar.datasets.custom.settings import Settings
+from askance.lidar.datasets.drives import write_drives
 from askance.lidar.scene import Scene
-
-SETTINGS = "askance.json"
-
-
-class Settings(BaseModel, frozen=True, extra="forbid"):
-    """What a user may say about the clouds, in `askance.json`."""
-
-    #: The columns of `.bin` and `.npy` clouds.
-    fields: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=3)] | None = None
-    intensity_max: Annotated[FiniteFloat, Field(gt=0)] | None = None
-    #: Where the sensor is.
-    origin: tuple[FiniteFloat, FiniteFloat, FiniteFloat] | None = None
-
-    @field_validator("fields")
-    @classmethod
-    def _distinct(cls, fields: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if fields and len(set(fields)) < len(fields):
-            raise ValueError("a field is named twice")
-        return fields
 
 
 class _Written(NamedTuple):
@@ -82,27 +65,15 @@ class CloudDataset(BoxFileDataset):
         return _Written(frame_id, scene.drive_id)
 
     def finish_writing(self, out: Path, records: Sequence[_Written]) -> None:
-        frame_ids = [row.frame_id for row in records]
-        splits.refuse_repeated_ids(frame_ids, self.root)
-        splits.write_splits(out / "ImageSets", self.split or self.options.usual_split, frame_ids)
-        if drives := "".join(f"{frame_id} {drive}\n" for frame_id, drive in records if drive):
-            (out / DRIVES).write_text(drives, "utf-8")
+        split = self.split or self.options.usual_split
+        splits.write_splits(out, split, [row.frame_id for row in records], self.root)
+        write_drives(out, records)
         top = self.options.intensity_max or self._settings.intensity_max
-        if (settings := self._settings.model_copy(update={"intensity_max": top})).model_dump(
-            exclude_none=True
-        ):
-            (out / SETTINGS).write_text(settings.model_dump_json(exclude_none=True), "utf-8")
+        replace(self._settings, intensity_max=top).write(out)
 
-    def evaluate(
-        self,
-        predictions: Mapping[str, Detections],
-        *,
-        scaled: Mapping[str, Objects] | None = None,
-        intervals: FrameResampling | None = None,
-    ) -> Evaluation:
-        if scaled is None and not self.labelled:
+    def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
+        if not self.labelled:
             raise InputError(f"{self.root} has no labels to score against")
-        labels = [
-            self.objects(frame_id) if scaled is None else scaled[frame_id] for frame_id in self.frame_ids
-        ]
-        return score_frames(labels, [predictions[frame_id] for frame_id in self.frame_ids], intervals)
+        labels = list(map(self.objects, self.frame_ids))
+        frames = frames_of(np.cumsum([0, *map(len, labels)]))
+        return partial(score_frames, Objects.joined(labels), frames, intervals)

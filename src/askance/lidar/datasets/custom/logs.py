@@ -10,6 +10,7 @@ import numpy as np
 from askance.arrays import Array
 from askance.errors import InputError
 from askance.io.clouds import CloudFile, pcd_file
+from askance.io.files import as_cell
 from askance.io.robot_logs import CLOUDS, RobotLog, is_robot_log
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
@@ -59,11 +60,11 @@ class RobotLogDataset(CloudDataset):
             self._times_ns = list(islice(log.times_ns(self._topic), needed))
         stored = [f"{number:06d}" for number in range(len(self._times_ns))]
         self.split, self.labelled, self._stride = None, False, splits.copy_stride(stored)
-        self.frame_ids = options.narrow(stored, root)
+        self.frame_ids = self._choose_frames(stored)
         self._playback: HeldOpen[_Playback] = HeldOpen()
 
     def drive_id(self, frame_id: str) -> str:
-        return "_".join(self.root.stem.split())
+        return as_cell(self.root.stem)
 
     def objects(self, frame_id: str) -> Objects:
         return Objects.none()

@@ -36,8 +36,11 @@ def _named(matrix: Array, fields: Sequence[str] | None, path: Path) -> Array:
 def read_cloud(path: Path, fields: Sequence[str] | None) -> CloudFile:
     """`fields` names the columns of a file that does not name them itself."""
     if path.suffix.lower() == ".bin":
+        names = [name.lower() for name in fields or XYZI]
         try:
-            matrix = read_raw_scan(path, len(fields or XYZI))
+            matrix = read_raw_scan(
+                path, len(names), names.index("intensity") if "intensity" in names else None
+            )
         except InputError as error:
             raise InputError(
                 f"{error}. The 'fields' of askance.json in the root say what a point holds"

@@ -1,25 +1,24 @@
 """KITTI's AP for any class, without its difficulty levels, which rest on a camera."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from askance.arrays import Floats, Names
+from askance.arrays import Floats, Ints, Names
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import iou_threshold
-from askance.lidar.datasets.base import Evaluation, FrameResampling, percent_cell
+from askance.lidar.datasets.base import Evaluation, FrameResampling, frames_of, percent_cell
 from askance.lidar.datasets.class_names import class_indices
 from askance.metrics.kitti import RECALL_STEPS, Comparison, Curve, Figures, ViewedBoxes
 
 _RULES = ("R40", "R11", "all_point", "recall")
 
 
-def _viewed(frames: Sequence[Objects | Detections], names: Names, scores: Floats) -> ViewedBoxes:
-    numbers = np.repeat(np.arange(len(frames)), list(map(len, frames)))
-    boxes, unknown = np.concatenate([frame.boxes for frame in frames]), np.zeros(len(names))
-    return ViewedBoxes(numbers, names, boxes, np.zeros((len(names), 4)), unknown, unknown, unknown, scores)
+def _viewed(frames: Ints, names: Names, boxes: Floats, scores: Floats) -> ViewedBoxes:
+    boxes, unknown = np.ascontiguousarray(boxes), np.zeros(len(names))
+    return ViewedBoxes(frames, names, boxes, np.zeros((len(names), 4)), unknown, unknown, unknown, scores)
 
 
 def _entries(curve: Curve, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
@@ -44,17 +43,22 @@ def _few_objects_notes(few: Collection[str]) -> list[str]:
 
 
 def score_frames(
-    labels: Sequence[Objects], found: Sequence[Detections], intervals: FrameResampling | None
+    labels: Objects,
+    frames: Ints,
+    intervals: FrameResampling | None,
+    found: Detections,
+    starts: Ints,
+    boxes: Floats | None,
 ) -> Evaluation:
-    names = np.concatenate([frame.labels for frame in labels])
-    if len(names) == 0:
+    """`frames` holds each label's frame. The last three arguments are a `Scorer`'s."""
+    if len(labels) == 0:
         raise InputError("these frames have no labelled objects")
-    classes, counts = (column.tolist() for column in np.unique(names, return_counts=True))
-    predicted = np.array([*classes, ""])[class_indices(classes, found)]
+    classes, counts = (column.tolist() for column in np.unique(labels.labels, return_counts=True))
+    predicted = np.array([*classes, ""])[class_indices(classes, found.labels)]
     comparison = Comparison(
-        _viewed(labels, names, np.ones(len(names))),
-        _viewed(found, predicted, np.concatenate([frame.scores for frame in found]).astype(float)),
-        len(labels),
+        _viewed(frames, labels.labels, labels.boxes if boxes is None else boxes, np.ones(len(labels))),
+        _viewed(frames_of(starts), predicted, found.boxes, found.scores.astype(float)),
+        len(starts) - 1,
         graded=False,
     )
     document: dict[str, Any] = {"objects": dict(zip(classes, counts, strict=True))}

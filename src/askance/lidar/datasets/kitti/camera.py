@@ -32,6 +32,9 @@ _IMAGE_SIZES = {
 # The camera has x right, y down and z forward.
 _CAMERA_AXES = np.array([[0.0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
 _NEAREST_DEPTH_M = 0.1
+# The sine of the angle by which a camera may be turned from those axes, as roadside ones are.
+_MOST_TURN = 0.35
+_OWN_LAYOUT = "Data without such a camera belongs in the layout for your own clouds"
 
 
 def _transformed(matrix: Floats, points: Floats) -> Floats:
@@ -165,8 +168,12 @@ def _camera(text: str, image_size: tuple[int, int] | None) -> Camera:
     camera_from_lidar[:3] = matrices["R0_rect"] @ matrices["Tr_velo_to_cam"]
     if abs(np.linalg.det(camera_from_lidar) - 1) > 0.1:
         raise InputError("R0_rect and Tr_velo_to_cam are not rotations")
+    if np.abs(camera_from_lidar - _CAMERA_AXES)[:3, :3].max() > _MOST_TURN:
+        raise InputError(f"its camera is not upright and looking along the LiDAR's x axis. {_OWN_LAYOUT}")
     centred = (round(2 * projection[0, 2]), round(2 * projection[1, 2]))
     size = image_size or _IMAGE_SIZES.get(round(float(projection[0, 0]), 2), centred)
+    if not all(projection[axis, axis] > 0 and 0 < projection[axis, 2] < size[axis] for axis in (0, 1)):
+        raise InputError(f"P2 does not fit an image of {size[0]} by {size[1]} pixels. {_OWN_LAYOUT}")
     return Camera(projection, camera_from_lidar, size)
 
 
@@ -179,6 +186,11 @@ def read_camera(path: Path, image_size: tuple[int, int] | None) -> Camera:
         raise InputError(f"{path} is no KITTI calibration: {error}") from error
 
 
+@functools.lru_cache(maxsize=256)
+def _tidied(text: str) -> str:
+    return calibration_text(parse_calibration(text))
+
+
 def tidy_calibration(path: Path) -> str:
     """A calibration file's content in the one form that OpenPCDet can read."""
-    return calibration_text(parse_calibration(read_text(path, MAX_FRAME_TEXT_BYTES)))
+    return _tidied(read_text(path, MAX_FRAME_TEXT_BYTES))

@@ -3,27 +3,31 @@
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from askance.errors import InputError
-from askance.io.files import visible_names
+from askance.io.files import natural_key, visible_stems
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.classes import find_class
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.base import Dataset, DatasetOptions, Evaluation, FrameResampling, Predictions
+from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions, Evaluation, FrameResampling
+from askance.lidar.datasets.drives import read_drives, write_drives
 from askance.lidar.datasets.kitti import sidecars
 from askance.lidar.datasets.kitti.camera import Camera, read_camera, tidy_calibration, upright_boxes
-from askance.lidar.datasets.kitti.labels import SCORE, LabelRows, read_labels
-from askance.lidar.datasets.kitti.scoring import score_rows
+from askance.lidar.datasets.kitti.labels import LOCATION, SCORE, LabelRows, read_labels
+from askance.lidar.datasets.kitti.scoring import KittiScorer, benchmark_names
 from askance.lidar.datasets.prediction_files import find_prediction_files
-from askance.lidar.datasets.raw_scans import read_raw_scan
+from askance.lidar.datasets.raw_scans import read_raw_scan, write_raw_scan
 from askance.lidar.scene import Scene
 from askance.metrics.kitti import CLASSES
 
 _SCAN_FOLDERS = ("velodyne", "velodyne_reduced")
+# Of KITTI's own labels, the hindmost is 3.55 m behind the camera.
+_BEHIND_M = 8.0
+_PROBED_FRAMES = 64
 
 
 class _Written(NamedTuple):
@@ -32,49 +36,66 @@ class _Written(NamedTuple):
     drive_id: str | None
 
 
-def _holds_frames(folder: Path) -> bool:
-    return any((folder / name).is_dir() for name in (*_SCAN_FOLDERS, "label_2"))
-
-
-def _stems(folder: Path, suffix: str) -> list[str]:
-    return [name[: -len(suffix)] for name in visible_names(folder, [suffix])] if folder.is_dir() else []
+def new_file(out: Path, folder: str, name: str) -> Path:
+    """A path in the written root `out`, whose folder exists."""
+    path = out / f"training/{folder}/{name}"
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 class KittiDataset(Dataset):
     format = "KITTI"
     usual_classes = CLASSES
+    _LABELS: ClassVar[str] = "label_2"
+
+    @classmethod
+    def _holds_frames(cls, folder: Path) -> bool:
+        return any((folder / name).is_dir() for name in (*_SCAN_FOLDERS, cls._LABELS))
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        return any(map(_holds_frames, (path / "training", path / "testing", path)))
+        return any(map(cls._holds_frames, (path / "training", path / "testing", path)))
 
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         super().__init__(root, options)
         parts = ["testing", "training", ""] if options.split == "test" else ["training", "", "testing"]
-        self._part = next(root / part for part in parts if _holds_frames(root / part))
+        self._part = next(root / part for part in parts if self._holds_frames(root / part))
         top = self._part.resolve().parent if self._part == root and root.name in parts else root
-        self._testing = self._part.name == "testing"
-        self._scans = next(
-            (self._part / name for name in _SCAN_FOLDERS if any((self._part / name).glob("*.bin"))), None
+        self._calibrated, self.labelled = (
+            (self._part / "calib").is_dir(),
+            (self._part / self._LABELS).is_dir(),
         )
         self.simulated = (top / sidecars.SIMULATED).is_file()
-        self._calibrated = (self._part / "calib").is_dir()
-        self.labelled = (self._part / "label_2").is_dir()
+        self._image_sets = root / "ImageSets" if (root / "ImageSets").is_dir() else top / "ImageSets"
+        if self._part.name == "testing":
+            asked = None if options.split == "test" else options.split
+            self.split = self._choose_split(self._image_sets, asked, "test")
+        else:
+            self.split = self._choose_split(self._image_sets, options.split, options.usual_split)
+        self._list_frames(top)
 
-        listed_in = self._scans or self._part / "label_2"
-        stored = _stems(listed_in, ".bin" if self._scans else ".txt")
+    def _in_split(self, stored: list[str]) -> list[str]:
+        """Those of the `stored` ids that the split lists."""
+        return splits.read_split(self._image_sets, self.split, stored, self._part) if self.split else stored
+
+    def _list_frames(self, top: Path) -> None:
+        for name in _SCAN_FOLDERS:
+            if scanned := visible_stems(self._part / name, ".bin"):
+                break
+        self._scans = self._part / name if scanned else None
+        self._labelled_ids = visible_stems(self._part / self._LABELS, ".txt")
+        if scanned:
+            # Other names are notes, such as classes.txt, that lie among the labels.
+            known = set(scanned)
+            self._labelled_ids = [name for name in self._labelled_ids if name in known or name.isdecimal()]
+        stored = sorted({*scanned, *self._labelled_ids}, key=natural_key) if scanned else self._labelled_ids
         self._stride = splits.copy_stride(stored)
-        image_sets = root / "ImageSets" if (root / "ImageSets").is_dir() else top / "ImageSets"
-        self.split = splits.choose_split(
-            image_sets, replace(options, usual_split="test") if self._testing else options
-        )
-        if self.split is not None:
-            stored = splits.read_split(image_sets / f"{self.split}.txt", stored, listed_in)
-        self.frame_ids = options.narrow(stored, f"the {self.split} split of {root}" if self.split else root)
+        self.frame_ids = self._choose_frames(self._in_split(stored), set(scanned))
         # These tables describe the training frames, whose ids the testing frames reuse.
-        described = () if self._testing else self.frame_ids
+        described = () if self._part.name == "testing" else self.frame_ids
         self._image_sizes = sidecars.read_image_sizes(top, described)
-        self._drives = sidecars.read_drives(top, described)
+        self._drives = read_drives(top, described) or sidecars.read_devkit_drives(top, described)
 
     def _file(self, folder: str, frame_id: str, suffix: str = ".txt") -> Path:
         return self._part / f"{folder}/{frame_id}{suffix}"
@@ -104,15 +125,29 @@ class KittiDataset(Dataset):
         boxes = self._camera(frame_id).boxes(values) if self._calibrated else upright_boxes(values)
         return Objects(boxes, labels.names[labels.real])
 
-    def scene(self, frame_id: str) -> Scene:
+    @cached_property
+    def _labelled_all_round(self) -> bool:
+        """Other data is often converted to this format with its labels behind the camera."""
+        if not (probed := self._labelled_ids[:: len(self._labelled_ids) // _PROBED_FRAMES + 1]):
+            return False
+        labels = self._labels(probed)
+        return bool((labels.values[labels.real, LOCATION][:, 2] < -_BEHIND_M).any())
+
+    def _scan_file(self, frame_id: str) -> Path:
         if self._scans is None:
             raise InputError(f"{self._part} has no scans in {' or '.join(_SCAN_FOLDERS)}")
+        return self._scans / f"{frame_id}.bin"
+
+    def scene(self, frame_id: str) -> Scene:
+        if not (scan := self._scan_file(frame_id)).is_file():
+            raise InputError(f"frame {frame_id} has no scan: {scan} is missing")
+        view = self._camera(frame_id).view
         return Scene(
             frame_id,
-            read_raw_scan(self._scans / f"{frame_id}.bin", 4),
+            read_raw_scan(scan, 4),
             self.objects(frame_id),
             intensity_max=self.options.intensity_max or 1.0,
-            view=self._camera(frame_id).view,
+            view=None if self._labelled_all_round else view,
             drive_id=self.drive_id(frame_id),
         ).without_invalid_points()
 
@@ -122,85 +157,72 @@ class KittiDataset(Dataset):
     def copy_id(self, frame_id: str, copy: int) -> str:
         return splits.copied_id(frame_id, copy, self._stride)
 
+    def _written_labels(self, scene: Scene, camera: Camera) -> LabelRows:
+        if self.labelled:
+            return camera.resized(self._labels([scene.frame_id]), scene.objects.boxes)
+        return camera.rows(scene.objects.labels, scene.objects.boxes)
+
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> _Written:
         source, frame_id = scene.frame_id, self.copy_id(scene.frame_id, copy)
-
-        def target(folder: str, suffix: str = ".txt") -> Path:
-            (out / "training" / folder).mkdir(parents=True, exist_ok=True)
-            return out / "training" / folder / f"{frame_id}{suffix}"
-
-        camera = self._camera(source)
-        labels = (
-            camera.resized(self._labels([source]), scene.objects.boxes)
-            if self.labelled
-            else camera.rows(scene.objects.labels, scene.objects.boxes)
-        )
+        labels = self._written_labels(scene, camera := self._camera(source))
         # OpenPCDet takes the first rows for the objects, so DontCare must come last.
-        target("label_2").write_text(labels[np.argsort(~labels.real, kind="stable")].text(), "utf-8")
-        target("calib").write_text(tidy_calibration(self._file("calib", source)), "utf-8")
-        target("velodyne", ".bin").write_bytes(scene.points.astype("<f4").tobytes())
-        for folder, suffix in (("image_2", ".png"), ("planes", ".txt")):
+        text = labels[np.argsort(~labels.real, kind="stable")].text()
+        new_file(out, "label_2", f"{frame_id}.txt").write_text(text, "utf-8")
+        calibration = tidy_calibration(self._file("calib", source))
+        new_file(out, "calib", f"{frame_id}.txt").write_text(calibration, "utf-8")
+        write_raw_scan(new_file(out, "velodyne", f"{frame_id}.bin"), scene.points)
+        for folder, suffix in (("image_2", ".png"), ("image_2", ".jpg"), ("planes", ".txt")):
             if (extra := self._file(folder, source, suffix)).is_file():
-                shutil.copyfile(extra, target(folder, suffix))
+                shutil.copyfile(extra, new_file(out, folder, frame_id + suffix))
         return _Written(frame_id, camera.image_size, scene.drive_id)
 
-    def finish_writing(self, out: Path, records: Sequence[_Written]) -> None:
-        split = self.split if self.split not in (None, "test") else None
-        splits.write_splits(
-            out / "ImageSets", split or self.options.usual_split, [row.frame_id for row in records]
-        )
-        sizes = {row.frame_id: row.image_size for row in records}
-        sidecars.write_sidecars(
-            out, sizes, {row.frame_id: row.drive_id for row in records if row.drive_id}, self.simulated
-        )
+    def _write_splits(self, out: Path, written: Sequence[str]) -> None:
+        """All is written under `training`, where a test split would not be looked for."""
+        split = self.options.usual_split if self.split in (None, "test") else self.split
+        splits.write_splits(out, str(split), written, self.root)
 
-    def _predicted_rows(self, frame_id: str, found: Detections) -> LabelRows:
-        names = np.array([find_class(name, CLASSES) or name for name in found.labels.tolist()], str)
-        return self._camera(frame_id).rows(names, found.boxes, found.scores)
+    def finish_writing(self, out: Path, records: Sequence[_Written]) -> None:
+        self._write_splits(out, [row.frame_id for row in records])
+        sidecars.write_sidecars(out, {row.frame_id: row.image_size for row in records}, self.simulated)
+        write_drives(out, ((row.frame_id, row.drive_id) for row in records))
 
     def write_predictions(self, out: Path, predictions: Iterable[tuple[str, Detections]]) -> None:
         for frame_id, found in predictions:
-            (out / f"{frame_id}.txt").write_text(self._predicted_rows(frame_id, found).text(), "utf-8")
+            rows = self._camera(frame_id).rows(benchmark_names(found.labels), found.boxes, found.scores)
+            (out / f"{frame_id}.txt").write_text(rows.text(), "utf-8")
 
-    def _read_predicted_rows(self, path: Path) -> tuple[LabelRows, list[str]]:
-        paths, notes = find_prediction_files(path, self.frame_ids)
-        rows = read_labels(list(paths.values()))
-        return replace(rows, frames=np.array(list(paths), int)[rows.frames])[rows.real], notes
+    def _read_predicted_rows(self, path: Path) -> tuple[list[str], LabelRows]:
+        """The frames that have predictions, in order, and rows whose frames are places in that list."""
+        files = find_prediction_files(path, self.frame_ids)
+        return list(files), read_labels(list(files.values()))
 
-    def read_predictions(self, path: Path) -> Predictions:
-        rows, notes = self._read_predicted_rows(path)
+    def _read_answers(self, path: Path) -> Answers:
+        frame_ids, rows = self._read_predicted_rows(path)
+        rows = rows[rows.real]
+        return Answers(frame_ids, set(rows.names.tolist()), rows)
+
+    def _answered_rows(self, answers: Answers) -> LabelRows:
+        rows: LabelRows = answers.content
+        return replace(rows, frames=self._places(answers.frame_ids)[rows.frames])
+
+    def _detections(self, answers: Answers) -> Mapping[str, Detections]:
+        rows = self._answered_rows(answers)
         starts = np.searchsorted(rows.frames, np.arange(len(self) + 1))
-        predictions = {}
-        for frame_id, start, stop in zip(self.frame_ids, starts, starts[1:], strict=False):
-            values = rows.values[start:stop]
-            scores = np.nan_to_num(values[:, SCORE], nan=1.0)
-            predictions[frame_id] = Detections(
-                self._camera(frame_id).boxes(values), scores, rows.names[start:stop]
+        scores = np.nan_to_num(rows.values[:, SCORE], nan=1.0)
+        return {
+            frame_id: Detections(
+                self._camera(frame_id).boxes(rows.values[span]), scores[span], rows.names[span]
             )
-        return Predictions(predictions, notes)
+            for frame_id, span in zip(self.frame_ids, map(slice, starts, starts[1:]), strict=True)
+        }
 
-    def _score(self, labels: LabelRows, found: LabelRows, intervals: FrameResampling | None) -> Evaluation:
-        camera_of = (lambda index: self._camera(self.frame_ids[index])) if self._calibrated else None
-        return score_rows(labels, found, len(self), camera_of, intervals)
+    def _scored_labels(self) -> LabelRows:
+        return self._labels(self.frame_ids)
 
-    def evaluate(
-        self,
-        predictions: Mapping[str, Detections],
-        *,
-        scaled: Mapping[str, Objects] | None = None,
-        intervals: FrameResampling | None = None,
-    ) -> Evaluation:
-        labels, found = [], []
-        for frame_id in self.frame_ids:
-            rows = self._labels([frame_id])
-            labels.append(
-                rows if scaled is None else self._camera(frame_id).resized(rows, scaled[frame_id].boxes)
-            )
-            found.append(self._predicted_rows(frame_id, predictions[frame_id]))
-        return self._score(LabelRows.joined(labels), LabelRows.joined(found), intervals)
+    def scorer(self, intervals: FrameResampling | None = None) -> KittiScorer:
+        cameras = list(map(self._camera, self.frame_ids)) if self._calibrated else []
+        return KittiScorer(self._scored_labels(), len(self), cameras, intervals)
 
-    def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
+    def _score_answers(self, answers: Answers, intervals: FrameResampling | None) -> Evaluation:
         """Stays in the camera's frame, so that labels alone, without scans or calibration, can be scored."""
-        found, notes = self._read_predicted_rows(path)
-        evaluation = self._score(self._labels(self.frame_ids), found, intervals)
-        return replace(evaluation, notes=notes + evaluation.notes)
+        return self.scorer(intervals).score(self._answered_rows(answers))

@@ -1,5 +1,6 @@
 """KITTI's label and prediction files, whose boxes are in the camera's frame."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,8 @@ import numpy as np
 
 from askance.arrays import Array, Floats, Ints, Mask, Names
 from askance.errors import InputError
-from askance.io.files import read_text
+from askance.io.files import as_cell, read_text
+from askance.lidar.boxes import check_names
 from askance.limits import MAX_BOXES_PER_FRAME, MAX_FRAME_TEXT_BYTES, check_limit
 
 # The numbers after the class name. SIZE is height, width, length; LOCATION is the bottom face's centre.
@@ -48,17 +50,18 @@ class LabelRows:
 
     @property
     def lacking_image_box(self) -> Mask:
-        """The objects whose image box is a placeholder, such as four times -1 or 0."""
-        x1, y1, x2, y2 = self.values[:, IMAGE_BOX].T
-        return np.asarray(self.real & (x1 == x2) & (y1 == y2) & (x1 <= 0))
+        """The objects whose image box is a placeholder in the top left corner, such as 0 0 50 50 or -1s."""
+        return np.asarray(self.real & (self.values[:, IMAGE_BOX] <= (1, 1, 100, 100)).all(axis=1))
 
     def text(self) -> str:
         lines = []
-        for name, (truncation, occlusion, *numbers) in zip(self.names, self.values.tolist(), strict=True):
-            if np.isnan(numbers[-1]):
-                numbers.pop()
-            cells = ["_".join(name.split()), f"{truncation:.2f}", f"{occlusion:.0f}"]
-            lines.append(" ".join([*cells, *(str(round(number, 6)) for number in numbers)]) + "\n")
+        rows = zip(
+            self.names.tolist(), self.values.round(6).tolist(), self.values[:, SCORE].tolist(), strict=True
+        )
+        for name, (truncation, occlusion, *numbers, _), score in rows:
+            # Rounded scores would tie where a detector is all but sure.
+            cells = map(str, numbers if math.isnan(score) else [*numbers, score])
+            lines.append(f"{as_cell(name)} {truncation:.2f} {occlusion:.0f} {' '.join(cells)}\n")
         return "".join(lines)
 
 
@@ -89,6 +92,7 @@ def parse_labels(files: Iterable[Iterable[list[str]]], sources: Sequence[object]
                 raise InputError(f"{source}, line {number}: {error}") from error
             names.append(_SPELLING.get(cells[0].lower(), cells[0]))
         counts.append(len(names) - before)
+        check_names(names[before:], source)
         check_limit(counts[-1], MAX_BOXES_PER_FRAME, "boxes in one frame", source)
     values = np.fromiter(numbers, float, len(numbers)).reshape(-1, WIDTH)
     rows = LabelRows(np.array(names, str), values, np.repeat(np.arange(len(counts)), counts))

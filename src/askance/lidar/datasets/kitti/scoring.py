@@ -1,52 +1,38 @@
-"""KITTI's benchmark figures for rows of labels and predictions."""
+"""Making KITTI's labels and predictions fit to compare: their names, image boxes and field of view."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from askance.arrays import Ints
-from askance.lidar.datasets.base import Evaluation, FrameResampling
+from askance.arrays import Floats, Ints, Mask, Names
+from askance.errors import InputError
+from askance.lidar.boxes import Detections
+from askance.lidar.classes import find_class
+from askance.lidar.datasets.base import Evaluation, FrameResampling, frames_of
 from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.camera import Camera, upright_boxes
+from askance.lidar.datasets.kitti.figures import summed_up
 from askance.lidar.datasets.kitti.labels import LabelRows
-from askance.metrics import kitti as benchmark
-from askance.metrics.kitti import (
-    CLASSES,
-    DIFFICULTIES,
-    OVERLAPS,
-    RECALL_STEPS,
-    Comparison,
-    Curve,
-    ViewedBoxes,
+from askance.metrics.kitti import CLASSES, Comparison, ViewedBoxes
+
+_NO_ALPHA = -10
+_ROWS_AT_ONCE = 4096
+_UNGRADED = (
+    ", and there is no calibration to project them from. Scored without difficulty levels: "
+    "easy, moderate and hard all count every object, and there is no 2D or AOS figure."
 )
 
-CameraOf = Callable[[int], Camera]
-_NO_ALPHA = -10
+
+def respelt(names: Names, spellings: Mapping[str, str]) -> Names:
+    for old, new in spellings.items():
+        if old != new:
+            names = np.where(names == old, new, names)
+    return names
 
 
-def _by_camera(rows: LabelRows, chosen: Ints, camera_of: CameraOf) -> Iterator[tuple[Camera, Ints]]:
-    cameras = {frame: camera_of(frame) for frame in np.unique(rows.frames[chosen]).tolist()}
-    groups = defaultdict(list)
-    for row, frame in zip(chosen.tolist(), rows.frames[chosen].tolist(), strict=True):
-        groups[cameras[frame]].append(row)
-    return ((camera, np.array(group)) for camera, group in groups.items())
-
-
-def _with_image_boxes(rows: LabelRows, camera_of: CameraOf) -> LabelRows:
-    values = rows.values.copy()
-    for camera, group in _by_camera(rows, np.flatnonzero(rows.lacking_image_box), camera_of):
-        values[group, kitti.IMAGE_BOX] = camera.image_boxes(values[group])
-    return replace(rows, values=values)
-
-
-def _in_view(rows: LabelRows, camera_of: CameraOf) -> LabelRows:
-    visible = np.ones(len(rows.names), bool)
-    for camera, group in _by_camera(rows, np.flatnonzero(rows.real), camera_of):
-        visible[group] = camera.view.touches_boxes(camera.boxes(rows.values[group]))
-    return rows[visible]
+def benchmark_names(predicted: Names) -> Names:
+    return respelt(predicted, {name: find_class(name, CLASSES) or name for name in set(predicted.tolist())})
 
 
 def _viewed(rows: LabelRows) -> ViewedBoxes:
@@ -63,119 +49,83 @@ def _viewed(rows: LabelRows) -> ViewedBoxes:
     )
 
 
-def _put(document: dict[str, Any], path: tuple[str, ...], value: object) -> None:
-    for key in path[:-1]:
-        document = document.setdefault(key, {})
-    document[path[-1]] = value
+class KittiScorer:
+    """The labels of some frames and, where the data is calibrated, the camera of each."""
 
-
-def _curve_entries(curve: Curve, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
-    """Each of `Figures` by name: its value under "" and, if asked for, its interval under "_ci"."""
-    figures = curve.figures()
-    if figures is None:
-        return {name: dict.fromkeys(["", "_ci"] if intervals else [""]) for name in benchmark.Figures._fields}
-    entries: dict[str, dict[str, Any]] = {name: {"": value} for name, value in figures._asdict().items()}
-    if intervals is not None:
-        replicated = curve.replicated(intervals.frame_units, intervals.resampling.draws)
-        unit_count = len(np.unique(intervals.frame_units[curve.object_frames]))
-        for entry, column in zip(entries.values(), replicated.T, strict=True):
-            low, high = intervals.resampling.interval(column, entry[""], unit_count)
-            entry["_ci"] = (max(low, 0.0), min(high, 100.0))
-    return entries
-
-
-def _document(
-    comparison: Comparison, in_image: bool, oriented: bool, intervals: FrameResampling | None
-) -> dict[str, Any]:
-    document: dict[str, Any] = {}
-    for name in CLASSES:
-        for difficulty in DIFFICULTIES:
-            for overlap in OVERLAPS:
-                for tier, ious in (("ap", benchmark.STRICT_IOU), ("ap_loose", benchmark.LOOSE_IOU)):
-                    if tier == "ap" or overlap != "2d":
-                        curve = comparison.curve(name, difficulty, overlap, ious[name])
-                        entries = _curve_entries(curve, intervals)
-                    places = {(overlap, rule): rule.lower() for rule in ("R11", "R40", "all_point", "recall")}
-                    if overlap == "2d":
-                        places |= {("aos", rule): f"orientation_{rule.lower()}" for rule in ("R11", "R40")}
-                    for (measure, rule), figure in places.items():
-                        known = {"2d": in_image, "aos": in_image and oriented}.get(measure, True)
-                        for suffix, value in entries[figure].items():
-                            _put(
-                                document,
-                                (tier + suffix, name, measure, rule, difficulty),
-                                value if known else None,
-                            )
-            _put(document, ("objects", name, difficulty), len(curve.object_frames))
-    return document
-
-
-def _table(document: dict[str, Any]) -> list[list[str]]:
-    def cell(tier: str, name: str, measure: str, rule: str, difficulty: str) -> str:
-        value = document[tier][name][measure].get(rule, {}).get(difficulty)
-        if value is None:
-            return "-"
-        if f"{tier}_ci" not in document or difficulty != "moderate":
-            return f"{value:.2f}"
-        low, high = document[f"{tier}_ci"][name][measure][rule][difficulty]
-        return f"{value:.2f} ({low:.0f}-{high:.0f})"
-
-    columns = [(rule, difficulty) for rule in ("R40", "R11") for difficulty in DIFFICULTIES]
-    columns += [("all_point", "moderate"), ("recall", "moderate")]
-    header = ["Class", "Measure", "IoU", "R40 easy", "moderate", "hard", "R11 easy", "moderate", "hard"]
-    table = [[*header, "All-point mod.", "Recall mod."]]
-    for name in CLASSES:
-        if document["objects"][name]["hard"]:
-            strict = [("ap", measure, benchmark.STRICT_IOU[name]) for measure in (*OVERLAPS, "aos")]
-            loose = [("ap_loose", measure, benchmark.LOOSE_IOU[name]) for measure in ("bev", "3d")]
-            for tier, measure, iou in strict + loose:
-                cells = (cell(tier, name, measure, *column) for column in columns)
-                table.append([name, measure.upper(), f"{iou:.2f}", *cells])
-    return table
-
-
-def score_rows(
-    labels: LabelRows,
-    found: LabelRows,
-    frame_count: int,
-    camera_of: CameraOf | None,
-    intervals: FrameResampling | None = None,
-) -> Evaluation:
-    """Score predictions. `camera_of` gives the calibration of a frame by its index, where there is any."""
-    notes = []
-    placeholders = int(labels.lacking_image_box.sum() + found.lacking_image_box.sum())
-    graded = not placeholders or camera_of is not None
-    if camera_of is not None:
-        labels, found = (
-            _with_image_boxes(labels, camera_of),
-            _with_image_boxes(_in_view(found, camera_of), camera_of),
+    def __init__(
+        self,
+        labels: LabelRows,
+        frame_count: int,
+        cameras: Sequence[Camera],
+        intervals: FrameResampling | None,
+    ) -> None:
+        # A label counts as a benchmark's class only if no other is spelt more like it.
+        present = set(labels.names.tolist())
+        names = respelt(labels.names, {find_class(name, present) or name: name for name in CLASSES})
+        self._labels, self._frame_count, self._intervals = (
+            replace(labels, names=names),
+            frame_count,
+            intervals,
         )
-    if placeholders:
-        notes.append(
-            f"{placeholders:,} image boxes are placeholders"
-            + (
-                "; they were projected from the calibration."
-                if graded
-                else ", and there is no calibration to project them from. Scored without difficulty levels: "
-                "easy, moderate and hard all count every object, and there is no 2D or AOS figure."
-            )
-        )
-    if unscored := int(np.isnan(found.values[:, kitti.SCORE]).sum()):
-        notes.append(f"{unscored:,} predictions have no score; each was given 1.")
-    comparison = Comparison(_viewed(labels), _viewed(found), frame_count, graded)
-    document = _document(
-        comparison, graded, bool((found.values[:, kitti.ALPHA] != _NO_ALPHA).all()), intervals
-    )
-    for name in CLASSES:
-        if few := [level for level, count in document["objects"][name].items() if 0 < count <= RECALL_STEPS]:
+        numbers: dict[Camera, int] = {}
+        self._camera_numbers = np.array([numbers.setdefault(camera, len(numbers)) for camera in cameras])
+        self._cameras = list(numbers)
+        self._visible = self._in_view(labels)
+
+    def _by_camera(self, frames: Ints, chosen: Mask) -> Iterator[tuple[Camera, Ints]]:
+        """The `chosen` rows in groups that share a camera. Small groups keep the memory in use small."""
+        if not (self._cameras and chosen.any()):
+            return
+        rows = np.flatnonzero(chosen)
+        rows = rows[np.argsort(self._camera_numbers[frames[rows]], kind="stable")]
+        numbers = self._camera_numbers[frames[rows]]
+        cuts = np.union1d(np.flatnonzero(np.diff(numbers)) + 1, np.arange(0, len(rows), _ROWS_AT_ONCE))
+        for start, group in zip(cuts, np.split(rows, cuts[1:]), strict=True):
+            yield self._cameras[numbers[start]], group
+
+    def _in_view(self, rows: LabelRows) -> Mask:
+        visible = np.ones(len(rows.names), bool)
+        for camera, group in self._by_camera(rows.frames, rows.real):
+            visible[group] = camera.view.touches_boxes(camera.boxes(rows.values[group]))
+        return visible
+
+    def _resized(self, boxes: Floats) -> LabelRows:
+        labels, values = self._labels, self._labels.values.copy()
+        places = labels.real.cumsum() - 1
+        for camera, group in self._by_camera(labels.frames, labels.real):
+            values[group] = camera.resized(labels[group], boxes[places[group]]).values
+        return replace(labels, values=values)
+
+    def _predicted(self, found: Detections, frames: Ints) -> LabelRows:
+        values = np.empty((len(found), kitti.WIDTH))
+        for camera, group in self._by_camera(frames, np.ones(len(found), bool)):
+            values[group] = camera.rows(found.labels[group], found.boxes[group], found.scores[group]).values
+        return LabelRows(found.labels, values, frames)
+
+    def __call__(self, found: Detections, starts: Ints, boxes: Floats | None) -> Evaluation:
+        if not self._cameras:
+            raise InputError("boxes in the LiDAR's frame cannot be scored without the calib folder")
+        return self.score(self._predicted(found, frames_of(starts)), boxes)
+
+    def score(self, found: LabelRows, boxes: Floats | None = None) -> Evaluation:
+        """Score rows of predictions against the labels, whose objects may be given other LiDAR `boxes`."""
+        labels = (self._labels if boxes is None else self._resized(boxes))[self._visible]
+        found = replace(found, names=benchmark_names(found.names))[self._in_view(found) & found.real]
+        notes, placeholders = [], 0
+        for rows in (labels, found):
+            placeholders += int((lacking := rows.lacking_image_box).sum())
+            for camera, group in self._by_camera(rows.frames, lacking):
+                rows.values[group, kitti.IMAGE_BOX] = camera.image_boxes(rows.values[group])
+        graded = bool(self._cameras) or not placeholders
+        if placeholders:
+            outcome = "; they were projected from the calibration." if graded else _UNGRADED
+            notes.append(f"{placeholders:,} image boxes are placeholders{outcome}")
+        if hidden := int((~self._visible).sum()):
             notes.append(
-                f"{name}: {RECALL_STEPS} objects or fewer to score ({', '.join(few)}). By its own definition "
-                "KITTI's AP is low on so few, even if perfect; read recall or the all-point AP instead."
+                f"KITTI's AP covers the camera's view alone, and leaves out {hidden:,} labels beyond it."
             )
-    headlines, headline_intervals = (
-        {name: document[key][name]["3d"]["R40"]["moderate"] for name in CLASSES if key in document}
-        for key in ("ap", "ap_ci")
-    )
-    return Evaluation(
-        document, _table(document), "3D AP, moderate, R40", headlines, headline_intervals, notes
-    )
+        if unscored := int(np.isnan(found.values[:, kitti.SCORE]).sum()):
+            notes.append(f"{unscored:,} predictions have no score; each was given 1.")
+        comparison = Comparison(_viewed(labels), _viewed(found), self._frame_count, graded)
+        oriented = bool((found.values[:, kitti.ALPHA] != _NO_ALPHA).all())
+        return summed_up(comparison, graded, oriented, self._intervals, notes)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from askance.errors import InputError
-from askance.io.files import read_text
+from askance.io.files import as_cell, read_cells
+from askance.lidar.datasets.drives import by_frame, read_rows
 
-IMAGE_SIZES, DRIVES, SIMULATED = "image_sizes.txt", "drives.txt", "SIMULATED"
+IMAGE_SIZES, SIMULATED = "image_sizes.txt", "SIMULATED"
 
 
 def png_size(path: Path) -> tuple[int, int]:
@@ -19,58 +20,41 @@ def png_size(path: Path) -> tuple[int, int]:
     return width, height
 
 
-def _table(path: Path, width: int) -> list[list[str]]:
-    rows = [line.split() for line in read_text(path).splitlines() if line.strip()] if path.is_file() else []
-    for row in rows:
-        if len(row) != width:
-            raise InputError(f"{path}: the line {' '.join(row)!r} does not have {width} values")
-    return rows
-
-
-def _frame_key(frame_id: str) -> str:
-    return frame_id.zfill(6) if frame_id.isdecimal() else frame_id
+def _is_count(cell: str) -> bool:
+    return cell.isdecimal() and len(cell) < 10 and int(cell) > 0
 
 
 def read_image_sizes(root: Path, frame_ids: Sequence[str]) -> dict[str, tuple[int, int]]:
-    """From lines of `id width height`, for roots that leave the images out."""
-    try:
-        sizes = {
-            _frame_key(key): (int(width), int(height)) for key, width, height in _table(root / IMAGE_SIZES, 3)
-        }
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{root / IMAGE_SIZES}: {error}") from error
-    return {frame_id: sizes[_frame_key(frame_id)] for frame_id in frame_ids if _frame_key(frame_id) in sizes}
+    """For roots that leave the images out."""
+    sizes = {}
+    for frame_id, (width, height) in by_frame(
+        read_rows(root / IMAGE_SIZES, "id width height"), frame_ids
+    ).items():
+        if not (_is_count(width) and _is_count(height)):
+            raise InputError(f"{root / IMAGE_SIZES}: {width} by {height} is no size for frame {frame_id}")
+        sizes[frame_id] = int(width), int(height)
+    return sizes
 
 
-def read_drives(root: Path, frame_ids: Sequence[str]) -> dict[str, str]:
-    """From lines of `id drive`, or else from the devkit's `mapping` folder."""
-    drives = {_frame_key(key): drive for key, drive in _table(root / DRIVES, 2)} or _devkit_drives(root)
-    return {
-        frame_id: drives[_frame_key(frame_id)] for frame_id in frame_ids if _frame_key(frame_id) in drives
-    }
-
-
-def _devkit_drives(root: Path) -> dict[str, str]:
+def read_devkit_drives(root: Path, frame_ids: Sequence[str]) -> dict[str, str]:
+    """From the devkit's `mapping` folder, if it is there."""
     for folder in (root / "mapping", root / "devkit_object/mapping"):
-        if (folder / "train_rand.txt").is_file() and (recordings := _table(folder / "train_mapping.txt", 3)):
+        recordings, order = (
+            read_rows(folder / "train_mapping.txt", "day drive frame"),
+            folder / "train_rand.txt",
+        )
+        if recordings and order.is_file():
             # The nth number is the line, from 1, of frame n's recording.
-            lines = read_text(folder / "train_rand.txt").replace(",", " ").split()
-            if not all(line.isdecimal() and 0 < int(line) <= len(recordings) for line in lines):
-                raise InputError(f"{folder}/train_rand.txt must list line numbers of train_mapping.txt")
-            return {f"{frame:06d}": recordings[int(line) - 1][1] for frame, line in enumerate(lines)}
+            lines = [cell for _, cells in read_cells(order) for cell in cells]
+            if not all(_is_count(line) and int(line) <= len(recordings) for line in lines):
+                raise InputError(f"{order} must list line numbers of train_mapping.txt")
+            rows = ((str(frame), recordings[int(line) - 1][1]) for frame, line in enumerate(lines))
+            return {frame_id: drive for frame_id, [drive] in by_frame(rows, frame_ids).items()}
     return {}
 
 
-def write_sidecars(
-    root: Path, sizes: Mapping[str, tuple[int, int]], drives: Mapping[str, str], simulated: bool
-) -> None:
-    lines = (f"{frame_id} {width} {height}\n" for frame_id, (width, height) in sizes.items())
+def write_sidecars(root: Path, sizes: Mapping[str, tuple[int, int]], simulated: bool) -> None:
+    lines = (f"{as_cell(frame_id)} {width} {height}\n" for frame_id, (width, height) in sizes.items())
     (root / IMAGE_SIZES).write_text("".join(lines), "utf-8")
     if simulated:
         (root / SIMULATED).write_text("These scenes come from Askance's simulator.\n", "utf-8")
-    if drives:
-        (root / DRIVES).write_text(
-            "".join(f"{frame_id} {drive}\n" for frame_id, drive in drives.items()), "utf-8"
-        )

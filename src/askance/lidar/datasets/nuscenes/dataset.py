@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from askance.arrays import Ints
+from askance.arrays import Floats, Ints
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.datasets.base import Dataset, DatasetOptions, Evaluation, FrameResampling, Predictions
+from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions, Evaluation, FrameResampling, Scorer
 from askance.lidar.datasets.nuscenes import releases, results, writing
 from askance.lidar.datasets.nuscenes.frames import moved_boxes
 from askance.lidar.datasets.nuscenes.scoring import labelled_boxes, score_boxes
 from askance.lidar.datasets.nuscenes.sweeps import FIELDS, StoredSweeps, scans_before
 from askance.lidar.datasets.nuscenes.tables import NONE, read_tables
-from askance.lidar.datasets.prediction_files import missing_frames_notes
 from askance.lidar.datasets.splits import refuse_repeated_ids
 from askance.lidar.scene import Scene
 from askance.metrics.nuscenes import CLASSES, WorldBoxes
@@ -91,78 +90,56 @@ class NuScenesDataset(Dataset):
         refuse_repeated_ids([self.copy_id(tokens[row.sample], row.copy) for row in records], self.root)
         writing.write_tables(out, self._tables, records)
 
-    def _indices(self, frame_ids: Sequence[str]) -> Ints:
-        return np.array([self._samples[frame_id] for frame_id in frame_ids])
-
-    def _world_boxes(self, frame_ids: Sequence[str], found: Sequence[Detections]) -> WorldBoxes:
-        return results.as_world_boxes(
-            found, list(map(self._tables.world_from_lidar, self._indices(frame_ids)))
-        )
+    def _poses(self, frame_ids: Sequence[str]) -> list[Floats]:
+        return [self._tables.world_from_lidar(self._samples[frame_id]) for frame_id in frame_ids]
 
     def write_predictions(self, out: Path, predictions: Iterable[tuple[str, Detections]]) -> None:
-        results.write_results(
-            out, ((token, self._world_boxes([token], [found])) for token, found in predictions)
-        )
+        def placed(token: str, found: Detections) -> WorldBoxes:
+            return results.as_world_boxes(found, np.array([0, len(found)]), self._poses([token]))
 
-    def read_predictions(self, path: Path) -> Predictions:
-        rows, listed = results.read_results(path, self.frame_ids)
-        notes = missing_frames_notes(self.frame_ids, listed, f"no entry in {path}")
+        results.write_results(out, ((token, placed(token, found)) for token, found in predictions))
+
+    def _read_answers(self, path: Path) -> Answers:
+        return results.read_results(path, self.frame_ids)
+
+    def _answered_rows(self, answers: Answers) -> WorldBoxes:
+        rows: WorldBoxes = answers.content
+        return replace(rows, frames=self._places(answers.frame_ids)[rows.frames])
+
+    def _detections(self, answers: Answers) -> Mapping[str, Detections]:
+        rows = self._answered_rows(answers)
         rows = rows[np.argsort(rows.frames, kind="stable")]
         starts = np.searchsorted(rows.frames, np.arange(len(self) + 1))
-        found = {
-            frame_id: results.as_detections(
-                rows[start:stop], self._tables.world_from_lidar(self._samples[frame_id])
-            )
-            for frame_id, start, stop in zip(self.frame_ids, starts, starts[1:], strict=False)
-        }
-        return Predictions(found, notes)
+        frames = zip(self.frame_ids, map(slice, starts, starts[1:]), self._poses(self.frame_ids), strict=True)
+        return {frame_id: results.as_detections(rows[span], pose) for frame_id, span, pose in frames}
 
     def _score(
-        self,
-        frame_ids: Sequence[str],
-        found: WorldBoxes,
-        scaled: Mapping[str, Objects] | None,
-        intervals: FrameResampling | None,
+        self, found: WorldBoxes, boxes: Floats | None, intervals: FrameResampling | None
     ) -> Evaluation:
         if not self.labelled:
             raise InputError(f"{self._tables.folder} has no annotations to score against")
-        samples = self._indices(frame_ids)
+        samples = np.array([self._samples[frame_id] for frame_id in self.frame_ids])
         labels, has_points = labelled_boxes(self._tables, samples)
-        if scaled is not None:
-            poses = map(self._tables.world_from_lidar, samples)
-            boxes = [
-                moved_boxes(pose, scaled[token].boxes) for pose, token in zip(poses, frame_ids, strict=True)
-            ]
-            labels.boxes[:, :6] = np.concatenate(boxes)[:, :6]
+        if boxes is not None:
+            starts = np.searchsorted(labels.frames, np.arange(len(self) + 1))
+            for rows, pose in zip(map(slice, starts, starts[1:]), self._poses(self.frame_ids), strict=True):
+                labels.boxes[rows, :6] = moved_boxes(pose, boxes[rows])[:, :6]
         return score_boxes(self._tables, samples, labels, has_points, found, intervals)
 
-    def evaluate(
-        self,
-        predictions: Mapping[str, Detections],
-        *,
-        scaled: Mapping[str, Objects] | None = None,
-        intervals: FrameResampling | None = None,
-    ) -> Evaluation:
-        found = self._world_boxes(self.frame_ids, [predictions[frame_id] for frame_id in self.frame_ids])
-        return self._score(self.frame_ids, found, scaled, intervals)
-
-    def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
-        """Stays in the world's frame, and keeps the file's own attributes."""
-        rows, listed = results.read_results(path, self.frame_ids)
-        # A detector can only have been run on the scans that are here.
-        scored = [token in listed or token in self._scanned or not self._scanned for token in self.frame_ids]
-        frame_ids = [token for token, is_scored in zip(self.frame_ids, scored, strict=True) if is_scored]
-        notes = missing_frames_notes(frame_ids or self.frame_ids, listed, f"no entry in {path}")
-        if len(frame_ids) < len(self):
-            notes.append(
-                f"{len(self) - len(frame_ids):,} frames with neither a scan nor predictions are left out."
+    def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
+        def score(found: Detections, starts: Ints, boxes: Floats | None) -> Evaluation:
+            return self._score(
+                results.as_world_boxes(found, starts, self._poses(self.frame_ids)), boxes, intervals
             )
-            rows = replace(rows, frames=(np.cumsum(scored) - 1)[rows.frames])
-            intervals = intervals and replace(intervals, frame_units=intervals.frame_units[scored])
-        found = results.best_boxes(rows)
+
+        return score
+
+    def _score_answers(self, answers: Answers, intervals: FrameResampling | None) -> Evaluation:
+        """Stays in the world's frame, and keeps the file's own attributes."""
+        rows = self._answered_rows(answers)
+        evaluation = self._score(found := results.best_boxes(rows), None, intervals)
         if len(found.frames) < len(rows.frames):
-            notes.append(
+            evaluation.notes.append(
                 f"Only the best {results.MOST_BOXES} boxes of a frame count; the benchmark takes no more."
             )
-        evaluation = self._score(frame_ids, found, None, intervals)
-        return replace(evaluation, notes=notes + evaluation.notes)
+        return evaluation

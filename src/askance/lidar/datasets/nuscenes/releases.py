@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from pydantic import RootModel
-
 from askance.errors import InputError
 from askance.io.documents import read_json, validated
 from askance.lidar.datasets.base import DatasetOptions
-from askance.lidar.datasets.splits import EVERY_FRAME
+from askance.lidar.datasets.splits import refuse_unknown
+from askance.limits import MAX_LIST_BYTES
 
 #: The devkit's file for users' own splits, beside the tables.
 CUSTOM_SPLITS = "splits.json"
@@ -56,13 +55,12 @@ def choose_scenes(tables: Path, names: list[str], options: DatasetOptions) -> tu
         else {f"{prefix}train": scenes - val, f"{prefix}val": val}
     )
     if (custom := tables / CUSTOM_SPLITS).is_file():
-        listed = validated(RootModel[dict[str, list[str]]], read_json(custom), custom).root
+        listed = validated(dict[str, list[str]], read_json(custom, MAX_LIST_BYTES), custom)
         known |= {name: scenes.intersection(members) for name, members in listed.items()}
     known = {name: members for name, members in known.items() if members}
     asked = options.split or options.usual_split
     for name in (asked, prefix + asked):
         if name in known:
             return name, known[name]
-    if options.split not in (None, EVERY_FRAME):
-        raise InputError(f"no split {asked!r} in {tables}; there is {', '.join([*known, EVERY_FRAME])}")
+    refuse_unknown(options.split, known, tables)
     return None, scenes

@@ -16,6 +16,7 @@ from askance.io.files import read_text, visible_names
 from askance.io.json_tables import refuse_gaps, vectors
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import find_class
+from askance.lidar.datasets.base import Answers, frames_of
 from askance.lidar.datasets.class_names import class_indices
 from askance.lidar.datasets.nuscenes.frames import moved_boxes, placement, world_boxes
 from askance.limits import MAX_BOXES_PER_FRAME, check_limit
@@ -63,25 +64,17 @@ def _class_code(name: str, source: object) -> int:
 _USUAL_CODES = np.array([attribute_codes(_USUAL_ATTRIBUTES.get(name, ("", ""))) for name in (*CLASSES, "")])
 
 
-def as_world_boxes(found: Sequence[Detections], world_from_lidar: Sequence[Floats]) -> WorldBoxes:
+def as_world_boxes(found: Detections, starts: Ints, world_from_lidar: Sequence[Floats]) -> WorldBoxes:
     """Frames of detections as the benchmark takes them: its classes only, and the best 500 of each frame."""
-    boxes, velocities = [], []
-    for part, pose in zip(found, world_from_lidar, strict=True):
-        boxes.append(moved_boxes(pose, part.boxes))
-        velocities.append(
-            np.zeros((len(part), 2)) if part.velocities is None else part.velocities @ pose[:2, :2].T
-        )
-    classes, velocity = class_indices(CLASSES, found), np.concatenate(velocities)
-    return best_boxes(
-        WorldBoxes(
-            np.repeat(np.arange(len(found)), list(map(len, found))),
-            classes,
-            np.concatenate(boxes),
-            velocity,
-            _USUAL_CODES[classes, (np.hypot(*velocity.T) > _MOVING_M_S).astype(int)],
-            np.concatenate([part.scores for part in found]),
-        )[classes < len(CLASSES)]
-    )
+    boxes, velocities = np.empty((len(found), 7)), np.zeros((len(found), 2))
+    for rows, pose in zip(map(slice, starts, starts[1:]), world_from_lidar, strict=True):
+        boxes[rows] = moved_boxes(pose, found.boxes[rows])
+        if found.velocities is not None:
+            velocities[rows] = found.velocities[rows] @ pose[:2, :2].T
+    classes = class_indices(CLASSES, found.labels)
+    attributes = _USUAL_CODES[classes, (np.hypot(*velocities.T) > _MOVING_M_S).astype(int)]
+    every = WorldBoxes(frames_of(starts), classes, boxes, velocities, attributes, found.scores)
+    return best_boxes(every[classes < len(CLASSES)])
 
 
 def best_boxes(rows: WorldBoxes) -> WorldBoxes:
@@ -147,15 +140,15 @@ def _parsed(path: Path) -> object:
             gc.enable()
 
 
-def read_results(path: Path, frame_ids: Sequence[str]) -> tuple[WorldBoxes, set[str]]:
-    """The boxes of `frame_ids` in the order of the file, and which of those frames it lists."""
+def read_results(path: Path, frame_ids: Sequence[str]) -> Answers:
+    """The `WorldBoxes` of `frame_ids` in the order of the file. Frames count those that it lists."""
     path = _results_file(path)
     document = _parsed(path)
     results = document.get("results") if isinstance(document, dict) else None
     if not isinstance(results, dict) or not all(isinstance(boxes, list) for boxes in results.values()):
         raise InputError(f"{path} has no 'results' that map each sample's token to a list of boxes")
-    frames = {frame_id: index for index, frame_id in enumerate(frame_ids)}
-    listed = {token: boxes for token, boxes in results.items() if token in frames}
+    wanted = set(frame_ids)
+    listed = {token: boxes for token, boxes in results.items() if token in wanted}
     counts = list(map(len, listed.values()))
     check_limit(max(counts, default=0), MAX_BOXES_PER_FRAME, "boxes in one frame", path)
     try:
@@ -173,11 +166,11 @@ def read_results(path: Path, frame_ids: Sequence[str]) -> tuple[WorldBoxes, set[
         raise InputError(f"{path}: a 'detection_score' is not a finite number")
     velocities = vectors(table, "velocity", 2, path, finite=False)
     rows = WorldBoxes(
-        np.repeat(np.array([frames[token] for token in listed], int), counts),
+        np.repeat(np.arange(len(listed)), counts),
         classes[names.indices],
         world_boxes(table, path),
         np.where(np.isfinite(velocities), velocities, np.nan),
         attribute_codes(attributes.dictionary.to_pylist())[attributes.indices],
         scores,
     )
-    return rows, set(listed)
+    return Answers(list(listed), names.dictionary.to_pylist(), rows)

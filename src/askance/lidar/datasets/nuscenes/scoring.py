@@ -6,6 +6,7 @@ import numpy as np
 
 from askance.arrays import Ints, Mask
 from askance.lidar.datasets.base import Evaluation, FrameResampling, percent_cell
+from askance.lidar.datasets.class_names import class_indices
 from askance.lidar.datasets.nuscenes.results import attribute_codes
 from askance.lidar.datasets.nuscenes.tables import Tables
 from askance.metrics.nuscenes import (
@@ -32,8 +33,9 @@ def labelled_boxes(tables: Tables, samples: Ints) -> tuple[WorldBoxes, Mask]:
     first, last = labels.earlier[rows], labels.later[rows]
     seconds, steps = tables.seconds_between(first, last), (first != rows).astype(int) + (last != rows)
     seconds[(seconds == 0) | (seconds > _MAX_GAP_S * steps)] = np.nan
-    codes = {name: code for code, name in enumerate(CLASSES)} | {_RACK: _RACK_CODE}
-    classes = np.array([codes.get(name, len(CLASSES)) for name in labels.instance_labels.tolist()], int)
+    classes = np.where(
+        labels.instance_labels == _RACK, _RACK_CODE, class_indices(CLASSES, labels.instance_labels)
+    )
     return WorldBoxes(
         np.repeat(np.arange(len(samples)), counts),
         classes[labels.instances[rows]],

@@ -13,6 +13,7 @@ from askance.arrays import Floats, Ints, Mask, Names
 from askance.errors import InputError
 from askance.io.files import path_within
 from askance.io.json_tables import RowFilter, read_json_table
+from askance.lidar.boxes import check_names
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.nuscenes import frames
 from askance.lidar.datasets.nuscenes.releases import choose_scenes
@@ -42,7 +43,7 @@ _TYPES = {
     "is_key_frame": pa.bool_(),
 }
 # Sample tokens become frame ids, and so parts of file names.
-_PLAIN_TOKEN = re.compile(r"\w[\w.-]*")
+_PLAIN_TOKEN = re.compile(r"\w[\w.-]{0,199}")
 
 
 def read_table(folder: Path, name: str, columns: str, keep: RowFilter | None = None) -> pa.Table:
@@ -200,6 +201,8 @@ def _read_annotations(folder: Path, samples: pa.Table) -> Annotations:
     check_limit(np.diff(starts).max(initial=0), MAX_BOXES_PER_FRAME, "boxes in one frame", source)
     instances = read_table(folder, "instance", "token category_token")
     categories, attributes = (read_table(folder, name, "token name") for name in ("category", "attribute"))
+    check_names(categories["name"].to_pylist(), folder / "category.json")
+    check_names(tracks := instances["token"].to_pylist(), folder / "instance.json")
     names = np.array([_DETECTION_NAMES.get(name, name) for name in categories["name"].to_pylist()], str)
     chosen = np.full(len(table), NONE, np.int32)
     listed = table["attribute_tokens"]
@@ -210,7 +213,7 @@ def _read_annotations(folder: Path, samples: pa.Table) -> Annotations:
         owners,
         frames.world_boxes(table, source),
         rows_of(table["instance_token"], instances, source),
-        np.array(instances["token"].to_pylist(), str),
+        np.array(tracks, str),
         names[rows_of(instances["category_token"], categories, folder / "instance.json")],
         chosen,
         attributes["name"].to_pylist(),
@@ -221,6 +224,7 @@ def _read_annotations(folder: Path, samples: pa.Table) -> Annotations:
 
 def read_tables(folder: Path, options: DatasetOptions) -> Tables:
     scenes = read_table(folder, "scene", "token name")
+    check_names(scenes["name"].to_pylist(), folder / "scene.json")
     split, chosen = choose_scenes(folder, scenes["name"].to_pylist(), options)
     names = {scene["token"]: scene["name"] for scene in scenes.to_pylist()}
     samples = read_table(folder, "sample", "token timestamp scene_token")

@@ -24,6 +24,7 @@ from askance.lidar.datasets.nuscenes.frames import moved_boxes, placement
 from askance.lidar.datasets.nuscenes.releases import CUSTOM_SPLITS
 from askance.lidar.datasets.nuscenes.sweeps import StoredSweeps
 from askance.lidar.datasets.nuscenes.tables import CHANNEL, Tables, among, read_annotation_table, read_table
+from askance.lidar.datasets.raw_scans import write_raw_scan
 from askance.lidar.scene import Scene
 
 Record = dict[str, Any]
@@ -68,7 +69,7 @@ def write_sample(
             name = f"{'sweeps' if age else 'samples'}/{CHANNEL}/{stem}__{_derived(token, age)[:12]}.pcd.bin"
         path = path_within(out, name, tables.folder)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(cloud.astype("<f4", copy=False).tobytes())
+        write_raw_scan(path, cloud)
         files.append((source, name))
     return WrittenSample(sample, copy, scene.objects.boxes, files)
 

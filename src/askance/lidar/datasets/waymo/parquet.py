@@ -1,196 +1,19 @@
 """Waymo v2: `SPLIT/COMPONENT/SEGMENT.parquet`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from askance.arrays import Array, Floats
-from askance.errors import InputError
+from askance.arrays import Array
 from askance.io.files import visible_names
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.held_open import HeldOpen
-from askance.lidar.datasets.splits import EVERY_FRAME
-from askance.lidar.datasets.waymo.range_images import Laser, PixelPoses, range_image_points
-from askance.lidar.datasets.waymo.segments import (
-    FIELDS,
-    Info,
-    StoredCloud,
-    WaymoDataset,
-    frame_name,
-    frame_parts,
-)
-from askance.lidar.datasets.waymo.submissions import TYPES
-from askance.limits import MAX_POINTS_PER_SCAN, check_limit
+from askance.lidar.datasets.splits import refuse_unknown
+from askance.lidar.datasets.waymo.components import Segment, frame_count, read_annotations, read_poses
+from askance.lidar.datasets.waymo.segments import Info, StoredCloud, WaymoDataset, frame_name, frame_parts
 
 _SPLITS = {"training": "train", "validation": "val", "testing": "test"}
-_TIME, _LASER, _TOP = "key.frame_timestamp_micros", "key.laser_name", 1
-_POSE = "[VehiclePoseComponent].world_from_vehicle.transform"
-_BOX = "[LiDARBoxComponent]."
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    if not path.is_file():
-        raise InputError(f"{path} is missing; download the {path.parent.name} component of this segment")
-    try:
-        yield
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, LookupError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged, or is not Waymo's {path.parent.name} component: {error!r}"
-        ) from error
-
-
-def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
-    with pq.ParquetFile(path) as file:
-        return file.read(columns, use_threads=False)
-
-
-def _matrix(values: object) -> Floats:
-    matrix = np.asarray_chkfinite(values, float).reshape(4, 4)
-    if abs(np.linalg.det(matrix) - 1) > 0.1:
-        raise ValueError("a transform is not rigid")
-    return matrix
-
-
-class _Images:
-    """The range images of one file. A row group decodes to a gigabyte, so rows are streamed one at a time."""
-
-    def __init__(self, path: Path, component: str, channels: int) -> None:
-        self._path, self._prefix, self._channels = path, f"[{component}].range_image_return", channels
-        with _reading(path):
-            self._file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-            keys = self._file.read([_TIME, _LASER], use_threads=False)
-            self.rows = {
-                key: row
-                for row, key in enumerate(zip(keys[_TIME].to_pylist(), keys[_LASER].to_pylist(), strict=True))
-            }
-        sizes = (self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups))
-        self._group_starts = np.cumsum([0, *sizes])
-        self._next, self._stop = 0, 0
-        self._batches: Iterator[pa.RecordBatch] = iter(())
-
-    def _row(self, row: int) -> pa.RecordBatch:
-        if not self._next <= row < self._stop:
-            group = int(np.searchsorted(self._group_starts, row, side="right")) - 1
-            self._next, self._stop = self._group_starts[group : group + 2]
-            self._batches = self._file.iter_batches(1, [group], use_threads=False)
-        while self._next <= row:
-            batch, self._next = next(self._batches), self._next + 1
-        return batch
-
-    def returns(self, time: int, laser: int) -> list[Floats]:
-        """The (H, W, channels) images of a laser's first return and, if there is one, its second."""
-        images: list[Floats] = []
-        with _reading(self._path):
-            batch = self._row(self.rows[time, laser])
-            for name in (f"{self._prefix}1", f"{self._prefix}2"):
-                if images and (
-                    f"{name}.values" not in batch.column_names or not batch[f"{name}.values"][0].values
-                ):
-                    continue
-                height, width, _ = batch[f"{name}.shape"][0].as_py()
-                check_limit(height * width, MAX_POINTS_PER_SCAN, "pixels", self._path)
-                values = np.array(batch[f"{name}.values"][0].values, np.float32)
-                images.append(values.reshape(height, width, self._channels))
-        return images
-
-
-def _read_poses(path: Path) -> dict[int, Floats]:
-    """Each frame's time, in order, and the vehicle's pose then."""
-    with _reading(path):
-        table = _read(path, [_TIME, _POSE]).sort_by(_TIME)
-        return dict(zip(table[_TIME].to_pylist(), map(_matrix, table[_POSE].to_pylist()), strict=True))
-
-
-def _read_lasers(path: Path) -> dict[int, Laser]:
-    def laser(row: dict[str, Any]) -> Laser:
-        names = (
-            "extrinsic.transform",
-            "beam_inclination.values",
-            "beam_inclination.min",
-            "beam_inclination.max",
-        )
-        mount, beams, low, high = (row[f"[LiDARCalibrationComponent].{name}"] for name in names)
-        return Laser(_matrix(mount), np.array(beams or (), float), (float(low), float(high)))
-
-    with _reading(path):
-        return {row[_LASER]: laser(row) for row in _read(path).to_pylist()}
-
-
-class _Segment:
-    """Turns the range images of one segment into clouds."""
-
-    def __init__(self, folder: Path, name: str) -> None:
-        self._source = folder / "lidar" / name
-        self._poses = list(_read_poses(folder / "vehicle_pose" / name).items())
-        self._lasers = _read_lasers(folder / "lidar_calibration" / name)
-        self._ranges = _Images(self._source, "LiDARComponent", 4)
-        self._pixel_poses = _Images(folder / "lidar_pose" / name, "LiDARPoseComponent", 6)
-        self._last: tuple[int, list[Floats]] | None = None
-
-    @property
-    def origin(self) -> Floats:
-        return self._lasers[_TOP].vehicle_from_sensor[:3, 3]
-
-    def _laser_points(self, index: int, name: int) -> Floats:
-        (time, pose), laser, motion = self._poses[index], self._lasers[name], None
-        if name == _TOP:
-            motion = PixelPoses(self._pixel_poses.returns(time, name)[0], np.linalg.inv(pose))
-        images = self._ranges.returns(time, name)
-        for image in images:
-            if len(laser.inclinations) not in (0, len(image)) or (
-                motion and motion.poses.shape[:2] != image.shape[:2]
-            ):
-                raise InputError(
-                    f"{self._source}: an image of laser {name} does not fit its calibration or poses"
-                )
-        return np.concatenate([range_image_points(image, laser, motion) for image in images])
-
-    def clouds(self, index: int) -> list[Floats]:
-        """Each laser's points, both returns, in OpenPCDet's order."""
-        if self._last is None or self._last[0] != index:
-            time = self._poses[index][0]
-            rows = {name: self._ranges.rows.get((time, name)) for name in self._lasers}
-            if rows.get(_TOP) is None:
-                raise InputError(f"{self._source} has no top range image at time {time}")
-            stored = sorted((row, name) for name, row in rows.items() if row is not None)
-            clouds = {name: self._laser_points(index, name) for _, name in stored}
-            none = np.empty((0, len(FIELDS)), np.float32)
-            self._last = index, [clouds.get(name, none) for name in sorted(self._lasers)]
-        return self._last[1]
-
-
-def _read_annotations(path: Path) -> tuple[Array, dict[str, Array]]:
-    """The times of a segment's boxes, ascending, and their columns under OpenPCDet's names."""
-    with _reading(path):
-        table = _read(path).sort_by(_TIME)
-        table = table.filter(np.asarray(table[f"{_BOX}type"]) > 0)
-
-        def column(name: str, kind: type = float) -> Array:
-            return np.array(table[_BOX + name].fill_null(0), kind)
-
-        def vectors(name: str, axes: str) -> Array:
-            return np.column_stack([column(f"{name}.{axis}") for axis in axes])
-
-        return np.array(table[_TIME]), {
-            "name": np.array(TYPES)[column("type", int)],
-            "difficulty": column("difficulty_level.detection", int),
-            "dimensions": vectors("box.size", "xyz"),
-            "location": vectors("box.center", "xyz"),
-            "heading_angles": column("box.heading"),
-            "obj_ids": np.array(table["key.laser_object_id"].to_pylist(), str),
-            "tracking_difficulty": column("difficulty_level.tracking", int),
-            "num_points_in_gt": column("num_lidar_points_in_box", int),
-            "speed_global": vectors("speed", "xy"),
-            "accel_global": vectors("acceleration", "xy"),
-        }
 
 
 def _split_folders(path: Path) -> list[Path]:
@@ -216,31 +39,33 @@ class WaymoParquetDataset(WaymoDataset):
         folders = self._choose_folders()
         self.labelled = all((folder / "lidar_box").is_dir() for folder in folders)
         self._files: dict[str, tuple[Path, str]] = {}
-        frame_ids, scanned = [], set()
         for folder in folders:
             listed_in = next(
                 folder / name for name in ("lidar_box", "lidar", "vehicle_pose") if (folder / name).is_dir()
             )
             for name in visible_names(listed_in, [".parquet"]):
                 # The name that the same segment has in OpenPCDet's lists.
-                sequence = f"segment-{Path(name).stem}_with_camera_labels"
-                self._files[sequence] = folder, name
-                if (
-                    options.labels_only
-                    or not (folder / "lidar").is_dir()
-                    or (folder / "lidar" / name).is_file()
-                ):
-                    with _reading(poses := folder / "vehicle_pose" / name):
-                        frame_ids += [
-                            frame_name(sequence, index) for index in range(pq.read_metadata(poses).num_rows)
-                        ]
-                    scanned.add(sequence)
-        if absent := len(self._files) - len(scanned):
+                self._files[f"segment-{Path(name).stem}_with_camera_labels"] = folder, name
+        scanned = [
+            sequence
+            for sequence, (folder, name) in self._files.items()
+            if (folder / "lidar" / name).is_file()
+        ]
+        used = scanned if scanned and not options.labels_only else self._files
+        if absent := len(self._files) - len(used):
             self.notes += (
                 f"{absent:,} of {len(self._files):,} segments have no lidar file, and are left out.",
             )
-        self.frame_ids = options.narrow(frame_ids, root)
-        self._segment: HeldOpen[_Segment] = HeldOpen()
+        frames = {sequence: self._frames_of(sequence) for sequence in used}
+        self.frame_ids = self._choose_frames(
+            [frame_id for run in frames.values() for frame_id in run],
+            {frame_id for sequence in scanned for frame_id in frames[sequence]},
+        )
+        self._segment: HeldOpen[Segment] = HeldOpen()
+
+    def _frames_of(self, sequence: str) -> list[str]:
+        folder, name = self._files[sequence]
+        return [frame_name(sequence, index) for index in range(frame_count(folder / "vehicle_pose" / name))]
 
     def _choose_folders(self) -> list[Path]:
         known = {_SPLITS.get(folder.name, folder.name): folder for folder in _split_folders(self.root)}
@@ -248,10 +73,7 @@ class WaymoParquetDataset(WaymoDataset):
         self.split = _SPLITS.get(asked, asked)
         if self.split in known:
             return [known[self.split]]
-        if self.options.split not in (None, EVERY_FRAME):
-            raise InputError(
-                f"no split {asked!r} in {self.root}; there is {', '.join([*known, EVERY_FRAME])}"
-            )
+        refuse_unknown(self.options.split, known, self.root)
         self.split = None
         return [folder for folder in known.values() if (folder / "lidar_box").is_dir()] or list(
             known.values()
@@ -266,16 +88,16 @@ class WaymoParquetDataset(WaymoDataset):
                 "metadata": {"context_name": Path(name).stem, "timestamp_micros": time},
                 "pose": pose.astype(np.float32),
             }
-            for index, (time, pose) in enumerate(_read_poses(folder / "vehicle_pose" / name).items())
+            for index, (time, pose) in enumerate(read_poses(folder / "vehicle_pose" / name).items())
         ]
         if self.labelled:
-            times, columns = _read_annotations(folder / "lidar_box" / name)
+            times, columns = read_annotations(folder / "lidar_box" / name)
             for info in infos:
                 _annotate(info, times, columns)
         return infos
 
     def _open(self, sequence: str) -> Any:
-        return self._segment.using(sequence, lambda: _Segment(*self._files[sequence]))
+        return self._segment.using(sequence, lambda: Segment(*self._files[sequence]))
 
     def _cloud(self, frame_id: str) -> StoredCloud:
         sequence, index = frame_parts(frame_id)

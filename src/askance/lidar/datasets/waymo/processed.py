@@ -6,7 +6,7 @@ import numpy as np
 
 from askance.errors import InputError
 from askance.io.clouds import read_npy
-from askance.io.files import read_text, visible_names
+from askance.io.files import visible_names, visible_stems
 from askance.io.pickles import read_pickle
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
@@ -34,7 +34,7 @@ def _data_folder(path: Path) -> Path | None:
 
 def _bare(name: str) -> str:
     """Releases differ in whether file names end in `_with_camera_labels`."""
-    return name.strip().removesuffix(".tfrecord").replace("_with_camera_labels", "")
+    return name.removesuffix(".tfrecord").replace("_with_camera_labels", "")
 
 
 class WaymoProcessedDataset(WaymoDataset):
@@ -49,8 +49,8 @@ class WaymoProcessedDataset(WaymoDataset):
         self._folder = _data_folder(root) or root
         if self._folder.name.startswith("waymo_processed_data"):
             self._folder_name = self._folder.name
-        self.split = splits.choose_split(self._folder.parent / "ImageSets", options)
-        self.frame_ids = self._choose_frames(frame_ids := self._list_frames(), set(frame_ids))
+        self.split = self._choose_split(self._folder.parent / "ImageSets", options.split, options.usual_split)
+        self.frame_ids = self._choose_frames(self._list_frames())
         sequence, index = frame_parts(self.frame_ids[0])
         with self._infos(sequence) as infos:
             self.labelled = "annos" in infos[index]
@@ -60,8 +60,7 @@ class WaymoProcessedDataset(WaymoDataset):
         if self.split is None:
             return stored
         by_bare_name = {_bare(name): name for name in stored}
-        lines = read_text(self._folder.parent / "ImageSets" / f"{self.split}.txt").splitlines()
-        listed = dict.fromkeys(filter(None, map(_bare, lines)))
+        listed = dict.fromkeys(map(_bare, splits.listed_ids(self._folder.parent / "ImageSets", self.split)))
         # OpenPCDet ships the lists of the whole dataset, and skips what was not downloaded.
         present = [by_bare_name[name] for name in listed if name in by_bare_name]
         if absent := len(listed) - len(present):
@@ -74,7 +73,7 @@ class WaymoProcessedDataset(WaymoDataset):
         """From the clouds' names, since reading every pickle takes long; else from the pickle."""
         frame_ids = []
         for sequence in self._split_sequences():
-            stems = (name[:-4] for name in visible_names(self._folder / sequence, [".npy"]))
+            stems = visible_stems(self._folder / sequence, ".npy")
             if not (indices := [int(stem) for stem in stems if stem.isdecimal()]):
                 with self._infos(sequence) as infos:
                     indices = sorted(infos)

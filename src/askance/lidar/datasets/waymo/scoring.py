@@ -1,16 +1,24 @@
 """Waymo's figures as a document and a table."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.lidar.boxes import Detections
-from askance.lidar.datasets.base import Evaluation, FrameResampling, percent_cell
+from askance.lidar.datasets.base import Evaluation, FrameResampling, frames_of, percent_cell
 from askance.lidar.datasets.class_names import class_indices
 from askance.lidar.datasets.waymo.submissions import TYPES
 from askance.metrics.waymo import LEAST_IOU, LEVELS, MEASURES, ClassComparison, Labels, Predictions
+
+
+class SplitLabels(NamedTuple):
+    """The labels of all frames, of every type."""
+
+    frames: Ints
+    boxes: Floats
+    types: Ints
+    levels: Ints
 
 
 def _entries(comparison: ClassComparison, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
@@ -33,20 +41,16 @@ def _entries(comparison: ClassComparison, intervals: FrameResampling | None) -> 
 
 
 def score_frames(
-    boxes: Sequence[Floats],
-    types: Ints,
-    levels: Ints,
-    found: Sequence[Detections],
+    every: SplitLabels,
     intervals: FrameResampling | None,
+    found: Detections,
+    starts: Ints,
+    boxes: Floats | None,
 ) -> Evaluation:
-    """Score each frame's detections against its `boxes`, whose types and levels run on across frames."""
-    frames, found_frames = (np.repeat(np.arange(len(side)), list(map(len, side))) for side in (boxes, found))
-    labelled, predicted = np.concatenate(boxes), np.concatenate([frame.boxes for frame in found])
-    found_types, scores, notes = (
-        class_indices(TYPES, found),
-        np.concatenate([frame.scores for frame in found]),
-        [],
-    )
+    """The last three arguments are a `Scorer`'s."""
+    frames, labelled, types, levels = every if boxes is None else every._replace(boxes=boxes)
+    found_frames, found_types = frames_of(starts), class_indices(TYPES, found.labels)
+    scores, notes = found.scores, []
     if ((scores < 0) | (scores > 1)).any():
         scores = np.searchsorted(np.sort(scores), scores) / len(scores)
         notes.append("Waymo's cutoffs need scores in 0..1, so each score was replaced by its rank.")
@@ -62,8 +66,8 @@ def score_frames(
     for name, least_iou in LEAST_IOU.items():
         own, rows = (types == TYPES.index(name)) & (levels > 0), found_types == TYPES.index(name)
         labels = Labels(frames[own], labelled[own], levels[own] == 1)
-        predictions = Predictions(found_frames[rows], predicted[rows], scores[rows])
-        entries = _entries(ClassComparison(name, labels, predictions, len(found)), intervals)
+        predictions = Predictions(found_frames[rows], found.boxes[rows], scores[rows])
+        entries = _entries(ClassComparison(name, labels, predictions, len(starts) - 1), intervals)
         for key, entry in entries.items():
             document.setdefault(key, {})[name] = entry
         cells = (

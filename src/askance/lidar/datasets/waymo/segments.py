@@ -3,8 +3,9 @@
 import re
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +17,10 @@ from askance.io.portable_pickles import pickled_list
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.base import DatasetOptions, Evaluation, FrameResampling
+from askance.lidar.datasets.base import DatasetOptions, FrameResampling, Scorer, frames_of
 from askance.lidar.datasets.box_files import BoxFileDataset
 from askance.lidar.datasets.held_open import HeldOpen
-from askance.lidar.datasets.prediction_files import missing_frames_notes
-from askance.lidar.datasets.waymo.scoring import score_frames
+from askance.lidar.datasets.waymo.scoring import SplitLabels, score_frames
 from askance.lidar.datasets.waymo.submissions import TYPES, read_submission
 from askance.lidar.scene import Scene
 from askance.metrics.waymo import difficulty_levels
@@ -194,7 +194,8 @@ class WaymoDataset(BoxFileDataset):
         runs, split = defaultdict(list), self.split or self.options.usual_split
         for written in records:
             runs[frame_parts(written.frame_id)[0], written.copy].append(written)
-        splits.refuse_repeated_ids(sequences := [_copied(*run) for run in runs], self.root)
+        sequences = [_copied(*run) for run in runs]
+        splits.write_splits(out, split, [f"{sequence}.tfrecord" for sequence in sequences], self.root)
         with pickled_list(out / f"{self._folder_name}_infos_{split}.pkl") as add_to_split:
             for sequence, ((source, _), frames) in zip(sequences, runs.items(), strict=True):
                 own = out / self._folder_name / sequence / f"{sequence}.pkl"
@@ -202,7 +203,6 @@ class WaymoDataset(BoxFileDataset):
                     for written in frames:
                         add(info := self._written_info(infos[frame_parts(written.frame_id)[1]], written))
                         add_to_split(info)
-        splits.write_splits(out / "ImageSets", split, [f"{sequence}.tfrecord" for sequence in sequences])
 
     def _submission_keys(self) -> dict[tuple[str, int], str]:
         keys = {}
@@ -213,32 +213,17 @@ class WaymoDataset(BoxFileDataset):
                 keys[metadata["context_name"], int(metadata["timestamp_micros"])] = frame_id
         return keys
 
-    def _read_answered(self, path: Path) -> tuple[dict[str, Detections], list[str]]:
+    def _read_detections(self, path: Path) -> dict[str, Detections]:
         if path.suffix != ".bin" or not path.is_file():
-            return super()._read_answered(path)
+            return super()._read_detections(path)
         keys = self._submission_keys()
-        found = {keys[key]: boxes for key, boxes in read_submission(path).items() if key in keys}
-        return found, missing_frames_notes(self.frame_ids, found, f"no box in {path}")
+        return {keys[key]: boxes for key, boxes in read_submission(path).items() if key in keys}
 
-    def evaluate(
-        self,
-        predictions: Mapping[str, Detections],
-        *,
-        scaled: Mapping[str, Objects] | None = None,
-        intervals: FrameResampling | None = None,
-    ) -> Evaluation:
+    def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
         if not self.labelled:
             raise InputError(f"{self.root} has no labels to score against")
-        labels = list(map(self._labels, self.frame_ids))
-        boxes = (
-            [frame.boxes for frame in labels]
-            if scaled is None
-            else [scaled[name].boxes for name in self.frame_ids]
-        )
-        return score_frames(
-            boxes,
-            np.concatenate([frame.types for frame in labels]),
-            np.concatenate([frame.levels for frame in labels]),
-            [predictions[frame_id] for frame_id in self.frame_ids],
-            intervals,
+        boxes, types, _, levels = zip(*map(self._labels, self.frame_ids), strict=True)
+        frames = frames_of(np.cumsum([0, *map(len, boxes)]))
+        return partial(
+            score_frames, SplitLabels(frames, *map(np.concatenate, (boxes, types, levels))), intervals
         )

@@ -1,0 +1,36 @@
+"""`drives.txt`, which says what recording each frame is from, and other lists with a line for each frame."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from askance.errors import InputError
+from askance.io.files import as_cell, read_cells
+from askance.lidar.datasets.splits import bare_id
+
+_DRIVES = "drives.txt"
+
+
+def read_rows(path: Path, form: str) -> list[list[str]]:
+    """The values of each line of an optional file, which has one for each word of `form`."""
+    rows = []
+    for number, cells in read_cells(path) if path.is_file() else ():
+        if len(cells) != len(form.split()):
+            raise InputError(f"{path}, line {number}: {len(cells)} values; each line must be '{form}'")
+        rows.append(cells)
+    return rows
+
+
+def by_frame(rows: Iterable[Sequence[str]], frame_ids: Sequence[str]) -> dict[str, Sequence[str]]:
+    """The rest of the row that begins with each of `frame_ids`, where there is one."""
+    listed = {bare_id(row[0]): row[1:] for row in rows}
+    return {frame_id: listed[key] for frame_id in frame_ids if (key := bare_id(as_cell(frame_id))) in listed}
+
+
+def read_drives(root: Path, frame_ids: Sequence[str]) -> dict[str, str]:
+    rows = read_rows(root / _DRIVES, "id drive")
+    return {frame_id: drive for frame_id, [drive] in by_frame(rows, frame_ids).items()}
+
+
+def write_drives(root: Path, drives: Iterable[tuple[str, str | None]]) -> None:
+    if lines := "".join(f"{as_cell(frame_id)} {as_cell(drive)}\n" for frame_id, drive in drives if drive):
+        (root / _DRIVES).write_text(lines, "utf-8")
