@@ -84,7 +84,8 @@ def test_a_frozen_picture_under_codec_noise_is_no_driving_time():
 def test_an_hourly_budget_holds_on_video_that_shows_each_frame_three_times():
     frames = as_video([toy.scene(n // 3) for n in range(123)])
     monitor = camera.calibrate(frames, toy.ToyDetector(), alarms_per_hour=60, recipe="jpeg60+soft")
-    assert monitor.settings.calibration.frames == 123
+    record = monitor.settings.calibration
+    assert (record.frames, record.hours) == (41, pytest.approx(1 / 60))
     assert not any(verdict.alarm for _, verdict in monitor.watch(frames))
 
 

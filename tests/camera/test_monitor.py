@@ -88,6 +88,14 @@ def test_a_frozen_stream_is_a_fault_even_in_a_buffer_that_is_refilled(monitor):
     assert faults == [None] * 10 + ["frozen"] * 2 + [None]
 
 
+def test_a_stream_that_freezes_on_a_suspicious_frame_is_no_alarm(monitor):
+    verdicts = [monitor.update(toy.hidden(toy.scene(0))) for _ in range(6)]
+    assert [(verdict.suspicious, verdict.alarm, verdict.fault) for verdict in verdicts] == [
+        *[(True, False, None)] * 4,
+        *[(False, False, "frozen")] * 2,
+    ]
+
+
 def test_frames_of_unknown_range_are_refused(monitor):
     for frame in (toy.scene(0) / 255, toy.scene(0).transpose(2, 0, 1), np.zeros((0, 0, 3), np.uint8)):
         with pytest.raises(InputError, match="the frame"):

@@ -126,6 +126,7 @@ def test_refusals_exit_2_and_lose_nothing(run_cli, monitor, stills, tmp_path):
             clip,
         ),
         "is not a monitor": ("calibrate", stills, "--model", toy.MODEL, "--out", clip),
+        "no folder that you may write to": ("calibrate", stills, "--out", clip / "monitor.json"),
         "needs 99 independent": (
             "calibrate",
             clip,

@@ -14,6 +14,7 @@ from .guard import Verdict as Verdict
 from .monitor import Monitor as Monitor
 from .sources import Frame as Frame
 from .sources import Source as Source
+from .sources import as_source as as_source
 from .sources import open_source as open_source
 from .squeezers import Squeezer as Squeezer
 from .tracking import Tracker as Tracker

@@ -29,7 +29,7 @@ _SYNONYMS = {
 @functools.lru_cache(4096)
 def plain_class(name: str) -> str:
     """One spelling for `Car`, `car` and `Vehicle`, and for `motorbike`, `motor` and `motorcycle`."""
-    words = name.strip().lower().replace("_", " ")
+    words = " ".join(name.lower().replace("_", " ").split())
     return _SYNONYMS.get(words, words)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from askance.arrays import Array
 from askance.camera.detectors import Detector, as_detector, load_detector
 from askance.camera.faults import FaultWatch
 from askance.camera.guard import Guard, Verdict
@@ -71,17 +72,26 @@ class Monitor:
         """Forget the frames so far, as at the start of another drive."""
         self._guard = Guard(self.settings.threshold, Rule.parse(self.settings.rule), self.settings.tracker)
         self._faults = FaultWatch()
+        self._last: tuple[bytes, Verdict] | None = None
 
     def update(self, rgb_frame: ArrayLike) -> Verdict:
         """Judge the next frame. Boxes are in its own pixels."""
         image = as_rgb(rgb_frame, "the frame")
         working = self.detector.shrink(image)
         if fault := self._faults.update(working):
+            self._last = None
             return self._guard.report_fault(fault)
+        # A frame that is shown again is no new evidence, or a picture that freezes could raise the alarm.
+        content = working.tobytes()
+        if self._last is None or self._last[0] != content:
+            self._last = content, self._judge(working, size_of(image))
+        return self._last[1]
+
+    def _judge(self, working: Array, size: tuple[int, int]) -> Verdict:
         [sight] = look(self.detector, [working], self._recipe.views, lambda *_: self._rng)
         min_score = self.settings.model.min_score
         distance = self._recipe.measure(sight, min_score, self.settings.classes)
-        return self._guard.update(distance, sight.original.confident(min_score).moved(size_of(image)))
+        return self._guard.update(distance, sight.original.confident(min_score).moved(size))
 
     def watch(self, source: Any) -> Iterator[tuple[Frame, Verdict]]:
         """Each frame of `source` with its verdict, starting afresh at each video or sequence."""

@@ -1,5 +1,6 @@
 """Which files an output may replace."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,10 @@ from askance.errors import InputError
 
 
 def refuse_replacing(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
-    """Only an empty file may be replaced, or an earlier output of the same `kind`, such as "a monitor"."""
+    """Call this before the work. Only an empty file may be replaced, or an earlier output of this `kind`."""
+    home = next(folder for folder in path.absolute().parents if folder.exists())
+    if not (home.is_dir() and os.access(home, os.W_OK)):
+        raise InputError(f"{path} cannot be written, since {home} is no folder that you may write to")
     if not path.exists():
         return
     with suppress(InputError):

@@ -20,25 +20,27 @@ class Tally:
         self._seen: set[bytes] = set(apart_from._seen) if apart_from else set()
 
     def usable(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Place]]:
-        """Without sensor faults, which a monitor does not judge, and without frames that came before.
-
-        A frame that a video merely shows twice stays, since it counts twice towards an alarm.
-        """
-        faults, before, unit = FaultWatch(), None, None
+        """Without sensor faults, which a monitor does not judge, and without frames that came before."""
+        faults, before, unit, gap_s = FaultWatch(), None, None, 0.0
         for frame, place in placed(frames):
             content = bytes.fromhex(fingerprint(frame.image))
             follows = place.position > 0 and before is not None
-            if faults.update(frame.image) or (content in self._seen and not (follows and content == before)):
-                self.left_out, before = self.left_out + 1, None
+            gap_s += place.gap_s
+            if (fault := faults.update(frame.image)) or content in self._seen:
+                self.left_out += 1
+                # A frame that is merely shown twice does not break its run.
+                if fault or not follows or content != before:
+                    before = None
                 continue
             self._seen.add(content)
             self.digest.update(content)
             self.observations += place.unit != unit
             before, unit = content, place.unit
-            yield frame, self._count(frame, place.gap_s if follows else None)
+            yield frame, self._count(frame, gap_s if follows else None)
+            gap_s = 0.0
 
     def _count(self, frame: Frame, gap_s: float | None) -> Place:
-        """`gap_s` is None for the first frame of a run, which the frame after one left out is."""
+        """`gap_s` is None for the first frame of a run."""
         last = self.places[-1] if self.places else Place(-1, 0, 0, 0.0)
         run, position = (last.run + 1, 0) if gap_s is None else (last.run, last.position + 1)
         self.places.append(place := Place(run, position, self.observations - 1, gap_s or 0.0))

@@ -8,13 +8,23 @@ import typer
 from askance.cli import camera_monitor
 from askance.cli import camera_options as opt
 from askance.cli.groups import grouped
-from askance.cli.options import Json, OutFolder
+from askance.cli.options import Json, OutFolder, Running
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 
 if TYPE_CHECKING:
     from askance.camera import AuditResults
 
-_COLUMNS = "Attack", "Monitor", "Successes", "Accuracy", "95% interval", "Best case", "AUC", "Caught", "False"
+_COLUMNS = (
+    "Attack",
+    "Monitor",
+    "Successes",
+    "Accuracy",
+    "95% interval",
+    "Best threshold",
+    "AUC",
+    "Caught",
+    "False",
+)
 
 app = typer.Typer(no_args_is_help=True)
 app.add_typer(camera_monitor.app)
@@ -41,7 +51,8 @@ def attack(
     recipe: opt.Recipe = None,
     reading: opt.Reading,
     labels: opt.Labels = None,
-    running: opt.Attacking,
+    attacking: opt.Attacking,
+    running: Running,
     json: Json = False,
 ) -> None:
     """Write attacked copies of the frames as PNG files, with a manifest."""
@@ -50,7 +61,9 @@ def attack(
 
     frames = reading.open(source, labels=labels or True)
     with quiet_stdout():
-        manifest = camera.attack(frames, model.load(), attack, out=out, recipe=recipe, **running.arguments())
+        manifest = camera.attack(
+            frames, model.load(), attack, out=out, recipe=recipe, **attacking.arguments, **running.arguments
+        )
     if json:
         print_json(manifest.model_dump(mode="json"))
     else:
@@ -84,7 +97,8 @@ def audit(
     rule: opt.Rule = "3of3",
     reading: opt.Reading,
     labels: opt.Labels = None,
-    running: opt.Attacking,
+    attacking: opt.Attacking,
+    running: Running,
     json: Json = False,
 ) -> None:
     """Attack a detector, measure how well each monitor notices, and write a report."""
@@ -105,7 +119,8 @@ def audit(
             false_alarms=false_alarms,
             calibrate_on=clean,
             rule=rule,
-            **running.arguments(),
+            **attacking.arguments,
+            **running.arguments,
         )
         write_audit(result, folder)
     if json:

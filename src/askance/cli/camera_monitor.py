@@ -10,7 +10,7 @@ import typer
 
 from askance.cli import camera_options as opt
 from askance.cli.groups import grouped
-from askance.cli.options import Device, Json, OutFile
+from askance.cli.options import Device, Json, OutFile, Ray, Workers
 from askance.cli.printing import print_json, print_notes, quiet_stdout
 from askance.errors import InputError
 
@@ -53,7 +53,9 @@ def calibrate(
     recipe: opt.Recipe = None,
     rule: opt.Rule = "3of3",
     reading: opt.Reading,
-    running: opt.Running,
+    monitoring: opt.Monitoring,
+    workers: Workers = None,
+    ray: Ray = None,
     json: Json = False,
 ) -> None:
     """Make a monitor from clean driving, to a budget of false alarms."""
@@ -71,7 +73,10 @@ def calibrate(
             alarms_per_hour=alarms_per_hour,
             recipe=recipe,
             rule=rule,
-            **running.arguments(),
+            workers=workers,
+            ray=ray,
+            progress=True,
+            **monitoring.arguments,
         )
     monitor.save(out)
     if json:

@@ -9,13 +9,9 @@ import typer
 from askance.cli.options import (
     Device,
     Limit,
-    NoCache,
     Precision,
     Protocol,
-    Ray,
-    Resume,
     Seed,
-    Workers,
     listed,
 )
 from askance.cli.printing import quiet_stdout
@@ -65,9 +61,7 @@ class Reading:
             camera.open_source(text, split=self.split, topic=self.topic, labels=labels, fps=self.fps)
             for text in sources
         ]
-        from askance.camera.sources import as_source
-
-        return as_source(parts, self.limit)
+        return camera.as_source(parts, self.limit)
 
 
 @dataclass(frozen=True)
@@ -95,7 +89,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Running:
+class Monitoring:
     protocol: Protocol = "default"
     classes: Annotated[
         str | None,
@@ -104,24 +98,17 @@ class Running:
         ),
     ] = None
     seed: Seed = 0
-    workers: Workers = None
-    ray: Ray = None
 
+    @property
     def arguments(self) -> dict[str, Any]:
-        return vars(self) | {"classes": listed(self.classes), "progress": True}
+        return vars(self) | {"classes": listed(self.classes)}
 
 
 @dataclass(frozen=True)
-class Attacking(Running):
+class Attacking(Monitoring):
     goal: Annotated[
         str, typer.Option("--goal", metavar="GOAL", help="hide:CLASS, change:CLASS:OTHER or phantom:CLASS.")
     ] = "hide:car"
     steps: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The most gradient steps for an image.")
     ] = None
-    no_cache: NoCache = False
-    resume: Resume = False
-
-    def arguments(self) -> dict[str, Any]:
-        named = super().arguments()
-        return {"cache": not named.pop("no_cache"), **named}

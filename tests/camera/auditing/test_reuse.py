@@ -47,7 +47,7 @@ def test_a_repeated_audit_never_asks_the_detector_and_a_changed_one_does(ran):
 
 def test_calibration_is_kept_too_and_frames_on_disk_are_not_the_models_files(ran, tmp_path):
     options = {
-        "images": toy.write_images(tmp_path, STILLS[:9]),
+        "images": toy.write_images(tmp_path, toy.drive(40)),
         "calibrate_on": STILLS[9:],
         "false_alarms": 50,
     }

@@ -51,6 +51,7 @@ def test_images_of_one_name_in_several_folders_keep_their_own_labels(drives, tmp
     [
         ([record("frame0.png", 1)], "does not say which frame0.png"),
         ([record("a/frame0.png", 1), record("a/frame0.png", 2)], "twice, with different boxes"),
+        ([record("a/frame0.png", 1, None)], "has no category"),
         ([record("other.png", 1)], "labels for none of these images"),
         ([record("a/frame0.png", 600)], "resized after labelling"),
         ([record("a/frame0.png", 1, "x" * 100_000)], "letters in a class name"),
@@ -75,3 +76,13 @@ def test_deep_labels_and_labels_for_a_video_are_refused(drives, tmp_path):
         lefts(drives, tmp_path / "deep.json")
     with pytest.raises(InputError, match="labels go with images"):
         lefts(write_video(tmp_path / "drive.mp4", [scene(0)]), tmp_path / "deep.json")
+
+
+def test_crowds_and_class_names_are_read_however_they_are_spelt(tmp_path):
+    entry = record("frame0.png", 1, "Traffic\xa0light ")
+    spellings = [{"crowd": "false"}, {"crowd": 0}, {"crowd": "true"}, {"Crowd": True}, {"crowd": 1}]
+    entry["labels"] = [entry["labels"][0] | {"attributes": attributes} for attributes in spellings]
+    [frame] = camera.open_source(
+        write_images(tmp_path, [scene(0)]), labels=save(tmp_path / "labels.json", entry)
+    )
+    assert len(frame.labels) == len(frame.labels.of_class("traffic_light")) == 2

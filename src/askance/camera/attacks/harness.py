@@ -15,7 +15,7 @@ from askance.camera.attacks.kinds import GRADIENT_ATTACKS, Attack
 from askance.camera.attacks.task import Attempt, Target
 from askance.camera.detections import Detections
 from askance.camera.images import size_of
-from askance.camera.recipes import DISTANCES, Panel
+from askance.camera.recipes import Panel, Recipe
 from askance.camera.sources import Frame
 from askance.camera.sources.runs import Place
 from askance.runs.cache import Cache
@@ -54,13 +54,21 @@ class Attacked:
         )
 
 
+def _recipe_key(recipe: Recipe) -> str:
+    """Follows the code of its squeezers and distance, which may be a user's own."""
+    code = inspect_user_code(recipe)
+    return (
+        fingerprint(code.fingerprint, sorted(code.surroundings.read.items())) if code else secrets.token_hex()
+    )
+
+
 @dataclass(frozen=True)
 class Harness:
     panel: Panel
     #: None keeps nothing.
     cache: DetectorCache | None
-    #: Changes with the code of the panel's squeezers and distances, which may be a user's own.
-    recipes_key: str = ""
+    #: One for each of the panel's recipes.
+    recipe_keys: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, panel: Panel, *, cache: bool, resume: bool) -> "Harness":
@@ -70,12 +78,8 @@ class Harness:
         # What can be seen of an opaque detector must still match for a run to resume.
         seen = (detector.name, detector.sha256, detector.source_sha256, detector.settings_fingerprint())
         store, name = Cache.named("camera", compress=True), fingerprint(*seen, Path.cwd())
-        code = inspect_user_code([(own.views, DISTANCES[own.distance]) for own in panel.recipes.values()])
-        return cls(
-            panel,
-            DetectorCache(store, name, known, detector.surroundings, resume=resume),
-            fingerprint(code.fingerprint, code.surroundings.read) if code else secrets.token_hex(),
-        )
+        answers = DetectorCache(store, name, known, detector.surroundings, resume=resume)
+        return cls(panel, answers, tuple(map(_recipe_key, panel.recipes.values())))
 
     def watching(self) -> AbstractContextManager[None]:
         """Every call of the detector goes in this block, so that the cache learns which files it reads."""
@@ -123,7 +127,7 @@ class Harness:
     def _question(self, attack: Attack, target: Target, name: str) -> list[object]:
         """All that an attempt depends on, beside the detector."""
         places = np.append(target.aim.wanted, [] if target.aim.victim is None else target.aim.victim).round(1)
-        monitor = [self.recipes_key, self.panel.classes, self.panel.seed, name]
+        monitor = [self.recipe_keys[0], self.panel.classes, self.panel.seed, name]
         return [
             replace(attack, text=""),
             target.image,

@@ -87,7 +87,7 @@ class Observer:
         panel, cache = self.harness.panel, self.harness.cache
         if cache is None:
             return work()
-        monitors = list(panel.recipes), self.harness.recipes_key, panel.classes
+        monitors = list(panel.recipes), self.harness.recipe_keys, panel.classes
         key = cache.entry(subject, monitors, panel.seed, self.target)
         if (kept := cache.get(key)) is not None:
             return _Entry.model_validate_json(kept["json"].tobytes())

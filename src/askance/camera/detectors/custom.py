@@ -68,7 +68,8 @@ class UsersDetector(Detector):
         if (own := getattr(model, "sha256", None)) is not None:
             self.sha256 = str(own)
         elif modules := held_modules(model):
-            self.sha256 = fingerprint(sorted(tensors_sha256(module, self.class_names) for module in modules))
+            with calling(model, name):
+                self.sha256 = fingerprint(sorted(tensors_sha256(own, self.class_names) for own in modules))
 
     def _model_fingerprint(self) -> str | None:
         if (code := inspect_user_code(self._model)) is None:

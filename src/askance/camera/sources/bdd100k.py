@@ -24,7 +24,7 @@ def find_images(root: Path, split: str | None) -> list[ImageFile] | None:
         return None
     files = []
     for path in files_below(split_folder(tracking, split), IMAGE_SUFFIXES):
-        if (name := _TRACKING_NAME.fullmatch(f"{path.parent.name}/{path.stem}")) is None:
+        if (match := _TRACKING_NAME.fullmatch(f"{path.parent.name}/{path.stem}")) is None:
             return None
-        files.append(ImageFile(path, name[1], True, (int(name[2]) - 1) / _TRACKING_FPS))
+        files.append(ImageFile(path, match[1], True, (int(match[2]) - 1) / _TRACKING_FPS))
     return files or None

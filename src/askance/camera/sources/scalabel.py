@@ -83,11 +83,13 @@ def _label_files(place: Path) -> list[Path]:
 
 def _compact(entry: dict[str, Any]) -> Any:
     """Each label becomes a tuple as soon as it is parsed, since a split's file runs to a gigabyte."""
-    if "category" not in entry:
+    if "category" not in entry and "box2d" not in entry:
         return entry
-    box = entry.get("box2d")
-    if not box or (entry.get("attributes") or {}).get("crowd"):
+    box, attributes = entry.get("box2d"), entry.get("attributes") or {}
+    if not box or attributes.get("crowd", attributes.get("Crowd")) in (True, "true", "True", "1"):
         return None
+    if entry.get("category") in (None, ""):
+        raise ValueError(f"the box {box} has no category")
     xs, ys = sorted(map(float, (box["x1"], box["x2"]))), sorted(map(float, (box["y1"], box["y2"])))
     return (xs[0], ys[0], xs[1], ys[1]), str(entry["category"])
 
@@ -97,6 +99,8 @@ def read_labels(path: Path) -> Index:
     try:
         content = json.loads(text, object_hook=_compact)
         if isinstance(content, dict):
+            if not content.keys() & {"name", "frames"}:
+                raise ValueError(f"it has no frames, but {', '.join(list(content)[:5])}")
             content = [content] if "name" in content else content["frames"]
         return _index(content, path)
     except InputError:
@@ -121,6 +125,6 @@ def _index(records: list[dict[str, Any]], path: Path) -> Index:
 def _boxes(record: dict[str, Any], path: Path) -> Detections:
     # The first release has one file for each image, whose labels are the objects of its only frame.
     entries = record["frames"][0]["objects"] if "frames" in record else record.get("labels") or []
-    labels = [entry for entry in entries if entry is not None]
+    labels = [entry for entry in entries if entry is not None and not isinstance(entry, dict)]
     boxes, names = [label[0] for label in labels], [label[1] for label in labels]
     return Detections.from_arrays(boxes, [1] * len(labels), names, path)
