@@ -130,6 +130,11 @@ def test_misshapen_clouds_are_refused(cloud):
         detector_of(small_network("pointpillars"))([cloud])
 
 
+def test_intensities_in_another_range_are_refused():
+    with pytest.raises(InputError, match=r"trained on intensities in 0\.\.1"):
+        detector_of(small_network("pointpillars"))([clustered_cloud(0) * np.float32([1, 1, 1, 255])])
+
+
 def test_the_card_changes_with_weights_settings_and_precision(tmp_path):
     network = small_network("pointpillars")
     save_network(network, tmp_path / "mine.pth")

@@ -14,11 +14,13 @@ from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.networks.checkpoints import load_network
 from askance.lidar.networks.network import Clouds, Network
+from askance.lidar.networks.settings import NetworkSettings
 from askance.limits import MAX_POINTS_PER_SCAN, check_limit
 from askance.runs.devices import Runtime
 from askance.runs.hashing import code_fingerprint, file_sha256, fingerprint
 
 _GPU_BATCH = 16
+_SAMPLED_POINTS = 64
 
 
 def _fingerprint(network: Network, runtime: Runtime) -> str | None:
@@ -49,6 +51,20 @@ def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | N
     )
 
 
+def _check_intensity(points: Floats, settings: NetworkSettings, name: str) -> None:
+    """For direct callers, whose arrays state no range. A few points tell, and cost a GPU no waiting."""
+    top = settings.intensity_max
+    if top is None or "intensity" not in settings.fields or "intensity" in settings.tanh_fields:
+        return
+    sample = points[:: len(points) // _SAMPLED_POINTS + 1]
+    values = sample[sample[:, 0] < settings.bounds_m[3], settings.fields.index("intensity")]
+    if 2 * np.count_nonzero(values > 2 * top) > len(values):
+        raise InputError(
+            f"{name} was trained on intensities in 0..{top:g}, and most of this cloud's are far above. "
+            "Divide them by the top of their range, such as 255"
+        )
+
+
 class NetworkDetector:
     """Runs a frozen copy of `network`, which stays as it is."""
 
@@ -56,7 +72,7 @@ class NetworkDetector:
         self, network: Network, name: str, runtime: Runtime, weights_sha256: str | None = None
     ) -> None:
         self.card = _card(network, name, runtime, weights_sha256)
-        self._runtime, self._given = runtime, copy.deepcopy(network)
+        self._runtime, self._settings, self._given = runtime, network.settings, copy.deepcopy(network)
         self._batch_size = self.card.batch_size
 
     @functools.cached_property
@@ -89,6 +105,7 @@ class NetworkDetector:
                 f"{', '.join(fields)}; it was given one of shape {points.shape}"
             )
         check_limit(len(points), MAX_POINTS_PER_SCAN, "points in a scan", self.card.name)
+        _check_intensity(points, self._settings, self.card.name)
         return points
 
     def _detect(self, clouds: Sequence[Floats]) -> list[Detections]:

@@ -12,6 +12,7 @@ from askance.limits import check_limit
 
 MAX_CONFIG_FILES = 16
 _BASE = "_BASE_CONFIG_"
+_OTHERWISE = "run such a model in its own environment, as cmd:COMMAND"
 _REQUIRED: Any = object()
 _INTENSITY_MAX = {"KittiDataset": 1, "PandasetDataset": 1, "NuScenesDataset": 255, "LyftDataset": 255}
 
@@ -89,16 +90,14 @@ class _Section:
         """Refuse each of these options if it is set to anything else. None supports no value."""
         for key, allowed in supported.items():
             if self.value(key, allowed) != allowed:
-                raise self.fault(key, f"is {self.value(key)}, which is not supported; {_OTHERWISE}")
+                only = "" if allowed is None else f" (only {allowed!r})"
+                raise self.fault(key, f"is {self.value(key)!r}, which is not supported{only}; {_OTHERWISE}")
         return self
 
     def part(self, key: str, name: str) -> "_Section":
         section = self.section(key)
         section.choice("NAME", name)
         return section
-
-
-_OTHERWISE = "run such a model in its own environment, as cmd:COMMAND"
 
 
 def _input(data: _Section) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class RowConv(nn.Conv1d):
         super().__init__(in_width, out_width, 1, bias=bias)
 
     def reset_parameters(self) -> None:
+        """PyTorch calls this to draw the first weights."""
         nn.init.xavier_uniform_(self.weight)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
