@@ -1,6 +1,7 @@
 """The default monitor's time for one frame at a time, with DETR at 640 × 360, and its rate on 1080p video.
 
-It is meant for a GPU. On a CPU it times a few frames only. A model may be named as the first argument.
+On a CPU it times a few frames only. It also times the host's share: all but the network, which is what a GPU
+cannot speed up. A model may be named as the first argument.
 """
 
 import sys
@@ -30,21 +31,42 @@ def write_1080p(images: list[np.ndarray], path: Path) -> None:
         container.mux(stream.encode(None))
 
 
-def measure(monitor: camera.Monitor, frames: list[np.ndarray], count: int, video: Path) -> None:
+def latency(monitor: camera.Monitor, frames: list[np.ndarray], count: int) -> str:
     times = []
     for frame in islice(cycle(frames), WARM_UP + count):
         start = time.perf_counter()
         monitor.update(frame)
         times.append(1e3 * (time.perf_counter() - start))
     median, p99 = np.percentile(times[WARM_UP:], [50, 99])
-    start = time.perf_counter()
+    return f"median {median:.2f} ms and p99 {p99:.2f} ms over {count} frames"
+
+
+def measure(monitor: camera.Monitor, frames: list[np.ndarray], count: int, video: Path) -> None:
+    each, start = latency(monitor, frames, count), time.perf_counter()
     watched = sum(1 for _ in monitor.watch(video))
     rate = watched / (time.perf_counter() - start)
     print(
-        f"{monitor.detector.runtime}: median {median:.2f} ms and p99 {p99:.2f} ms over {count} frames; "
-        f"{rate:.1f} frames/s on 1080p video, decoding included",
+        f"{monitor.detector.runtime}: {each}; {rate:.1f} frames/s on 1080p video, decoding included",
         flush=True,
     )
+
+
+def measure_host(model: str, *clips: list[np.ndarray]) -> None:
+    """With a network that repeats its answer to the first frame at once."""
+    detector, answers = camera.load_detector(model, device="cpu"), []
+    network = detector.candidates
+
+    def repeat(batch):
+        if not answers:
+            answers.append(network(batch))
+        return answers[0]
+
+    detector.candidates = repeat
+    for frames in clips:
+        # With a threshold that is never passed, the tracker does all its work on every frame.
+        settings = camera.calibrate(frames[:1], detector, false_alarms=50).settings
+        monitor = camera.Monitor(settings.model_copy(update={"threshold": 1e9}), detector)
+        print(f"the host's share at {len(frames[0])}p: {latency(monitor, frames, 500)}", flush=True)
 
 
 def main(model: str = DEFAULT_MODEL) -> None:
@@ -53,6 +75,7 @@ def main(model: str = DEFAULT_MODEL) -> None:
     clip = camera.open_source(DATA / "clips/test_small1.mp4").first(None if on_gpu else 6)
     images = [frame.image for frame in clip]
     frames = [cv2.resize(image, (640, 360), interpolation=cv2.INTER_AREA) for image in images]
+    measure_host(model, frames, [cv2.resize(image, (1920, 1080)) for image in images])
     with tempfile.TemporaryDirectory() as folder:
         video = Path(folder) / "1080p.mp4"
         write_1080p(images, video)

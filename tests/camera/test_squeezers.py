@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from askance.camera import Squeezer
 from askance.camera.restoring import noise_level
-from askance.camera.squeezers import STAGES
+from askance.camera.squeezers import STAGES, squeeze_all
 from askance.errors import InputError
 from tests.support.camera import boxes, hidden, scene
 
@@ -106,3 +106,17 @@ def test_denoising_removes_a_fine_pattern():
 def test_bad_squeezers_are_refused(text):
     with pytest.raises(InputError):
         Squeezer.parse(text)
+
+
+def test_too_many_stages_are_refused():
+    with pytest.raises(InputError, match="up to 8 stages"):
+        Squeezer.parse("+".join(["nlm"] * 9))
+
+
+def test_views_made_side_by_side_are_those_made_in_turn(monkeypatch):
+    def views(threads):
+        monkeypatch.setattr(cv2, "getNumThreads", lambda: threads)
+        squeezer, rng = Squeezer.parse("denoise2-9+jpeg20-90"), np.random.default_rng(0)
+        return [view.image for view in squeeze_all([(squeezer, scene(n), rng) for n in range(5)])]
+
+    assert np.array_equal(views(3), views(1))

@@ -1,14 +1,16 @@
-"""How far two sets of detections of one scene are apart. Boxes may be 2D or 3D."""
+"""How far two sets of detections of one scene are apart. Boxes may be 3D, except for `recovery`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.camera.detections import Detections
 from askance.geometry import iou_2d, iou_3d, nms_2d
-from askance.geometry.jit import kernel
+from askance.geometry.boxes2d import pair_iou_2d
+from askance.geometry.jit import as_rows, kernel
 from askance.geometry.matching import best_pairs
 from askance.metrics.average_precision import average_precision, greedy_hits
 
@@ -117,15 +119,30 @@ def recovery(original: Detections, views: Sequence[Detections]) -> float:
     The result is the mean of the share in the worst class and the share over all classes.
     """
     sets = [original, *views]
-    columns = zip(*((own.boxes, own.scores, own.labels) for own in sets), strict=True)
-    pooled = Detections(*map(np.concatenate, columns))
-    classes = np.unique(pooled.labels, return_inverse=True)[1]
-    kept = nms_2d(pooled.boxes, pooled.scores, SAME_OBJECT_IOU, classes)
-    support = (same_class_overlaps(pooled[kept], pooled) > SAME_OBJECT_IOU) * pooled.scores
-    ends = np.cumsum([len(own) for own in sets[:-1]])
-    in_frame, *in_views = (own.max(axis=1, initial=0) for own in np.split(support, ends, axis=1))
-    least, most = np.min(in_views, axis=0), np.max(in_views, axis=0)
-    change = np.maximum(least - in_frame, 0) + _LOSS_WEIGHT * np.maximum(in_frame - most, 0)
-    changed, present = (np.bincount(classes[kept], own) for own in (change, np.maximum(least, in_frame)))
-    worst = np.max(changed / (present + _PRIOR_SCORE), initial=0)
+    boxes, scores, labels = map(
+        np.concatenate, zip(*((own.boxes, own.scores, own.labels) for own in sets), strict=True)
+    )
+    numbers: dict[str, int] = {}
+    classes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.int64)
+    objects = nms_2d(boxes, scores, SAME_OBJECT_IOU, classes)
+    starts = np.array([0, *accumulate(map(len, sets))])
+    return _recovered_share(as_rows(boxes, 4), scores, classes, len(numbers), starts, objects)
+
+
+@kernel
+def _recovered_share(
+    boxes: Floats, scores: Floats, classes: Ints, class_count: int, starts: Ints, objects: Ints
+) -> float:
+    """The frame's boxes and then each view's begin at `starts`."""
+    changed, present, support = np.zeros(class_count), np.zeros(class_count), np.empty(len(starts) - 1)
+    for own in objects:
+        support[:] = 0
+        for image in range(len(support)):
+            for other in range(starts[image], starts[image + 1]):
+                if classes[other] == classes[own] and pair_iou_2d(boxes[own], boxes[other]) > SAME_OBJECT_IOU:
+                    support[image] = max(support[image], scores[other])
+        in_frame, least, most = support[0], support[1:].min(), support[1:].max()
+        changed[classes[own]] += max(least - in_frame, 0) + _LOSS_WEIGHT * max(in_frame - most, 0)
+        present[classes[own]] += max(least, in_frame)
+    worst = (changed / (present + _PRIOR_SCORE)).max() if class_count else 0.0
     return float(worst + changed.sum() / (present.sum() + _PRIOR_SCORE)) / 2

@@ -42,7 +42,8 @@ def read_pixels(path: object, content: bytes | None = None) -> Array:
         with Image.open(str(path) if content is None else io.BytesIO(content), formats=_FORMATS) as image:
             check_limit(image.width * image.height, MAX_IMAGE_PIXELS, "pixels", path)
             ImageOps.exif_transpose(image, in_place=True)
-            pixels = np.array(image if image.mode.startswith(("I", "F")) else image.convert("RGB"))
+            as_it_is = image.mode == "RGB" or image.mode.startswith(("I", "F"))
+            pixels = np.array(image if as_it_is else image.convert("RGB"))
     except InputError:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

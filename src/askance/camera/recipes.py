@@ -1,7 +1,10 @@
 """Recipes: which views of a frame to take, and how to measure the detector's disagreement between them."""
 
+import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +15,7 @@ from askance.camera.detectors import Detector
 from askance.camera.distances import map_distance, recovery, soft_distance, wap
 from askance.camera.images import size_of
 from askance.camera.restoring import noise_level
-from askance.camera.squeezers import Squeezer, squeeze_all
+from askance.camera.squeezers import Squeezer, View, squeeze_all
 from askance.errors import InputError
 from askance.runs.seeds import rng_for
 
@@ -24,6 +27,8 @@ NAMED_RECIPES = {
     "paper": "bit7+wap",
 }
 _MOST_VIEWS = 8
+# Of each image. Distances and the tracker compare every box with every other.
+_MOST_PROPOSALS = 1000
 # Added to `recovery` for each grey level of noise, since no view brings back what heavy noise has buried.
 _NOISE_WEIGHT = 0.01
 
@@ -68,6 +73,8 @@ class Recipe:
 
     views: tuple[Squeezer, ...]
     distance: str
+    #: Held here so that a user's own distance reaches workers, which have only the built-in `DISTANCES`.
+    function: Distance = field(repr=False, compare=False)
 
     @classmethod
     def parse(cls, text: str) -> "Recipe":
@@ -80,7 +87,7 @@ class Recipe:
         squeezers = tuple(map(Squeezer.parse, views.split(",")))
         if len(set(squeezers)) < len(squeezers):
             raise InputError(f"the monitor {text!r} has the same view twice")
-        return cls(squeezers, distance)
+        return cls(squeezers, distance, DISTANCES[distance])
 
     def __str__(self) -> str:
         return f"{','.join(view.text for view in self.views)}+{self.distance}"
@@ -90,7 +97,20 @@ class Recipe:
         sets = [sight.original, *(sight.views[view] for view in self.views)]
         original, *views = (found.of_class(*classes) for found in sets) if classes else sets
         own = Sight(original, dict(zip(self.views, views, strict=True)), sight.noise)
-        return DISTANCES[self.distance](own, min_score)
+        value = float(self.function(own, min_score))
+        # NaN is above no threshold, so it would pass for a clean frame.
+        if not math.isfinite(value):
+            raise InputError(f"the distance {self.distance} gave {value}")
+        return value
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Spare each frame a thousand page faults.
+
+    glibc hands freed memory back to the system beyond twice the largest block yet freed, up to 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def look(
@@ -100,25 +120,23 @@ def look(
     draws: Callable[[int, Squeezer], np.random.Generator],
 ) -> list[Sight]:
     """One detector pass for each image and for each view of it. `draws` is given the image's index."""
+    _keep_freed_memory()
     frames = [detector.shrink(image) for image in images]
-    made = iter(
-        squeeze_all(
-            [(own, frame, draws(index, own)) for index, frame in enumerate(frames) for own in squeezers]
-        )
-    )
-    views = [[next(made) for _ in squeezers] for _ in frames]
-    batch = [
-        image
-        for frame, own in zip(frames, views, strict=True)
-        for image in (frame, *(view.image for view in own))
-    ]
-    proposed, sights = iter(detector.propose(batch)), []
-    for frame, own in zip(frames, views, strict=True):
+    jobs = [(own, frame, draws(index, own)) for index, frame in enumerate(frames) for own in squeezers]
+    made = iter(squeeze_all(jobs))
+    groups = [[View(frame), *islice(made, len(squeezers))] for frame in frames]
+    proposed, sights = iter(detector.propose([view.image for group in groups for view in group])), []
+    for frame, group in zip(frames, groups, strict=True):
         to_fractions = [1 / side for side in size_of(frame)]
-        original = next(proposed).moved(to_fractions)
-        in_views = (view.to_frame(next(proposed)).moved(to_fractions) for view in own)
-        sights.append(Sight(original, dict(zip(squeezers, in_views, strict=True)), noise_level(frame)))
+        original, *views = (view.to_frame(_strongest(next(proposed))).moved(to_fractions) for view in group)
+        sights.append(Sight(original, dict(zip(squeezers, views, strict=True)), noise_level(frame)))
     return sights
+
+
+def _strongest(found: Detections) -> Detections:
+    if len(found) <= _MOST_PROPOSALS:
+        return found
+    return found[np.argsort(-found.scores, kind="stable")[:_MOST_PROPOSALS]]
 
 
 @dataclass(frozen=True)

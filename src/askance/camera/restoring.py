@@ -15,10 +15,10 @@ _F = np.float32
 
 def exposed(image: Array) -> Array:
     """Brightened until its highlights are near white."""
-    sample = image[::2]
+    sample = image.reshape(len(image), -1)[::2]
     if np.count_nonzero(sample >= _HIGHLIGHT_LEVEL) > _HIGHLIGHT_SHARE * sample.size:
         return image
-    counts = cv2.calcHist([sample.reshape(-1, 1)], [0], None, [256], [0, 256]).cumsum(dtype=np.float64)
+    counts = cv2.calcHist([sample], [0], None, [256], [0, 256]).cumsum(dtype=np.float64)
     highlight = int(np.searchsorted(counts, counts[-1] * (1 - _HIGHLIGHT_SHARE)))
     return cv2.convertScaleAbs(image, alpha=_HIGHLIGHT_LEVEL / max(highlight, 4))
 

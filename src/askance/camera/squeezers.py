@@ -15,7 +15,7 @@ import numpy as np
 
 from askance.arrays import Array
 from askance.camera.detections import Detections
-from askance.camera.images import size_of
+from askance.camera.images import encoded, size_of
 from askance.camera.restoring import denoised, exposed
 from askance.errors import InputError
 
@@ -30,6 +30,8 @@ class View:
 
     def to_frame(self, found: Detections) -> Detections:
         """Boxes found in this view, in the frame's pixels."""
+        if (self.scale, self.offset) == ((1, 1), (0, 0)):
+            return found
         (across, down), (left, top) = self.scale, self.offset
         return found.moved((1 / across, 1 / down), (-left / across, -top / down))
 
@@ -64,9 +66,7 @@ def non_local_means(image: Array, strength: float) -> View:
 
 
 def jpeg(image: Array, quality: float) -> View:
-    file = cv2.imencode(
-        ".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, round(quality)]
-    )[1]
+    file = np.frombuffer(encoded(image, ".jpg", cv2.IMWRITE_JPEG_QUALITY, round(quality)), np.uint8)
     return View(np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR_RGB)))
 
 
@@ -111,6 +111,7 @@ STAGES = {
     "mirror": Stage(mirror),
     "rescale": Stage(rescale, 0.8, 0.1, 1),
 }
+_MOST_STAGES = 8
 _STAGE_TEXT = re.compile(r"([a-z]+)(?:(\d*\.?\d+)(?:-(\d*\.?\d+))?)?")
 
 
@@ -122,6 +123,8 @@ class Squeezer:
 
     @classmethod
     def parse(cls, text: str) -> "Squeezer":
+        if text.count("+") >= _MOST_STAGES:
+            raise InputError(f"a squeezer has up to {_MOST_STAGES} stages, not {text.count('+') + 1:,}")
         stages = []
         for word in text.split("+"):
             match = _STAGE_TEXT.fullmatch(word.strip())
@@ -163,5 +166,8 @@ def _threads() -> ThreadPoolExecutor:
 def squeeze_all(jobs: Sequence[tuple[Squeezer, Array, np.random.Generator]]) -> list[View]:
     """Side by side, on as many threads as OpenCV is set to use. The draws are made in order."""
     drawn = [(squeezer, image, squeezer.draw(rng)) for squeezer, image, rng in jobs]
-    spread = _threads().map if cv2.getNumThreads() > 1 and len(jobs) > 1 else map
-    return list(spread(lambda job: job[0].apply(job[1], job[2]), drawn))
+    if cv2.getNumThreads() < 2 or len(jobs) < 2:
+        return [Squeezer.apply(*job) for job in drawn]
+    # This thread takes the first itself, so that a live monitor does not wait for another to wake.
+    others = [_threads().submit(Squeezer.apply, *job) for job in drawn[1:]]
+    return [Squeezer.apply(*drawn[0]), *(job.result() for job in others)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import BaseModel
 from safetensors.torch import load_file
@@ -14,7 +15,7 @@ from torch.nn import functional
 from askance.arrays import Array
 from askance.camera.detectors.custom import tensors_sha256
 from askance.camera.detectors.detr import Detr, DetrConfig, replace_backbone
-from askance.camera.detectors.network import Candidates, NetworkDetector, as_batch, as_images, corners, frozen
+from askance.camera.detectors.network import Candidates, NetworkDetector, as_images, corners, frozen
 from askance.camera.detectors.resnet import Weights
 from askance.errors import InputError
 from askance.runs.devices import Runtime
@@ -53,7 +54,8 @@ class HuggingFaceDetector(NetworkDetector):
 
     def _resize(self, image: Array, size: tuple[int, int]) -> Array:
         # The same 8-bit routine as in transformers' image processors.
-        return as_images(self._resize_batch(as_batch([image], torch.device("cpu")), size[::-1]))[0]
+        batch = torch.from_numpy(np.require(image, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
+        return as_images(self._resize_batch(batch, size[::-1]))[0]
 
     def _resize_batch(self, batch: Tensor, shape: tuple[int, int]) -> Tensor:
         return functional.interpolate(batch, shape, mode="bilinear", antialias=True)
