@@ -1,4 +1,4 @@
-"""Every accuracy figure in docs/wap.md and docs/monitor-a-camera.md.
+"""Every accuracy figure in docs/wap.md.
 
 By default it tries Yolo-Fastest-xl on a few images. `--full` runs both detectors on all the data, which needs
 a GPU. `--cityscapes ROOT` adds those images.
@@ -81,7 +81,8 @@ def run_full(detector: camera.Detector, cityscapes: Path | None, workers: int | 
     ]
     show_halves(np.concatenate([distances(part.evidence.clean, "default") for part in parts]))
     for count, goal, attacks in (
-        (64, "hide:car", ["adaptive", "patch", "hijack"]),
+        (32, "hide:car", ["adaptive"]),
+        (64, "hide:car", ["patch", "hijack"]),
         (48, "phantom:person", ["pgd:8"]),
         (48, "change:car:person", ["pgd:8"]),
     ):

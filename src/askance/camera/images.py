@@ -41,7 +41,7 @@ def read_pixels(path: object, content: bytes | None = None) -> Array:
     try:
         with Image.open(str(path) if content is None else io.BytesIO(content), formats=_FORMATS) as image:
             check_limit(image.width * image.height, MAX_IMAGE_PIXELS, "pixels", path)
-            ImageOps.exif_transpose(image, in_place=True)
+            _turn_upright(image)
             as_it_is = image.mode == "RGB" or image.mode.startswith(("I", "F"))
             pixels = np.array(image if as_it_is else image.convert("RGB"))
     except InputError:
@@ -50,6 +50,14 @@ def read_pixels(path: object, content: bytes | None = None) -> Array:
         raise InputError(f"{path} cannot be read as an image: {error}") from error
     # Pillow widens some 16-bit files to int32.
     return pixels.astype(np.uint16) if pixels.dtype == np.int32 and pixels.max() < 2**16 else pixels
+
+
+def _turn_upright(image: Image.Image) -> None:
+    image.load()
+    image.getexif()
+    # Pillow would also write the tags back into `info`, and fail on any that a camera gave the wrong type.
+    image.info.clear()
+    ImageOps.exif_transpose(image, in_place=True)
 
 
 def read_image(path: Path) -> Array:
