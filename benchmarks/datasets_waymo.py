@@ -7,7 +7,7 @@ from timing import median_seconds, print_comparison, print_machine
 from askance.lidar import Detections
 from askance.lidar.datasets import FrameResampling
 from askance.lidar.datasets.waymo.range_images import Laser, PixelPoses, range_image_points
-from askance.lidar.datasets.waymo.scoring import score_frames
+from askance.lidar.datasets.waymo.scoring import SplitLabels, score_frames
 from askance.metrics.intervals import Resampling
 
 HEIGHT, WIDTH = 64, 2650
@@ -51,7 +51,9 @@ def time_scoring(rng):
         np.ones(FRAMES * LABELS, np.int8),
         FrameResampling(Resampling(200), np.arange(FRAMES) // 20),
     )
-    [seconds] = median_seconds(lambda: score_frames(list(boxes), ones, ones, found, intervals), rounds=1)
+    labels = SplitLabels(np.repeat(np.arange(FRAMES), LABELS), boxes.reshape(-1, 7), ones, ones)
+    work = labels, intervals, Detections.joined(found), np.arange(FRAMES + 1) * PREDICTIONS, None
+    [seconds] = median_seconds(lambda: score_frames(*work), rounds=1)
     print(f"AP, APH and intervals, {FRAMES:,} frames of {PREDICTIONS} boxes: {seconds:.2f} s")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from askance.lidar.boxes import Detections
-from askance.lidar.datasets.waymo.scoring import score_frames
+from askance.lidar.datasets.waymo.scoring import SplitLabels, score_frames
 from askance.lidar.datasets.waymo.submissions import TYPES, message_fields, read_submission
 from askance.metrics.waymo import difficulty_levels
 
@@ -31,10 +31,11 @@ def main(folder):
     labels, found = read_submission(truth), read_submission(folder / "fake_predictions.bin")
     keys = sorted({*labels, *found})
     labelled, predicted = ([side.get(key, Detections.none()) for key in keys] for side in (labels, found))
-    types = np.array([TYPES.index(name) for frame in labelled for name in frame.labels])
-    figures = score_frames(
-        [frame.boxes for frame in labelled], types, label_levels(truth, keys), predicted, None
-    ).figures
+    objects, frames = Detections.joined(labelled), np.repeat(np.arange(len(keys)), list(map(len, labelled)))
+    types = np.array([TYPES.index(name) for name in objects.labels])
+    every = SplitLabels(frames, objects.boxes, types, label_levels(truth, keys))
+    starts = np.cumsum([0, *map(len, predicted)])
+    figures = score_frames(every, None, Detections.joined(predicted), starts, None).figures
     worst = 0.0
     for name, level, *listed in LISTED.findall((folder / "compute_detection_metrics_main.cc").read_text()):
         for measure, official in zip(("ap", "aph"), listed, strict=True):

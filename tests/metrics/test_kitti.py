@@ -82,6 +82,31 @@ def test_curves_and_their_replicates_equal_the_slow_procedure(seed):
     assert curve.replicated(np.arange(FRAMES), draws)[0, :2] == pytest.approx(slow_ap(labels, found, drawn))
 
 
+def test_all_point_ap_of_each_replicate_is_the_area_under_its_envelope():
+    rng = np.random.default_rng(3)
+    labels, found = crowd(rng, 80, ["Car"] * 6 + ["Van"]), crowd(rng, 120, ["Car"])
+    draws = rng.integers(3, size=(5, FRAMES)).astype(np.uint8)
+    replicated = (
+        Comparison(labels, found, FRAMES)
+        .curve("Car", "moderate", "3d", 0.7)
+        .replicated(np.arange(FRAMES), draws)
+    )
+    frames = [
+        (rows(labels, labels.frames == frame), rows(found, found.frames == frame)) for frame in range(FRAMES)
+    ]
+    outcomes = [[match_frame(*frame, score) for frame in frames] for score in np.unique(found.scores)[::-1]]
+    counts = np.array([[(len(hits), false) for hits, false in row] for row in outcomes])
+    for weights, figures in zip(draws, replicated, strict=True):
+        (true, false), total = (
+            (counts * weights[:, None]).sum(axis=1).T,
+            weights[labels.frames] @ counted(labels).astype(int),
+        )
+        envelope = np.maximum.accumulate((true / np.maximum(true + false, 1))[::-1])[::-1]
+        assert figures[4:] == pytest.approx(
+            [100 * envelope @ np.diff(true, prepend=0) / total, 100 * true[-1] / total]
+        )
+
+
 def test_only_the_order_of_scores_matters():
     rng = np.random.default_rng(5)
     labels, found = crowd(rng, 100, ["Car"]), crowd(rng, 100, ["Car"])

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import struct
 from dataclasses import dataclass
 
 import numpy as np
@@ -375,6 +376,22 @@ def write_waymo_parquet(root, drives):
             )
         write_waymo_segment(root / "validation", f"{drive}_000", {1: (np.eye(4), [0.0], (0.0, 0.0))}, frames)
     return root
+
+
+def message(*fields):
+    """A protocol buffer of (number, value) pairs."""
+
+    def varint(value):
+        return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
+
+    encodings = {
+        int: lambda value: (0, varint(value)),
+        float: lambda value: (1, struct.pack("<d", value)),
+        bytes: lambda value: (2, varint(len(value)) + value),
+        np.float32: lambda value: (5, value.tobytes()),
+    }
+    parts = ((number, *encodings[type(value)](value)) for number, value in fields)
+    return b"".join(varint(number << 3 | kind) + content for number, kind, content in parts)
 
 
 def _with(writer, variant):

@@ -30,7 +30,9 @@ def validated(kind: type[Value], content: object, source: object) -> Value:
         return TypeAdapter(kind).validate_python(content)
     except ValidationError as error:
         faults = (
-            f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
+            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(
+                ": "
+            )
             for fault in error.errors()[:5]
         )
         raise InputError(f"{source}: {'; '.join(faults)}") from error

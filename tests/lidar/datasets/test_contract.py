@@ -1,6 +1,8 @@
 """What every format must do alike."""
 
+import os
 import pickle
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +14,8 @@ from askance.geometry import points_in_boxes
 from askance.lidar.hardening import harden
 from tests.support.formats import LABELLED_WRITERS, WRITERS, Frame, toy_drives
 from tests.support.toy_detector import ToyDetector, car_points
+
+FAMILIES = ["kitti", "kitti-tracking", "nuscenes", "waymo-processed", "npy"]
 
 
 @pytest.fixture(params=LABELLED_WRITERS)
@@ -164,6 +168,131 @@ def test_copies_of_copies_never_overwrite_each_other(name, tmp_path):
     harden(lidar.open_dataset(WRITERS[name](tmp_path / "data", toy_drives(1))), tmp_path / "once", copies=2)
     with pytest.raises(InputError, match="already holds copies"):
         harden(lidar.open_dataset(tmp_path / "once"), tmp_path / "twice", copies=2)
+
+
+def found_in(dataset, label="Car"):
+    """Each labelled box as a detection."""
+    boxes = {frame_id: dataset.objects(frame_id).boxes for frame_id in dataset.frame_ids}
+    return {
+        frame_id: lidar.Detections.checked(rows, np.linspace(0.5, 0.8, len(rows)), [label] * len(rows))
+        for frame_id, rows in boxes.items()
+    }
+
+
+def car_figure(dataset, found, folder=None):
+    if folder is not None:
+        folder.mkdir()
+        dataset.write_predictions(folder, found.items())
+    return next(iter(lidar.evaluate(dataset, folder or found).headlines.values()))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_names_scores_and_angles_as_detectors_give_them(name, tmp_path):
+    dataset = lidar.open_dataset(WRITERS[name](tmp_path / "data", toy_drives()))
+    expected = car_figure(dataset, found_in(dataset))
+    assert expected > 20
+    for label in ("car", "Vehicle", "TYPE_VEHICLE"):
+        found = {
+            frame_id: replace(rows, boxes=rows.boxes + np.eye(7)[6] * 4 * np.pi, scores=rows.scores * 40)
+            for frame_id, rows in found_in(dataset, label).items()
+        }
+        assert car_figure(dataset, found) == pytest.approx(expected)
+        assert car_figure(dataset, found, tmp_path / label) == pytest.approx(expected)
+    with pytest.raises(InputError, match=r"classes 0; the labels have (?i:car|vehicle)"):
+        car_figure(dataset, found_in(dataset, "0"))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_predictions_in_a_frame_without_labels_are_false(name, tmp_path):
+    [[_, bare]] = drives = toy_drives(1, 2)
+    ghosts, bare.boxes = bare.boxes, np.empty((0, 7))
+    dataset = lidar.open_dataset(WRITERS[name](tmp_path / "data", drives))
+    found = found_in(dataset)
+    haunted = found | {dataset.frame_ids[1]: lidar.Detections.checked(ghosts, [0.9] * 3, ["Car"] * 3)}
+    assert car_figure(dataset, haunted, tmp_path / "found") < 0.6 * car_figure(dataset, found)
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "bin", "pcd", "pcd-ascii", "ply", "ply-ascii", "mcap"])
+def test_an_empty_scan_is_a_frame_without_points(name, tmp_path):
+    [[frame]] = drives = toy_drives(1, 1)
+    frame.points = frame.points[:0]
+    dataset = lidar.open_dataset(WRITERS[name](tmp_path / "data", drives))
+    assert len(dataset.scene(dataset.frame_ids[0]).points) == 0
+
+
+def scans_below(root):
+    return sorted(path for path in root.rglob("*") if path.suffix in (".bin", ".npy"))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_truncated_scan_is_named(name, tmp_path):
+    dataset = lidar.open_dataset(WRITERS[name](tmp_path, toy_drives(1, 1)))
+    [scan] = scans_below(tmp_path)
+    scan.write_bytes(scan.read_bytes()[:-6])
+    with pytest.raises(InputError, match=f"{scan.name} is truncated"):
+        dataset.scene(dataset.frame_ids[0])
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_files_from_windows_and_macos_read_the_same(name, tmp_path):
+    def content():
+        dataset = lidar.open_dataset(tmp_path / "data")
+        found = dataset.read_predictions(tmp_path / "found")
+        return [
+            (s.frame_id, s.drive_id, s.objects.boxes.tolist(), s.objects.labels.tolist(), rows.boxes.tolist())
+            for s, rows in zip(map(dataset.scene, found), found.values(), strict=True)
+        ]
+
+    dataset = lidar.open_dataset(WRITERS[name](tmp_path / "data", toy_drives()))
+    car_figure(dataset, found_in(dataset), tmp_path / "found")
+    clean = content()
+    for path in list(tmp_path.rglob("*")):
+        if path.suffix in (".txt", ".json"):
+            text = path.read_bytes().replace(b" ", b"\t").replace(b"\n", b" \r\n")
+            path.write_bytes(b"\xef\xbb\xbf" + text + b"\r\n")
+        for litter in (f"._{path.name}", ".DS_Store"):
+            path.with_name(litter).write_bytes(b"\x00\x05\x16\x07\xff")
+    assert content() == clean
+
+
+@pytest.mark.parametrize("name", ["kitti", "kitti-tracking", "nuscenes", "npy"])
+def test_a_partial_download_is_scored_on_what_a_detector_could_see(name, tmp_path):
+    root = WRITERS[name](tmp_path / "data", toy_drives(1, 4))
+    whole = lidar.open_dataset(root)
+    scans_below(root)[0].unlink()
+    scanned, labelled = lidar.open_dataset(root), lidar.open_dataset(root, labels_only=True)
+    assert (scanned.frame_ids, labelled.frame_ids) == (whole.frame_ids[1:], whole.frame_ids)
+    assert scanned.notes[0].startswith("1 of 4 frames have no scan")
+    expected = car_figure(scanned, found_in(scanned), tmp_path / "found")
+    evaluation = lidar.evaluate(labelled, tmp_path / "found", intervals=True)
+    assert evaluation.figures.get("objects") == lidar.evaluate(scanned, tmp_path / "found").figures.get(
+        "objects"
+    )
+    assert next(iter(evaluation.headlines.values())) == expected
+    assert "1 frames with neither" in evaluation.notes[0]
+
+
+@pytest.mark.parametrize("name", ["kitti", "kitti-tracking", "waymo-processed", "npy"])
+def test_an_empty_split_never_stands_for_every_frame_unsaid(name, tmp_path):
+    lidar.attack(
+        lidar.open_dataset(WRITERS[name](tmp_path / "data", toy_drives(1, 1))), "blind:0", tmp_path / "out"
+    )
+    with pytest.raises(InputError, match="no frames in its train split"):
+        lidar.open_dataset(tmp_path / "out", "train")
+    assert "lists no train frames" in lidar.open_dataset(tmp_path / "out", usual_split="train").notes[0]
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_written_root_shares_no_file_with_its_source(name, link, tmp_path):
+    stored = WRITERS[name](tmp_path / "stored", toy_drives(1, 1))
+    before = {path: path.read_bytes() for path in stored.rglob("*") if path.is_file()}
+    root = shutil.copytree(stored, tmp_path / "data", copy_function=link)
+    harden(lidar.open_dataset(root), tmp_path / "out", copies=2)
+    for path in (tmp_path / "out").rglob("*"):
+        assert not path.is_symlink()
+        assert path.is_dir() or path.stat().st_nlink == 1
+    assert {path: path.read_bytes() for path in stored.rglob("*") if path.is_file()} == before
 
 
 def test_rescanned_scenes_are_written_as_they_are(write, tmp_path):

@@ -1,3 +1,4 @@
+import json
 import struct
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
-from askance.io.clouds import read_pcd_or_ply
+from askance.lidar.datasets.custom.records import read_cloud
 from tests.support.formats import cloud_file, point_records, toy_drives, write_custom
 
 
@@ -32,7 +33,7 @@ def test_fields_that_float32_cannot_hold_survive_exactly(tmp_path, form):
         lidar.open_dataset(write_custom(tmp_path / "data", drives, form)), "blind:0.3", tmp_path / "out"
     )
     path = tmp_path / f"out/points/d0-0.{form[:3]}"
-    written, expected = read_pcd_or_ply(path).records, np.delete(point_records(frame.points), [5, -1])
+    written, expected = read_cloud(path).records, np.delete(point_records(frame.points), [5, -1])
     assert (written.dtype, b"ascii" in path.read_bytes()[:300]) == (expected.dtype, "ascii" in form)
     assert written[["intensity", "ring", "t"]].tolist() == expected[["intensity", "ring", "t"]].tolist()
     assert ((written != expected) == (expected["intensity"] > 0)).all()
@@ -75,7 +76,7 @@ def test_a_compressed_pcd_with_padding_colours_and_a_viewpoint(root, tmp_path):
             [1, 0, 2],
         )
         assert scene.points[:, :4].tolist() == [[step, step, step, 200] for step in (1, 2, 3, 4)]
-    assert read_pcd_or_ply(tmp_path / "out/points/d0-0.PCD").records["rgb"].tobytes() == colour * 4
+    assert read_cloud(tmp_path / "out/points/d0-0.PCD").records["rgb"].tobytes() == colour * 4
 
 
 def test_a_big_endian_ply_with_faces_and_no_intensity(root):
@@ -148,9 +149,72 @@ def test_labels_as_people_save_them(root):
         only_scene(root)
 
 
-def test_an_empty_scan_is_a_frame_without_points(root):
-    np.save(root / "points/d0-0.npy", np.empty((0, 4), "f4"))
-    assert only_scene(root).points.shape == (0, 4)
+@pytest.mark.parametrize("separator", [",", ", ", ";"])
+def test_box_files_and_lists_as_spreadsheets_save_them(root, separator):
+    def content():
+        scene = only_scene(root)
+        objects = scene.objects
+        return objects.boxes.tolist(), objects.labels.tolist(), objects.track_ids.tolist(), scene.drive_id
+
+    clean = content()
+    for path in root.rglob("*.txt"):
+        rows = (
+            "".join(f'"{cell}"{separator}' for cell in line.split()) for line in path.read_text().splitlines()
+        )
+        path.write_text("\n".join(["# saved today", *rows]))
+    assert content() == clean
+    (root / "labels/d0-0.txt").write_text("1,5;2;3;4;2;1,5;0;Car")
+    with pytest.raises(InputError, match=r"line 1: 10 values.*decimal points"):
+        only_scene(root)
+
+
+def test_a_class_spelt_in_two_cases_is_one(tmp_path):
+    root = write_custom(tmp_path, toy_drives(1, 3))
+    (root / "labels/d0-0.txt").write_text((root / "labels/d0-0.txt").read_text().lower())
+    assert {name: found.count for name, found in lidar.sizes(lidar.open_dataset(root)).classes.items()} == {
+        "Car": 9
+    }
+
+
+@pytest.mark.parametrize("name", ["traffic cone", "a,b;c", '="x"\t+1', " "])
+def test_any_predicted_name_is_written_as_one_value(root, tmp_path, name):
+    dataset = lidar.open_dataset(root)
+    found = lidar.Detections(np.ones((1, 7)), np.array([0.5]), np.array([name]))
+    dataset.write_predictions(tmp_path, [("d0-0", found)])
+    assert dataset.read_predictions(tmp_path)["d0-0"].scores.tolist() == [0.5]
+
+
+def test_a_mere_folder_of_clouds_opens_and_points_stands_for_its_root(root, tmp_path):
+    assert len(only_scene(root / "points").objects) == 3
+    expected = only_scene(root).points
+    dataset = lidar.open_dataset((root / "points").rename(tmp_path / "scans"))
+    assert not dataset.labelled
+    np.testing.assert_array_equal(dataset.scene("d0-0").points, expected)
+
+
+@pytest.mark.parametrize("fields", [["x", "y", "z"], ["intensity", "x", "y", "z"]])
+def test_a_bin_holds_the_fields_that_are_named(root, fields):
+    points = np.load(root / "points/d0-0.npy")
+    replace_cloud(root, ".bin", points[:, ["xyzi".index(name[0]) for name in fields]].tobytes())
+    (root / "askance.json").write_text(json.dumps({"fields": fields}))
+    np.testing.assert_array_equal(only_scene(root).points, points[:, : len(fields)])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"feilds": []}', "feilds"),
+        ('{"fields": ["x", "y", "y"]}', "different names"),
+        ('{"intensity_max": 0}', "above 0"),
+        ('{"origin": [0, 0, NaN]}', "finite"),
+        ('{"intensity_max": ' + "9" * 5000 + "}", "not valid JSON"),
+    ],
+    ids=range(5),
+)
+def test_faulty_settings_are_named(root, text, message):
+    (root / "askance.json").write_text(text)
+    with pytest.raises(InputError, match=rf"askance\.json.*{message}"):
+        only_scene(root)
 
 
 def test_any_class_is_scored_and_predictions_in_an_empty_frame_are_false(tmp_path):

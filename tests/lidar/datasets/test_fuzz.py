@@ -1,8 +1,10 @@
 """Damaged files give an InputError or a sound scene, and nothing else. ASKANCE_FUZZ_ROUNDS runs longer."""
 
 import os
+import pickle
 import re
 import shutil
+import struct
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +12,8 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
-from tests.support.formats import WRITERS, toy_drives
+from askance.lidar.datasets.custom.records import read_cloud
+from tests.support.formats import WRITERS, message, toy_drives
 from tests.support.toy_detector import ToyDetector
 
 ROUNDS = int(os.environ.get("ASKANCE_FUZZ_ROUNDS", 30))
@@ -56,7 +59,7 @@ def use(root, predictions, out):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("kitti", "bin", "sqlite3")])
+@pytest.mark.parametrize("name", WRITERS)
 def test_damaged_files(name, tmp_path):
     root, predictions, out = (
         WRITERS[name](tmp_path / "data", toy_drives(1, 2, 1)),
@@ -69,9 +72,11 @@ def test_damaged_files(name, tmp_path):
         predictions,
         [(frame, ToyDetector().detect(dataset.scene(frame).points)) for frame in dataset.frame_ids],
     )
+    if name == "bin":
+        (root / "askance.json").write_text('{"fields": ["x", "y", "z", "intensity"], "origin": [0, 0, 1.8]}')
     files = sorted(path for path in tmp_path.rglob("*") if path.is_file())
-    if name.startswith(("pcd", "ply", "ros1", "mcap")):
-        files = [path for path in files if path.suffix in (".pcd", ".ply", ".bag", ".mcap")]
+    if name.startswith(("pcd", "ply", "ros1", "mcap", "sqlite3")):
+        files = [path for path in files if path.suffix in (".pcd", ".ply", ".bag", ".mcap", ".db3")]
     for _ in range(ROUNDS):
         path = files[rng.integers(len(files))]
         path.write_bytes(damaged(original := path.read_bytes(), rng))
@@ -80,3 +85,41 @@ def test_damaged_files(name, tmp_path):
             use(root, predictions, out)
         path.write_bytes(original)
         shutil.rmtree(out)
+
+
+def count_refusals(path, original, read):
+    path.write_bytes(original)
+    read(path)
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(10 * ROUNDS):
+        path.write_bytes(damaged(original, rng))
+        try:
+            read(path)
+        except InputError:
+            refused += 1
+    return refused
+
+
+def test_damaged_compressed_clouds(tmp_path):
+    packed = (b"\x03" + struct.pack("<f", 1.5) + b"\xe0\x03\x03") * 30
+    header = b"FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 40\nDATA binary_compressed\n"
+    content = header + struct.pack("<II", len(packed), 480) + packed
+    assert count_refusals(tmp_path / "cloud.pcd", content, read_cloud) > ROUNDS
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["found.bin", "result.pkl"])
+def test_damaged_results_of_other_tools(name, tmp_path):
+    dataset = lidar.open_dataset(WRITERS["waymo-processed"](tmp_path / "data", toy_drives(1, 1, 1)))
+    label = message((1, message(*enumerate([9.0, 1.0, 0.0, 2.0, 4.0, 1.5, 0.1], 1))), (3, 1))
+    frame = {
+        "frame_id": dataset.frame_ids[0],
+        "boxes_lidar": np.ones((1, 7)),
+        "score": [0.5],
+        "name": ["Vehicle"],
+    }
+    content = {
+        "found.bin": message((1, message((1, label), (2, np.float32(0.5)), (4, b"0_000"), (5, 1000)))),
+        "result.pkl": pickle.dumps([frame]),
+    }
+    assert count_refusals(tmp_path / name, content[name], dataset.evaluate_files) > ROUNDS

@@ -1,6 +1,7 @@
 import codecs
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from askance import lidar
 from askance.errors import InputError
 from askance.geometry import points_in_boxes
+from askance.lidar.datasets.kitti.camera import read_camera
+from askance.lidar.datasets.kitti.labels import read_labels
 from askance.limits import MAX_POINTS_PER_SCAN
 from tests.support.toy_detector import CAMERA, write_toy_kitti
 
@@ -82,6 +85,30 @@ def test_the_training_folder_opens_as_its_root_does(root):
     assert len(content(root, split="all")) == 3
 
 
+def test_the_testing_folder_is_the_test_split_without_a_list(root):
+    shutil.copytree(root / "training", root / "testing", ignore=shutil.ignore_patterns("label_2", "000000.*"))
+    dataset = lidar.open_dataset(root, "test")
+    assert (dataset.split, dataset.frame_ids, dataset.labelled) == ("test", ("000001", "000002"), False)
+
+
+def test_labels_all_round_lift_the_view(root):
+    behind = CAMERA.rows(np.array(["Car"]), np.array([[-20, 0, -1, 4, 2, 1.5, 0]]))
+    (root / "training/label_2/000002.txt").write_text(behind.text())
+    dataset = lidar.open_dataset(root)
+    assert dataset.scene("000000").view is None
+    evaluation = lidar.evaluate(dataset, root / "training/label_2")
+    assert evaluation.figures["ap"]["Car"]["3d"]["recall"]["hard"] == 100
+    assert "leaves out 1 labels" in " ".join(evaluation.notes)
+
+
+def test_copies_never_overwrite_frames(root, tmp_path):
+    shutil.rmtree(root / "ImageSets")
+    for path in list(root.glob("training/*/*")):
+        path.rename(path.with_stem(["a", "a.1", "b"][int(path.stem)]))
+    with pytest.raises(InputError, match="already holds copies"):
+        lidar.harden(lidar.open_dataset(root), tmp_path / "out", copies=2)
+
+
 def test_empty_frames(root):
     (root / "training/label_2/000000.txt").write_text("")
     (root / "training/label_2/000001.txt").write_text(DONT_CARE)
@@ -132,6 +159,12 @@ def test_an_oversized_scan_is_refused_unread(root):
         ("training/label_2/000001.txt", "Car 0 0 0 1 1 9 9 nan 2 4 0 1 9 0", "not finite"),
         ("training/label_2/000001.txt", "Car 0 0 0 1 1 9 9 0 2 4 0 1 9 0", "not above 0"),
         ("training/calib/000001.txt", "P2: 1 2 3", "000001.txt is no KITTI calibration: P2"),
+        ("training/label_2/000001.txt", "\x1b[2JCar 0 0 0 1 1 9 9 1 2 4 0 1 9 0", "cannot be printed"),
+        ("training/calib/000001.txt", replace(CAMERA, projection=np.eye(4)[:3]).text(), "P2 does not fit"),
+        ("training/calib/000001.txt", replace(CAMERA, camera_from_lidar=np.eye(4)).text(), "not upright"),
+        ("image_sizes.txt", "1 0 0", "no size for frame 000001"),
+        ("image_sizes.txt", "1 360 1240", "P2 does not fit an image of 360 by 1240"),
+        ("ImageSets/val.txt", "../velodyne/000001", "is not in"),
         ("ImageSets/val.txt", "000007", "lists '000007'"),
     ],
 )
@@ -166,6 +199,16 @@ def test_a_box_is_stored_by_its_bottom_centre_in_the_camera_frame():
     assert [float(cell) for cell in rows.text().split()[8:]] == pytest.approx(
         [*height_width_length, *location, rotation]
     )
+
+
+def test_projected_boxes_are_close_to_the_annotated_ones(real_data):
+    gaps = []
+    for path in (real_data / "kitti-360deg/training/label_2").iterdir():
+        rows, camera = read_labels([path]), read_camera(path.parents[1] / "calib" / path.name, None)
+        cars = rows.values[(rows.names == "Car") & (rows.values[:, 0] == 0)]
+        gaps.extend(np.abs(camera.image_boxes(cars) - cars[:, 3:7]).max(axis=1))
+    assert len(gaps) > 5
+    assert max(gaps) < 4
 
 
 def test_real_labels_hold_their_points_and_name_their_drives(real_data):

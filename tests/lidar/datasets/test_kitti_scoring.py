@@ -64,12 +64,12 @@ def test_files_and_detections_in_memory_score_alike(root, predictions):
     ]
 
 
-@pytest.mark.parametrize("placeholder", ["-1", "0"])
+@pytest.mark.parametrize("placeholder", ["-1 -1 -1 -1", "0 0 0 0", "1 1 1 1", "0 0 1 1", "0 0 50 50"])
 @pytest.mark.parametrize("side", ["labels", "predictions"])
 def test_placeholder_image_boxes_never_score_zero(root, predictions, placeholder, side):
     expected, _ = score(root, predictions)
     folder = predictions if side == "predictions" else root / "training/label_2"
-    edit(folder, lambda cells: cells[:4] + [placeholder] * 4 + cells[8:])
+    edit(folder, lambda cells: cells[:4] + placeholder.split() + cells[8:])
     figures, notes = score(root, predictions)
     assert figures == expected
     assert "projected" in notes
@@ -79,6 +79,48 @@ def test_placeholder_image_boxes_never_score_zero(root, predictions, placeholder
     assert figures["3d"] == expected["3d"]
     assert figures["2d"]["R40"]["moderate"] is None
     assert "without difficulty levels" in notes
+
+
+@pytest.mark.parametrize("side", ["labels", "predictions"])
+def test_vehicles_are_cars(root, predictions, side):
+    expected, _ = score(root, predictions)
+    edit(
+        predictions if side == "predictions" else root / "training/label_2",
+        lambda cells: ["Vehicle", *cells[1:]],
+    )
+    assert score(root, predictions)[0] == expected
+
+
+def test_class_names_that_mean_nothing_are_pointed_out(root, predictions):
+    for folder, name in ((predictions, "ped"), (root / "training/label_2", "Pedestrian")):
+        (folder / "000000.txt").write_text((folder / "000000.txt").read_text().replace("Car", name))
+    assert "No prediction names Pedestrian, and those that name ped" in score(root, predictions)[1]
+    edit(predictions, lambda cells: ["0", *cells[1:]])
+    with pytest.raises(InputError, match="names the classes 0; the labels have Car, Pedestrian"):
+        score(root, predictions)
+    edit(root / "training/label_2", lambda cells: ["Forklift", *cells[1:]])
+    assert "these frames have none" in score(root, predictions)[1]
+
+
+def test_scores_near_1_keep_their_order_in_files(root, tmp_path):
+    dataset, scores = lidar.open_dataset(root, limit=1), [1 - 1e-7, 1 - 2e-7]
+    dataset.write_predictions(
+        tmp_path, [("000000", lidar.Detections.checked(np.ones((2, 7)), scores, ["Car"] * 2))]
+    )
+    assert dataset.read_predictions(tmp_path)["000000"].scores.tolist() == scores
+
+
+def test_one_scorer_serves_frames_with_different_cameras(real_data):
+    dataset = lidar.open_dataset(real_data / "kitti")
+    objects = [dataset.objects(frame_id) for frame_id in dataset.frame_ids]
+    labels, starts = lidar.Objects.joined(objects), np.cumsum([0, *map(len, objects)])
+    larger, scorer = labels.boxes * [1, 1, 1, 1.2, 1.2, 1.2, 1], dataset.scorer()
+    found = lidar.Detections(larger, np.linspace(0.1, 1, len(labels)), labels.labels)
+    recalls = [
+        scorer(found, starts, boxes).figures["ap"]["Car"]["3d"]["recall"]["easy"]
+        for boxes in (larger, None, larger)
+    ]
+    assert recalls == [100, 0, 100]
 
 
 def test_large_scores_and_unwrapped_angles_are_read_as_they_are(root, predictions):

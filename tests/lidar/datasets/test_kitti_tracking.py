@@ -3,6 +3,7 @@ import pytest
 
 from askance import lidar
 from askance.geometry import points_in_boxes
+from tests.support.formats import toy_drives, write_kitti_tracking
 
 
 def test_real_points_lie_in_their_boxes(real_data):
@@ -31,6 +32,23 @@ def test_a_written_sequence_keeps_what_was_annotated(real_data, tmp_path):
         np.testing.assert_allclose(
             np.array(after[10:], float), np.array(before[10:], float) * ([scale] * 3 + [1] * 4), atol=1e-5
         )
+
+
+def test_a_pedestrian_found_where_a_person_sits_is_not_false(tmp_path):
+    root = write_kitti_tracking(tmp_path / "data", toy_drives(1, 2))
+    path = root / "training/label_02/0000.txt"
+    (tmp_path / "0000.txt").write_text(path.read_text().replace("Car ", "Pedestrian "))
+    path.write_text(path.read_text().replace("Car ", "Person ", 2).replace("Car ", "Pedestrian "))
+    figures = lidar.evaluate(lidar.open_dataset(root), tmp_path).figures
+    assert figures["objects"]["Pedestrian"]["hard"] == 4
+    assert figures["ap"]["Pedestrian"]["3d"]["all_point"]["hard"] == 100
+
+
+def test_the_training_folder_keeps_its_roots_split(tmp_path):
+    root = write_kitti_tracking(tmp_path, toy_drives(2, 1))
+    (root / "ImageSets").mkdir()
+    (root / "ImageSets/val.txt").write_text("1")
+    assert lidar.open_dataset(root / "training").frame_ids == ("0001_000000",)
 
 
 def test_labels_as_tracking_results_score_100(real_data):

@@ -224,6 +224,8 @@ def test_tables_read_alike_in_pieces_and_however_they_were_saved(real_data, tmp_
         ("sample_data", "filename", "../outside.pcd.bin", "leaves"),
         ("sample_data", "filename", "samples/../../outside.pcd.bin", "leaves"),
         ("sample_data", "filename", "ABSOLUTE/outside.pcd.bin", "leaves"),
+        ("map", "filename", "maps/\0.png", "leaves"),
+        ("category", "name", "car" * 100, "characters in a name"),
         ("map", "filename", "../outside.pcd.bin", "leaves"),
         ("sample", "token", "../sample", "letters and digits"),
         ("sample_annotation", "instance_token", "nobody", "'nobody', which no record has"),
@@ -243,6 +245,14 @@ def test_a_faulty_record_is_refused_by_name(tmp_path, table, key, value, message
     with pytest.raises(InputError, match=message):
         lidar.attack(lidar.open_dataset(tmp_path / "data"), "blind:0.2", tmp_path / "out")
     assert sorted(entry.name for entry in tmp_path.iterdir()) == ["data", "outside.pcd.bin"]
+
+
+def test_categories_that_plainly_mean_a_class_are_scored(tmp_path):
+    path = write_nuscenes(tmp_path, toy_drives(1, 1)) / "v1.0-mini/category.json"
+    path.write_text(path.read_text().replace("vehicle.car", "Car"))
+    dataset = lidar.open_dataset(tmp_path)
+    evaluation = dataset.evaluate({dataset.frame_ids[0]: lidar.Detections.none()})
+    assert evaluation.figures["classes"]["car"]["objects"] == 3
 
 
 def test_only_the_best_500_boxes_of_a_frame_are_written(tmp_path):

@@ -1,6 +1,5 @@
 import pickle
 import pickletools
-import struct
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ from scipy.spatial.transform import Rotation
 from askance import lidar
 from askance.errors import InputError
 from tests.support.formats import (
+    message,
     moved,
     rigid,
     toy_drives,
@@ -92,20 +92,6 @@ def test_the_output_is_found_the_way_that_openpcdet_looks_for_it(tmp_path, write
         np.testing.assert_allclose(annos["gt_boxes_lidar"], np.column_stack(parts))
     named = {argument for code, argument, _ in pickletools.genops(content) if code.name == "GLOBAL"}
     assert named == {"numpy.core.multiarray _reconstruct", "numpy ndarray", "numpy dtype"}
-
-
-def message(*fields):
-    def varint(value):
-        return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
-
-    encodings = {
-        int: lambda value: (0, varint(value)),
-        float: lambda value: (1, struct.pack("<d", value)),
-        bytes: lambda value: (2, varint(len(value)) + value),
-        np.float32: lambda value: (5, value.tobytes()),
-    }
-    parts = ((number, *encodings[type(value)](value)) for number, value in fields)
-    return b"".join(varint(number << 3 | kind) + content for number, kind, content in parts)
 
 
 def test_waymos_own_predictions_and_openpcdets_are_read(tmp_path):

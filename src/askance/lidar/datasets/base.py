@@ -3,21 +3,24 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from askance.arrays import Floats, Ints
+from askance.arrays import Ints
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.class_names import foreign_class_notes
+from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
+from askance.lidar.datasets.held_open import HeldOpen
 from askance.lidar.datasets.prediction_files import missing_frames_notes
 from askance.lidar.scene import Scene
-from askance.metrics.intervals import Interval, Resampling
+
+Stored = TypeVar("Stored")
 
 
 @dataclass(frozen=True)
@@ -32,50 +35,6 @@ class DatasetOptions:
     topic: str | None = None
     sweeps: int | None = None
     labels_only: bool = False
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """A dataset's own benchmark figures."""
-
-    #: The JSON document, in percentages.
-    figures: dict[str, Any]
-    #: The same for people: a header, then rows of text.
-    table: list[list[str]]
-    #: What the one figure per class in `headlines` is, such as "3D AP, moderate, R40".
-    headline_name: str
-    headlines: dict[str, float | None]
-    headline_intervals: dict[str, Interval] = field(default_factory=dict)
-    #: One that concerns a single class begins with its name and a colon.
-    notes: list[str] = field(default_factory=list)
-
-    def narrowed(self, classes: Container[str]) -> "Evaluation":
-        """The same figures, with a table and notes that leave the other classes out."""
-        others = {name for name in self.headlines if name not in classes}
-        table = [row for row in self.table if row[0] not in others]
-        notes = [note for note in self.notes if note.partition(":")[0] not in others]
-        return replace(self, table=table, notes=notes)
-
-
-def percent_cell(value: float | None, interval: Interval | None = None) -> str:
-    """A figure as it stands in an Evaluation's table."""
-    if value is None:
-        return "-"
-    return f"{value:.2f}" if interval is None else f"{value:.2f} ({interval[0]:.0f}-{interval[1]:.0f})"
-
-
-@dataclass(frozen=True)
-class FrameResampling:
-    """A resampling of drives or frames, with the unit of each of a dataset's `frame_ids`."""
-
-    resampling: Resampling
-    frame_units: Ints
-
-    def percent_interval(self, replicated: Floats, value: float, object_frames: Ints) -> Interval:
-        """The interval of a percentage that rests on objects in `object_frames`."""
-        unit_count = int(np.count_nonzero(np.bincount(self.frame_units[object_frames])))
-        low, high = self.resampling.interval(replicated, value, unit_count)
-        return max(low, 0.0), min(high, 100.0)
 
 
 class Predictions(dict[str, Detections]):
@@ -94,16 +53,6 @@ class Answers(NamedTuple):
     class_names: Collection[str]
     #: Detections by frame id, unless the format scores its files in a form of its own.
     content: Any
-
-
-#: Scores the joined detections of all frames, of which frame i has the rows starts[i]:starts[i + 1].
-#: The last argument is None, or other boxes for the objects of all frames.
-Scorer: TypeAlias = Callable[[Detections, Ints, Floats | None], Evaluation]
-
-
-def frames_of(starts: Ints) -> Ints:
-    """The frame of each row, where frame i has the rows starts[i]:starts[i + 1]."""
-    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
 class Dataset(ABC):
@@ -127,6 +76,7 @@ class Dataset(ABC):
 
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         self.root, self.options = root, options
+        self._last_written: HeldOpen[Any] = HeldOpen()
 
     def __len__(self) -> int:
         return len(self.frame_ids)
@@ -156,6 +106,11 @@ class Dataset(ABC):
             self.notes += (f"{absent:,} of {len(frame_ids):,} frames have no scan, and are left out.",)
             frame_ids = present
         return tuple(frame_ids[:: self.options.every][: self.options.limit])
+
+    def _for_copies(self, out: Path, frame_id: str, read: Callable[[str], Stored]) -> Stored:
+        """`read(frame_id)`, done once for all the copies of a frame that are written to `out`."""
+        with self._last_written.using((out, frame_id), lambda: read(frame_id)) as stored:
+            return cast(Stored, stored)
 
     def _places(self, frame_ids: Iterable[str]) -> Ints:
         """Where each of some frames stands in `frame_ids`."""

@@ -7,8 +7,7 @@ from pathlib import Path
 from askance.errors import InputError
 from askance.lidar.datasets.base import Dataset, DatasetOptions
 from askance.lidar.datasets.custom import CloudFolderDataset, CustomDataset, RobotLogDataset
-from askance.lidar.datasets.kitti import KittiDataset
-from askance.lidar.datasets.kitti_tracking import KittiTrackingDataset
+from askance.lidar.datasets.kitti import KittiDataset, KittiTrackingDataset
 
 
 def formats() -> Iterator[type[Dataset]]:

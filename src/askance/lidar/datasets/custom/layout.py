@@ -13,12 +13,12 @@ from askance.errors import InputError
 from askance.io.clouds import CloudFile
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.base import FrameResampling, Scorer, frames_of
 from askance.lidar.datasets.box_files import BoxFileDataset, write_box_file
 from askance.lidar.datasets.custom import records
 from askance.lidar.datasets.custom.scoring import score_frames
 from askance.lidar.datasets.custom.settings import Settings
 from askance.lidar.datasets.drives import write_drives
+from askance.lidar.datasets.evaluation import FrameResampling, Scorer, frames_of
 from askance.lidar.scene import Scene
 
 
@@ -57,7 +57,8 @@ class CloudDataset(BoxFileDataset):
             (out / folder).mkdir(exist_ok=True)
             return out / folder / f"{frame_id}{suffix}"
 
-        frame_id, (cloud, suffix) = self.copy_id(scene.frame_id, copy), self._cloud(scene.frame_id)
+        frame_id = self.copy_id(scene.frame_id, copy)
+        cloud, suffix = self._for_copies(out, scene.frame_id, self._cloud)
         target("points", suffix).write_bytes(cloud.encode(records.records_of(scene, cloud.records)))
         write_box_file(target("labels"), scene.objects)
         if scene.objects.track_ids is not None:

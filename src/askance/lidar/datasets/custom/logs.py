@@ -9,8 +9,9 @@ import numpy as np
 
 from askance.arrays import Array
 from askance.errors import InputError
-from askance.io.clouds import CloudFile, pcd_file
+from askance.io.clouds import CloudFile
 from askance.io.files import as_cell
+from askance.io.pcd import pcd_file
 from askance.io.robot_logs import CLOUDS, RobotLog, is_robot_log
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits

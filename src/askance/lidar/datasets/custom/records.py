@@ -8,14 +8,16 @@ from numpy.lib import recfunctions
 
 from askance.arrays import Array, Floats
 from askance.errors import InputError
-from askance.io.clouds import CloudFile, npy_bytes, read_npy, read_pcd_or_ply
+from askance.io.clouds import CloudFile, npy_bytes, read_npy, read_with_header
+from askance.io.pcd import parse_pcd
+from askance.io.ply import parse_ply
 from askance.lidar.datasets.raw_scans import read_raw_scan
 from askance.lidar.scene import XYZI, Scene
 
 SUFFIXES = (".npy", ".bin", ".pcd", ".ply")
 
 _AXES = XYZI[:3]
-_INTENSITY_NAMES = ("intensity", "i", "scalar_intensity", "reflectance", "remission", "reflectivity")
+_INTENSITY_NAMES = ("intensity", "i", "reflectance", "remission", "reflectivity")
 _MAX_COLUMNS = 512
 
 
@@ -33,9 +35,9 @@ def _named(matrix: Array, fields: Sequence[str] | None, path: Path) -> Array:
     return matrix.view([(name, matrix.dtype) for name in names])[:, 0]
 
 
-def read_cloud(path: Path, fields: Sequence[str] | None) -> CloudFile:
+def read_cloud(path: Path, fields: Sequence[str] | None = None) -> CloudFile:
     """`fields` names the columns of a file that does not name them itself."""
-    if path.suffix.lower() == ".bin":
+    if (suffix := path.suffix.lower()) == ".bin":
         names = [name.lower() for name in fields or XYZI]
         try:
             matrix = read_raw_scan(
@@ -46,8 +48,8 @@ def read_cloud(path: Path, fields: Sequence[str] | None) -> CloudFile:
                 f"{error}. The 'fields' of askance.json in the root say what a point holds"
             ) from error
         return CloudFile(_named(matrix, fields, path), np.ndarray.tobytes)
-    if path.suffix.lower() != ".npy":
-        return read_pcd_or_ply(path)
+    if suffix != ".npy":
+        return read_with_header(path, parse_pcd if suffix == ".pcd" else parse_ply)
     stored = read_npy(path)
     if stored.dtype.names:
         return CloudFile(stored.reshape(-1), npy_bytes)
@@ -64,7 +66,9 @@ def field_sources(records: Array, source: object) -> dict[str, str]:
     if not all(axis in stored and kinds[stored[axis]].kind == "f" for axis in _AXES):
         raise InputError(f"{source} needs floating-point fields x, y and z; it has {', '.join(kinds)}")
     fields = {axis: stored.pop(axis) for axis in _AXES}
-    if intensity := next((name for name in _INTENSITY_NAMES if name in stored), None):
+    # CloudCompare writes each field's name after "scalar_".
+    spellings = (prefix + name for name in _INTENSITY_NAMES for prefix in ("", "scalar_"))
+    if intensity := next((name for name in spellings if name in stored), None):
         fields["intensity"] = stored.pop(intensity)
     return fields | {name: name for name in stored.values()}
 

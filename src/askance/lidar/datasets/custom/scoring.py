@@ -9,8 +9,8 @@ from askance.arrays import Floats, Ints, Names
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import iou_threshold
-from askance.lidar.datasets.base import Evaluation, FrameResampling, frames_of, percent_cell
 from askance.lidar.datasets.class_names import class_indices
+from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, frames_of, percent_cell
 from askance.metrics.kitti import RECALL_STEPS, Comparison, Curve, Figures, ViewedBoxes
 
 _RULES = ("R40", "R11", "all_point", "recall")

@@ -1,6 +1,7 @@
 """KITTI's calibration: between its camera's frame, in which labels are stored, and the LiDAR's."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from askance.arrays import Floats, Names
 from askance.errors import InputError
-from askance.geometry import box_corners
+from askance.geometry.jit import kernel
 from askance.io.files import read_text
 from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.labels import LabelRows
@@ -55,6 +56,33 @@ def upright_boxes(values: Floats, lidar_from_camera: Floats = _CAMERA_AXES.T) ->
     return boxes
 
 
+@kernel
+def _pixel_bounds(boxes: Floats, projection: Floats) -> Floats:
+    """(N, 4) bounds of boxes as labels give them. Corners behind the camera are brought just before it."""
+    bounds = np.empty((len(boxes), 4))
+    for row in range(len(boxes)):
+        height, width, length, x, y, z, rotation = boxes[row]
+        cos, sin = math.cos(rotation), math.sin(rotation)
+        left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
+        for corner in range(8):
+            along, across = length * (corner % 2 - 0.5), width * (corner // 2 % 2 - 0.5)
+            depth = max(z - along * sin + across * cos, _NEAREST_DEPTH_M)
+            point = x + along * cos + across * sin, y - height * (corner // 4), depth, 1.0
+            u = v = w = 0.0
+            for axis in range(4):
+                u += projection[0, axis] * point[axis]
+                v += projection[1, axis] * point[axis]
+                w += projection[2, axis] * point[axis]
+            left, top, right, bottom = (
+                min(left, u / w),
+                min(top, v / w),
+                max(right, u / w),
+                max(bottom, v / w),
+            )
+        bounds[row, 0], bounds[row, 1], bounds[row, 2], bounds[row, 3] = left, top, right, bottom
+    return bounds
+
+
 @dataclass(frozen=True, eq=False)
 class Camera:
     #: (3, 4), from the rectified camera frame to pixels.
@@ -83,14 +111,10 @@ class Camera:
 
     def image_boxes(self, values: Floats) -> Floats:
         """(N, 4) bounds in the image of the 3D boxes in label values."""
-        corners = _transformed(_CAMERA_AXES, box_corners(upright_boxes(values)))
-        corners[..., 2] = np.maximum(corners[..., 2], _NEAREST_DEPTH_M)
-        projected = _transformed(self.projection, corners)
-        pixels = projected[..., :2] / projected[..., 2:]
-        return self._clipped(np.concatenate([pixels.min(axis=1), pixels.max(axis=1)], axis=1))
+        return self._clipped(_pixel_bounds(values[:, kitti.BOX].copy(), self.projection))
 
     def _clipped(self, image_boxes: Floats) -> Floats:
-        return np.clip(image_boxes, 0, np.array(self.image_size * 2) - 1)
+        return np.asarray(np.minimum(np.maximum(image_boxes, 0), np.array(self.image_size * 2) - 1))
 
     def rows(self, names: Names, boxes: Floats, scores: Floats | None = None) -> LabelRows:
         """Rows for boxes in the LiDAR's frame. Those with scores have unknown truncation and occlusion."""
@@ -112,7 +136,7 @@ class Camera:
         An annotated image box is tighter than a projected one, so its edges move as the projection's do.
         """
         rows = np.flatnonzero(labels.real)
-        changed = ~np.isclose(self.boxes(labels.values[rows]), boxes, rtol=0, atol=1e-9).all(axis=1)
+        changed = (np.abs(self.boxes(labels.values[rows]) - boxes) > 1e-9).any(axis=1)
         rows, values = rows[changed], labels.values.copy()
         old, new = values[rows], self.rows(labels.names[rows], boxes[changed]).values
         moved = self._clipped(old[:, kitti.IMAGE_BOX] + new[:, kitti.IMAGE_BOX] - self.image_boxes(old))

@@ -13,8 +13,9 @@ from askance.errors import InputError
 from askance.io.files import natural_key, visible_stems
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions, Evaluation, FrameResampling
+from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions
 from askance.lidar.datasets.drives import read_drives, write_drives
+from askance.lidar.datasets.evaluation import Evaluation, FrameResampling
 from askance.lidar.datasets.kitti import sidecars
 from askance.lidar.datasets.kitti.camera import Camera, read_camera, tidy_calibration, upright_boxes
 from askance.lidar.datasets.kitti.labels import LOCATION, SCORE, LabelRows, read_labels
@@ -25,6 +26,7 @@ from askance.lidar.scene import Scene
 from askance.metrics.kitti import CLASSES
 
 _SCAN_FOLDERS = ("velodyne", "velodyne_reduced")
+_UNCHANGED = (("image_2", ".png"), ("image_2", ".jpg"), ("planes", ".txt"))
 # Of KITTI's own labels, the hindmost is 3.55 m behind the camera.
 _BEHIND_M = 8.0
 _PROBED_FRAMES = 64
@@ -36,12 +38,29 @@ class _Written(NamedTuple):
     drive_id: str | None
 
 
+class _Source(NamedTuple):
+    """What the copies of a frame share."""
+
+    camera: Camera
+    labels: LabelRows | None
+    calibration: str
+    unchanged: list[Path]
+
+
 def new_file(out: Path, folder: str, name: str) -> Path:
     """A path in the written root `out`, whose folder exists."""
-    path = out / f"training/{folder}/{name}"
-    if not path.parent.is_dir():
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    if not (parent := out / f"training/{folder}").is_dir():
+        parent.mkdir(parents=True, exist_ok=True)
+    return parent / name
+
+
+def written_labels(scene: Scene, camera: Camera, stored: LabelRows | None) -> LabelRows:
+    objects = scene.objects
+    return (
+        camera.rows(objects.labels, objects.boxes)
+        if stored is None
+        else camera.resized(stored, objects.boxes)
+    )
 
 
 class KittiDataset(Dataset):
@@ -68,16 +87,18 @@ class KittiDataset(Dataset):
         )
         self.simulated = (top / sidecars.SIMULATED).is_file()
         self._image_sets = root / "ImageSets" if (root / "ImageSets").is_dir() else top / "ImageSets"
-        if self._part.name == "testing":
-            asked = None if options.split == "test" else options.split
-            self.split = self._choose_split(self._image_sets, asked, "test")
-        else:
-            self.split = self._choose_split(self._image_sets, options.split, options.usual_split)
+        self._testing = self._part.name == "testing"
+        # The testing folder is the test split, whether or not a list says so.
+        asked = None if self._testing and options.split == "test" else options.split
+        self._list = self._choose_split(
+            self._image_sets, asked, "test" if self._testing else options.usual_split
+        )
+        self.split = self._list or ("test" if self._testing else None)
         self._list_frames(top)
 
     def _in_split(self, stored: list[str]) -> list[str]:
         """Those of the `stored` ids that the split lists."""
-        return splits.read_split(self._image_sets, self.split, stored, self._part) if self.split else stored
+        return splits.read_split(self._image_sets, self._list, stored, self._part) if self._list else stored
 
     def _list_frames(self, top: Path) -> None:
         for name in _SCAN_FOLDERS:
@@ -93,7 +114,7 @@ class KittiDataset(Dataset):
         self._stride = splits.copy_stride(stored)
         self.frame_ids = self._choose_frames(self._in_split(stored), set(scanned))
         # These tables describe the training frames, whose ids the testing frames reuse.
-        described = () if self._part.name == "testing" else self.frame_ids
+        described = () if self._testing else self.frame_ids
         self._image_sizes = sidecars.read_image_sizes(top, described)
         self._drives = read_drives(top, described) or sidecars.read_devkit_drives(top, described)
 
@@ -157,24 +178,29 @@ class KittiDataset(Dataset):
     def copy_id(self, frame_id: str, copy: int) -> str:
         return splits.copied_id(frame_id, copy, self._stride)
 
-    def _written_labels(self, scene: Scene, camera: Camera) -> LabelRows:
-        if self.labelled:
-            return camera.resized(self._labels([scene.frame_id]), scene.objects.boxes)
-        return camera.rows(scene.objects.labels, scene.objects.boxes)
+    def _source(self, frame_id: str) -> _Source:
+        others = (self._file(folder, frame_id, suffix) for folder, suffix in _UNCHANGED)
+        return _Source(
+            self._camera(frame_id),
+            self._labels([frame_id]) if self.labelled else None,
+            tidy_calibration(self._file("calib", frame_id)),
+            [path for path in others if path.is_file()],
+        )
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> _Written:
-        source, frame_id = scene.frame_id, self.copy_id(scene.frame_id, copy)
-        labels = self._written_labels(scene, camera := self._camera(source))
+        source, frame_id = (
+            self._for_copies(out, scene.frame_id, self._source),
+            self.copy_id(scene.frame_id, copy),
+        )
+        labels = written_labels(scene, source.camera, source.labels)
         # OpenPCDet takes the first rows for the objects, so DontCare must come last.
         text = labels[np.argsort(~labels.real, kind="stable")].text()
-        new_file(out, "label_2", f"{frame_id}.txt").write_text(text, "utf-8")
-        calibration = tidy_calibration(self._file("calib", source))
-        new_file(out, "calib", f"{frame_id}.txt").write_text(calibration, "utf-8")
+        new_file(out, "label_2", f"{frame_id}.txt").write_bytes(text.encode())
+        new_file(out, "calib", f"{frame_id}.txt").write_bytes(source.calibration.encode())
         write_raw_scan(new_file(out, "velodyne", f"{frame_id}.bin"), scene.points)
-        for folder, suffix in (("image_2", ".png"), ("image_2", ".jpg"), ("planes", ".txt")):
-            if (extra := self._file(folder, source, suffix)).is_file():
-                shutil.copyfile(extra, new_file(out, folder, frame_id + suffix))
-        return _Written(frame_id, camera.image_size, scene.drive_id)
+        for path in source.unchanged:
+            shutil.copyfile(path, new_file(out, path.parent.name, frame_id + path.suffix))
+        return _Written(frame_id, source.camera.image_size, scene.drive_id)
 
     def _write_splits(self, out: Path, written: Sequence[str]) -> None:
         """All is written under `training`, where a test split would not be looked for."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from askance.lidar.datasets.base import Evaluation, FrameResampling, percent_cell
+from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, percent_cell
 from askance.metrics import kitti as benchmark
 from askance.metrics.kitti import CLASSES, DIFFICULTIES, OVERLAPS, RECALL_STEPS, Comparison, Curve
 

@@ -15,7 +15,7 @@ from askance.limits import MAX_BOXES_PER_FRAME, MAX_FRAME_TEXT_BYTES, check_limi
 
 # The numbers after the class name. SIZE is height, width, length; LOCATION is the bottom face's centre.
 TRUNCATION, OCCLUSION, ALPHA, ROTATION, SCORE = 0, 1, 2, 13, 14
-IMAGE_BOX, SIZE, LOCATION = slice(3, 7), slice(7, 10), slice(10, 13)
+IMAGE_BOX, SIZE, LOCATION, BOX = slice(3, 7), slice(7, 10), slice(10, 13), slice(7, 14)
 WIDTH = 15
 
 _NAMES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc", "DontCare")

@@ -9,7 +9,7 @@ from askance.arrays import Floats, Ints, Mask, Names
 from askance.errors import InputError
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import find_class
-from askance.lidar.datasets.base import Evaluation, FrameResampling, frames_of
+from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, frames_of
 from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.camera import Camera, upright_boxes
 from askance.lidar.datasets.kitti.figures import summed_up

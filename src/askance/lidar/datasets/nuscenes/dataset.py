@@ -9,7 +9,8 @@ import numpy as np
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions, Evaluation, FrameResampling, Scorer
+from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions
+from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
 from askance.lidar.datasets.nuscenes import releases, results, writing
 from askance.lidar.datasets.nuscenes.frames import moved_boxes
 from askance.lidar.datasets.nuscenes.scoring import labelled_boxes, score_boxes
@@ -62,9 +63,11 @@ class NuScenesDataset(Dataset):
         instances = labels.instances[rows]
         return Objects(boxes, labels.instance_labels[instances], labels.instance_tokens[instances])
 
+    def _sweeps(self, frame_id: str) -> StoredSweeps:
+        return StoredSweeps.read(self._tables, self._samples[frame_id], self._sweep_count)
+
     def scene(self, frame_id: str) -> Scene:
-        sample = self._samples[frame_id]
-        sweeps = StoredSweeps.read(self._tables, sample, self._sweep_count)
+        sample, sweeps = self._samples[frame_id], self._sweeps(frame_id)
         points, rows = sweeps.joined()
         return Scene(
             frame_id,
@@ -81,9 +84,8 @@ class NuScenesDataset(Dataset):
         return writing.copied_token(frame_id, copy)
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> writing.WrittenSample:
-        sample = self._samples[scene.frame_id]
-        sweeps = StoredSweeps.read(self._tables, sample, self._sweep_count)
-        return writing.write_sample(out, self._tables, sample, sweeps, scene, copy)
+        sweeps = self._for_copies(out, scene.frame_id, self._sweeps)
+        return writing.write_sample(out, self._tables, self._samples[scene.frame_id], sweeps, scene, copy)
 
     def finish_writing(self, out: Path, records: Sequence[writing.WrittenSample]) -> None:
         tokens = self._tables.sample_tokens

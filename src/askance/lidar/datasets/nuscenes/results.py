@@ -16,8 +16,9 @@ from askance.io.files import read_text, visible_names
 from askance.io.json_tables import refuse_gaps, vectors
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import find_class
-from askance.lidar.datasets.base import Answers, frames_of
+from askance.lidar.datasets.base import Answers
 from askance.lidar.datasets.class_names import class_indices
+from askance.lidar.datasets.evaluation import frames_of
 from askance.lidar.datasets.nuscenes.frames import moved_boxes, placement, world_boxes
 from askance.limits import MAX_BOXES_PER_FRAME, check_limit
 from askance.metrics.nuscenes import CLASSES, NO_ATTRIBUTE, WorldBoxes

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from askance.arrays import Ints, Mask
-from askance.lidar.datasets.base import Evaluation, FrameResampling, percent_cell
 from askance.lidar.datasets.class_names import class_indices
+from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, percent_cell
 from askance.lidar.datasets.nuscenes.results import attribute_codes
 from askance.lidar.datasets.nuscenes.tables import Tables
 from askance.metrics.nuscenes import (

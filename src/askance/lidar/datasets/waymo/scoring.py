@@ -6,8 +6,8 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.lidar.boxes import Detections
-from askance.lidar.datasets.base import Evaluation, FrameResampling, frames_of, percent_cell
 from askance.lidar.datasets.class_names import class_indices
+from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, frames_of, percent_cell
 from askance.lidar.datasets.waymo.submissions import TYPES
 from askance.metrics.waymo import LEAST_IOU, LEVELS, MEASURES, ClassComparison, Labels, Predictions
 

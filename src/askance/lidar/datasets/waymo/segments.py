@@ -17,8 +17,9 @@ from askance.io.portable_pickles import pickled_list
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.base import DatasetOptions, FrameResampling, Scorer, frames_of
+from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.box_files import BoxFileDataset
+from askance.lidar.datasets.evaluation import FrameResampling, Scorer, frames_of
 from askance.lidar.datasets.held_open import HeldOpen
 from askance.lidar.datasets.waymo.scoring import SplitLabels, score_frames
 from askance.lidar.datasets.waymo.submissions import TYPES, read_submission

@@ -17,7 +17,7 @@ from askance.lidar.boxes import Objects, check_names
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.kitti import sidecars
 from askance.lidar.datasets.kitti.camera import Camera, read_camera
-from askance.lidar.datasets.kitti.dataset import KittiDataset, new_file
+from askance.lidar.datasets.kitti.dataset import KittiDataset, new_file, written_labels
 from askance.lidar.datasets.kitti.labels import LabelRows, parse_labels
 from askance.lidar.datasets.kitti.scoring import respelt
 from askance.lidar.datasets.prediction_files import find_prediction_files
@@ -138,10 +138,8 @@ class KittiTrackingDataset(KittiDataset):
         write_raw_scan(new_file(out, f"velodyne/{sequence}", f"{frame}.bin"), scene.points)
         if (image := self._file(f"image_02/{source}", frame, ".png")).is_file():
             shutil.copyfile(image, new_file(out, f"image_02/{sequence}", f"{frame}.png"))
-        rows = self._written_labels(scene, self._camera(scene.frame_id))
-        tracks = (
-            self._rows[scene.frame_id][1] if scene.frame_id in self._rows else [_UNTRACKED] * len(rows.names)
-        )
+        stored, tracks = self._rows.get(scene.frame_id, (None, [_UNTRACKED] * len(scene.objects)))
+        rows = written_labels(scene, self._camera(scene.frame_id), stored)
         # Truncation is a whole-numbered level here.
         lines = (
             f"{int(frame)} {track} {line.replace('.00 ', ' ', 1)}"

@@ -1,0 +1,65 @@
+"""What scoring takes and gives, in every format."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from askance.arrays import Floats, Ints
+from askance.lidar.boxes import Detections
+from askance.metrics.intervals import Interval, Resampling
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A dataset's own benchmark figures."""
+
+    #: The JSON document, in percentages.
+    figures: dict[str, Any]
+    #: The same for people: a header, then rows of text.
+    table: list[list[str]]
+    #: What the one figure per class in `headlines` is, such as "3D AP, moderate, R40".
+    headline_name: str
+    headlines: dict[str, float | None]
+    headline_intervals: dict[str, Interval] = field(default_factory=dict)
+    #: One that concerns a single class begins with its name and a colon.
+    notes: list[str] = field(default_factory=list)
+
+    def narrowed(self, classes: Container[str]) -> "Evaluation":
+        """The same figures, with a table and notes that leave the other classes out."""
+        others = {name for name in self.headlines if name not in classes}
+        table = [row for row in self.table if row[0] not in others]
+        notes = [note for note in self.notes if note.partition(":")[0] not in others]
+        return replace(self, table=table, notes=notes)
+
+
+def percent_cell(value: float | None, interval: Interval | None = None) -> str:
+    """A figure as it stands in an Evaluation's table."""
+    if value is None:
+        return "-"
+    return f"{value:.2f}" if interval is None else f"{value:.2f} ({interval[0]:.0f}-{interval[1]:.0f})"
+
+
+@dataclass(frozen=True)
+class FrameResampling:
+    """A resampling of drives or frames, with the unit of each of a dataset's `frame_ids`."""
+
+    resampling: Resampling
+    frame_units: Ints
+
+    def percent_interval(self, replicated: Floats, value: float, object_frames: Ints) -> Interval:
+        """The interval of a percentage that rests on objects in `object_frames`."""
+        unit_count = int(np.count_nonzero(np.bincount(self.frame_units[object_frames])))
+        low, high = self.resampling.interval(replicated, value, unit_count)
+        return max(low, 0.0), min(high, 100.0)
+
+
+#: Scores the joined detections of all frames, of which frame i has the rows starts[i]:starts[i + 1].
+#: The last argument is None, or other boxes for the objects of all frames.
+Scorer: TypeAlias = Callable[[Detections, Ints, Floats | None], Evaluation]
+
+
+def frames_of(starts: Ints) -> Ints:
+    """The frame of each row, where frame i has the rows starts[i]:starts[i + 1]."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
