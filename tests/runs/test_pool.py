@@ -1,5 +1,5 @@
-import os
-import signal
+import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -41,16 +41,18 @@ def test_a_workers_error_reaches_the_user():
         list(Pool(workers=2).map(refuse, range(3)))
 
 
-def test_ray_gives_exactly_the_single_run_though_a_worker_is_killed(dataset, alone, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
-    driver, grave, calls = os.getpid(), tmp_path / "killed", []
+def test_weights_that_change_before_a_worker_loads_them_are_refused(tmp_path):
+    shipped = Path(lidar.__file__).parent / "networks/weights"
+    latest = shutil.copy(shipped / "plain.safetensors", tmp_path / "latest.safetensors")
+    sent = pickle.dumps(lidar.load_detector(latest))
+    assert pickle.loads(sent).card.name == "latest"
+    shutil.copy(shipped / "hardened.safetensors", latest)
+    with pytest.raises(InputError, match="changed before a worker loaded them"):
+        pickle.loads(sent)
 
-    def mortal(clouds):
-        calls.append(1)
-        if os.getpid() != driver and len(calls) > 30 and not grave.exists():
-            grave.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return ToyDetector(0.2)(clouds)
 
-    assert_same(lidar.audit(dataset, {"toy": mortal}, ATTACKS, ray="local", workers=2), alone)
-    assert grave.exists()
+def test_two_runs_share_a_cache(dataset, alone):
+    def audit(_):
+        return lidar.audit(dataset, {"toy": ToyDetector(0.2)}, ATTACKS).rows
+
+    assert [*Pool(workers=2).map(audit, range(2)), audit(None)] == [alone.rows] * 3

@@ -87,7 +87,7 @@ def test_a_detector_installed_again_under_the_same_version_changes_it(tmp_path, 
     record.parent.mkdir()
     record.write_text("mine.py,sha256=aaaa,10")
     first = fingerprint_of(sorted)
-    record.write_text("mine.py,sha256=bbbb,10")
+    record.write_text("mine.py,sha256=bbbb,100")
     assert fingerprint_of(sorted) != first
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from askance.errors import InputError
 
 _model_folders: set[Path] = set()
+_model_modules: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,20 @@ def call_factory(target: str) -> Any:
     module_name, _, factory_name = target.rpartition(":")
     if not module_name or not factory_name:
         raise InputError(f"'python:{target}' is not of the form python:module:factory")
+    before = set(sys.modules)
     try:
-        return getattr(_import(module_name), factory_name)()
+        module = _import(module_name)
+        model = getattr(module, factory_name)()
     except (Exception, SystemExit) as error:
         raise InputError(f"python:{target} failed to load: {type(error).__name__}: {error}") from error
+    _model_modules.update({module.__name__}, sys.modules.keys() - before)
+    return model
+
+
+def model_sources() -> list[Path]:
+    """The source files that were imported with users' Python models."""
+    files = (getattr(sys.modules.get(name), "__file__", None) or "" for name in _model_modules)
+    return [Path(file) for file in files if file.endswith(".py")]
 
 
 def _import(name: str) -> ModuleType:

@@ -11,6 +11,7 @@ from askance.errors import InputError
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import chosen_classes, detectable_classes
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.evaluation import frames_of
 from askance.lidar.scene import Scene
 from askance.runs.progress import progress_bar
 
@@ -26,9 +27,7 @@ class Census:
     @classmethod
     def of(cls, frames: Mapping[str, Objects]) -> "Census":
         parts = list(frames.values())
-        # Empty frames may lack the track ids that the others have.
-        objects = Objects.joined([part for part in parts if len(part)] or parts)
-        return cls(tuple(frames), objects, np.cumsum([0, *map(len, parts)]))
+        return cls(tuple(frames), Objects.joined(parts), np.cumsum([0, *map(len, parts)]))
 
     @classmethod
     def of_labels(cls, dataset: Dataset, progress: bool = False) -> "Census":
@@ -44,7 +43,7 @@ class Census:
     @cached_property
     def frames(self) -> Ints:
         """Each object's frame, as an index."""
-        return np.repeat(np.arange(len(self.frame_ids)), np.diff(self.starts))
+        return frames_of(self.starts)
 
     @cached_property
     def class_names(self) -> tuple[str, ...]:

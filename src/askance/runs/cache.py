@@ -16,7 +16,7 @@ from askance.arrays import Array
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("ASKANCE_CACHE") or platformdirs.user_cache_path("askance"))
+    return Path(os.environ.get("ASKANCE_CACHE") or platformdirs.user_cache_path("askance")).absolute()
 
 
 @dataclass(frozen=True)

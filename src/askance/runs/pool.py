@@ -3,15 +3,20 @@
 import logging
 import os
 import pickle
+import re
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from askance.errors import InputError, needs_extra
+from askance.io.specs import model_sources
+from askance.runs.surroundings import library_folders
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,7 +29,10 @@ _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 class _Worker:
     """Holds one copy of the work, and with it one detector, for the life of a process."""
 
-    def __init__(self, packed: bytes) -> None:
+    def __init__(self, packed: bytes, folder: str = ".", variables: Mapping[str, str] = {}) -> None:
+        with suppress(OSError):
+            os.chdir(folder)
+        os.environ.update({**variables, **os.environ})
         self._packed = packed
         self._work: Callable[[Any], Any] | None = None
 
@@ -68,6 +76,13 @@ def _packed(work: object) -> bytes:
         raise InputError(
             f"the work cannot be sent to workers ({error}); name the detector as python:..."
         ) from error
+
+
+def _models_variables() -> dict[str, str]:
+    """The environment variables that users' models name. A cluster gets no others, which may be secrets."""
+    sources = (path for path in model_sources() if not str(path).startswith(library_folders()))
+    quoted = {word for path in sources for word in re.findall(rb"(?<=['\"])\w+(?=['\"])", path.read_bytes())}
+    return {name: value for name, value in os.environ.items() if os.fsencode(name) in quoted}
 
 
 def _visible_gpus() -> list[str]:
@@ -147,8 +162,9 @@ class Pool:
             actor_type: Any = ray.remote(
                 num_cpus=0 if gpu else share, num_gpus=share if gpu else 0, max_restarts=3, max_task_retries=3
             )(_Worker)
-            stored = ray.put(packed)
-            actors = [actor_type.remote(stored) for _ in range(count)]
+            # A running cluster has its own folder and environment, and would load another model in those.
+            start = ray.put(packed), str(Path.cwd()), _models_variables()
+            actors = [actor_type.remote(*start) for _ in range(count)]
             pool, pending = ActorPool(actors), 0
             for item in items:
                 pool.submit(lambda actor, value: actor.run.remote(value), item)

@@ -72,7 +72,3 @@ class DetectorCache:
             now = self._surroundings.to_json().encode()
             arrays = {**arrays, _RUN: np.array(self._run), _SURROUNDINGS: np.array(now)}
         self._cache.put(key, arrays)
-
-
-def detector_key(known_fingerprint: str | None, name: str, *, resume: bool) -> str:
-    return known_fingerprint or _run_id(name, resume=resume)

@@ -153,7 +153,7 @@ class _Walk:
         # A library may be the user's own, edited in place or installed again under the same version.
         yield [file_state(file) for file in sorted(self.library_files)]
         for folder in library_folders():
-            yield [file_sha256(record) for record in sorted(Path(folder).glob("*.dist-info/RECORD"))]
+            yield [file_state(record) for record in sorted(Path(folder).glob("*.dist-info/RECORD"))]
 
     def variables(self) -> dict[str, str]:
         """The environment variables whose names its strings give, whole or in part."""
@@ -202,7 +202,3 @@ def inspect_user_code(detector: object) -> UserCode | None:
         fingerprint(digest.hexdigest(), *walk.sources(), variables, code_fingerprint("")),
         Surroundings({str(path): file_state(path) for path in named}),
     )
-
-
-def user_code_fingerprint(detector: object) -> str | None:
-    return (code := inspect_user_code(detector)) and code.fingerprint

@@ -183,3 +183,11 @@ def test_pointpillars_under_the_papers_protocol(real_data):
     assert [row.recall for row in audit.rows] == pytest.approx([59.2, 33.1, 24.7], abs=1)
     assert audit.rows[0].ap == pytest.approx(74.64, abs=0.05)
     assert audit.rows[0].asr == 0
+
+
+def test_labels_that_say_vehicle_get_the_benchmarks_figure_for_cars(tmp_path):
+    def clean_ap(name):
+        dataset = lidar.open_dataset(write_toy_kitti(tmp_path / name, name=name))
+        return lidar.audit(dataset, perfect(), []).rows[0].ap
+
+    assert clean_ap("Vehicle") == clean_ap("Car") > 0

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from askance import lidar
 from askance.errors import InputError
 from askance.lidar.detectors.feeding import cloud_for
+from askance.lidar.scene import XYZI
 from tests.support.toy_detector import CAMERA
 
 
@@ -47,3 +50,14 @@ def test_full_scans_give_the_boxes_of_their_cropped_twins(real_data):
             real_data / f"openpcdet/expected/pointpillar/{frame_id}.txt", usecols=range(7), ndmin=2
         )
         np.testing.assert_allclose(ours.boxes, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("stated", "fed"), [(255, 0.8), (None, 204)])
+def test_a_network_that_takes_tanh_gets_a_stated_range_converted_and_any_other_as_it_is(stated, fed):
+    from askance.lidar.networks.detector import input_card
+
+    settings = SimpleNamespace(
+        classes=("Car",), fields=XYZI, tanh_fields=("intensity",), intensity_max=None, crops_to_view=False
+    )
+    cloud = cloud_for(scene_of([[0, 0, 0, 204]], intensity_max=stated), input_card(settings, "d"))
+    assert cloud[0, 3] == pytest.approx(fed)

@@ -82,7 +82,7 @@ def _panel(evidence: Evidence, attack: str, scene: Scene, row: int, reach_m: flo
     census, spool, rules = evidence.census, evidence.spools[attack], evidence.rules
     outcome, box = spool.outcomes()[row], scene.objects.boxes[row - census.rows(scene.frame_id).start]
     class_name = census.objects.labels[row]
-    found = spool.detections(census.frame_ids)[scene.frame_id]
+    found = spool.frame_detections(census.frames[row])
     found = found[(found.labels == class_name) & (found.scores >= rules.min_score)]
 
     def near(rows: Floats, slack_m: float) -> Floats:

@@ -27,7 +27,7 @@ from askance.lidar.auditing.summary import ClassSummary
 from askance.lidar.auditing.table import object_table
 from askance.lidar.auditing.units import Units
 from askance.lidar.classes import iou_threshold
-from askance.lidar.datasets import Dataset, Evaluation
+from askance.lidar.datasets import Dataset, Evaluation, FrameResampling
 from askance.lidar.scaling import scaled_objects
 from askance.lidar.size_analysis import ClassSizes
 from askance.lidar.stand_ins import CONFIDENT_SCORE
@@ -63,8 +63,9 @@ class Audit:
 
 
 class _Conclusion:
-    def __init__(self, dataset: Dataset, table_path: Path) -> None:
+    def __init__(self, dataset: Dataset, by_frame: FrameResampling, table_path: Path) -> None:
         self._dataset, self._table_path = dataset, table_path
+        self._scorer = dataset.scorer(by_frame) if dataset.labelled else None
         self._writer: pq.ParquetWriter | None = None
         self.rows: list[Row] = []
         self.findings: list[Finding] = []
@@ -72,14 +73,11 @@ class _Conclusion:
         self.units: dict[tuple[str, str], Array] = {}
         self.clean_evaluation: Evaluation | None = None
 
-    def _evaluate(self, evidence: Evidence, attack: str, outcomes: Array, units: Units) -> Evaluation | None:
-        if not self._dataset.labelled:
+    def _evaluate(self, evidence: Evidence, attack: str, outcomes: Array) -> Evaluation | None:
+        if self._scorer is None:
             return None
-        census = evidence.census
-        objects = scaled_objects(census.objects, outcomes["scales"], evidence.rules.scaling)
-        scaled = {frame_id: objects[census.rows(frame_id)] for frame_id in census.frame_ids}
-        found = evidence.spools[attack].detections(census.frame_ids)
-        evaluation = self._dataset.evaluate(found, scaled=scaled, intervals=units.by_frame)
+        scaled = scaled_objects(evidence.census.objects, outcomes["scales"], evidence.rules.scaling)
+        evaluation = self._scorer(*evidence.spools[attack].detections(), scaled.boxes)
         self.benchmarks.append(
             Benchmark(model=evidence.model.name, attack=attack, figures=evaluation.figures)
         )
@@ -107,7 +105,7 @@ class _Conclusion:
             for attack in (None, *evidence.attacks):
                 label = CLEAN if attack is None else attack.name
                 outcomes = spools[label].outcomes()
-                evaluation = self._evaluate(evidence, label, outcomes, units)
+                evaluation = self._evaluate(evidence, label, outcomes)
                 queries = spools[label].queries / len(self._dataset)
                 losses = repeat if attack is None else outcomes
                 for summary, sweep in zip(summaries, sweeps, strict=True):
@@ -151,8 +149,8 @@ def _notes(data: DataRecord, units: Units, rows: Sequence[Row]) -> list[str]:
 
 def conclude(dataset: Dataset, models: Sequence[Evidence], command: str | None, progress: bool) -> Audit:
     folder = tempfile.TemporaryDirectory(prefix="askance-")
-    conclusion, cases = _Conclusion(dataset, Path(folder.name) / OBJECTS), []
     all_units = [Units.of(dataset, evidence.census, evidence.rules.seed) for evidence in models]
+    conclusion, cases = _Conclusion(dataset, all_units[0].by_frame, Path(folder.name) / OBJECTS), []
     try:
         for evidence, units in zip(models, all_units, strict=True):
             worst = conclusion.add_model(evidence, units, progress)

@@ -1,13 +1,12 @@
 """Per-object outcomes and detections kept on disk, so that an audit's memory does not grow with them."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from askance.arrays import Array, Floats
+from askance.arrays import Array, Floats, Ints
 from askance.lidar.attacks import Plan, Rules
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import match
@@ -86,23 +85,15 @@ class Spool:
         """An `OUTCOME` for every object of the census."""
         return np.fromfile(self._outcomes_path, OUTCOME)
 
-    def detections(self, frame_ids: tuple[str, ...]) -> Mapping[str, Detections]:
-        rows = np.fromfile(self._found_path, _DETECTION)
+    def _detections(self, rows: Array) -> Detections:
         labels = np.array(list(self._labels), str)[rows["label"]]
-        found = Detections(rows["box"], rows["score"], labels, rows["velocity"] if self._moving else None)
-        return _ByFrame(found, dict(zip(frame_ids, map(slice, self._starts, self._starts[1:]), strict=True)))
+        return Detections(rows["box"], rows["score"], labels, rows["velocity"] if self._moving else None)
 
+    def detections(self) -> tuple[Detections, Ints]:
+        """Those of all frames, and the row at which each frame's start."""
+        return self._detections(np.fromfile(self._found_path, _DETECTION)), np.array(self._starts)
 
-@dataclass(frozen=True, eq=False)
-class _ByFrame(Mapping[str, Detections]):
-    found: Detections
-    rows: dict[str, slice]
-
-    def __getitem__(self, frame_id: str) -> Detections:
-        return self.found[self.rows[frame_id]]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.rows)
-
-    def __len__(self) -> int:
-        return len(self.rows)
+    def frame_detections(self, frame: int) -> Detections:
+        start, end = self._starts[frame : frame + 2]
+        offset = start * _DETECTION.itemsize
+        return self._detections(np.fromfile(self._found_path, _DETECTION, end - start, offset=offset))

@@ -16,6 +16,7 @@ from askance.lidar.auditing.evidence import Evidence
 from askance.lidar.auditing.results import CLEAN, Margins, RangeRecall, Row
 from askance.lidar.auditing.spool import abs_sigmas
 from askance.lidar.auditing.units import Units
+from askance.lidar.classes import find_class
 from askance.lidar.datasets import Evaluation
 from askance.lidar.size_analysis import Histogram, size_edges
 from askance.metrics.intervals import Estimate, Interval
@@ -109,6 +110,8 @@ class ClassSummary:
             rates = dict(zip(rates, map(self._loss, (lost, lost & covered, lost & ~covered)), strict=True))
         rates["recall"] = self.resampling.rate(self.units, found)
         change = self.resampling.mean(self.units, 100 * (found.astype(int) - self.clean["found"]))
+        # The labels may say "Vehicle" where the benchmark says "Car".
+        scored_as = (evaluation and find_class(self.class_name, evaluation.headlines)) or self.class_name
         volumes = self.objects.volumes_m3
         scaled_volumes = volumes * outcomes["scales"].prod(axis=1)
         return Row(
@@ -118,8 +121,8 @@ class ClassSummary:
             sigma=_sigma(attack),
             objects=len(found),
             queries_per_frame=queries_per_frame,
-            ap=evaluation.headlines.get(self.class_name) if evaluation else None,
-            ap_ci=evaluation.headline_intervals.get(self.class_name) if evaluation else None,
+            ap=evaluation.headlines.get(scored_as) if evaluation else None,
+            ap_ci=evaluation.headline_intervals.get(scored_as) if evaluation else None,
             realised_phi=realised_phi(volumes, scaled_volumes),
             by_range=self._by_range(found),
             size_counts=Histogram.of(np.cbrt(scaled_volumes), size_edges(self.objects.sizes_m)).counts,

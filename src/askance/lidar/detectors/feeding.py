@@ -16,7 +16,7 @@ def _intensity_factor(scene: Scene, card: DetectorCard) -> float:
         return 1.0
     top = scene.intensity_max or card.intensity_max
     highest = float(scene.points[:, scene.fields.index("intensity")].max(initial=0))
-    if highest > _OVERSHOOT * top:
+    if highest > _OVERSHOOT * top and not card.intensity_open_ended:
         raise InputError(
             f"frame {scene.frame_id} has intensities up to {highest:g}, where 0..{top:g} was expected, and "
             f"{card.name} was trained on 0..{card.intensity_max:g}. "

@@ -34,7 +34,15 @@ class LoadedDetector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker sees only the GPU that it was given.
-        return load_detector, (self.model, self.device and self.device.partition(":")[0], self.precision)
+        device = self.device and self.device.partition(":")[0]
+        return _load_again, (self.model, device, self.precision, self.card.weights_sha256)
+
+
+def _load_again(model: str, device: str | None, precision: str, weights_sha256: str | None) -> LoadedDetector:
+    loaded = load_detector(model, device, precision)
+    if loaded.card.weights_sha256 != weights_sha256:
+        raise InputError(f"the weights of {model} changed before a worker loaded them; use a copy that stays")
+    return loaded
 
 
 def load_detector(model: str | Path, device: str | None = None, precision: str = "float32") -> LoadedDetector:

@@ -21,6 +21,8 @@ class DetectorCard:
     fields: tuple[str, ...] = XYZI
     #: The top of the intensity range that it was trained on; None takes intensity as stored.
     intensity_max: float | None = None
+    #: Whether some values far above that are normal for it, as they are in Waymo's scans.
+    intensity_open_ended: bool = False
     #: Whether it was trained on scans cropped to the labelled view, and so is given those.
     crops_to_view: bool = False
     #: A hash of all that its answers depend on: weights, settings, code, device and precision.

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -34,14 +35,23 @@ def _fingerprint(network: Network, runtime: Runtime) -> str | None:
     return fingerprint(*weights, network.settings.model_dump_json(), code, *machine)
 
 
-def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | None) -> DetectorCard:
-    settings = network.settings
+def input_card(settings: NetworkSettings, name: str) -> DetectorCard:
+    """What a network is fed, in training and afterwards."""
+    squashed = "intensity" in settings.tanh_fields
     return DetectorCard(
-        name=name,
+        name,
         classes=settings.classes,
         fields=settings.fields,
-        intensity_max=settings.intensity_max,
+        # Tanh expects most values below 1, and would flatten a range of 0..255.
+        intensity_max=1 if squashed else settings.intensity_max,
+        intensity_open_ended=squashed,
         crops_to_view=settings.crops_to_view,
+    )
+
+
+def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | None) -> DetectorCard:
+    return replace(
+        input_card(network.settings, name),
         fingerprint=_fingerprint(network, runtime),
         weights_sha256=weights_sha256,
         runtime=str(runtime),

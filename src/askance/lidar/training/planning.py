@@ -17,10 +17,10 @@ from askance.io.specs import ModelSpec
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import chosen_classes, find_class
 from askance.lidar.datasets import Dataset
-from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.hardening import ObjectScaling, RandomScaling, Scar
 from askance.lidar.hardening.sizes import sizes_by_class, training_labels
 from askance.lidar.networks import build_network, load_network, stock_settings
+from askance.lidar.networks.detector import input_card
 from askance.lidar.networks.network import Network
 from askance.lidar.networks.openpcdet_config import read_openpcdet_config
 from askance.lidar.networks.settings import NetworkSettings
@@ -142,9 +142,7 @@ def _samples(
         learnt = _learnt_labels(database.objects, settings, "the object database")
         database = database[np.flatnonzero(np.isin(database.objects.labels, learnt))]
         labels = Objects.joined([labels, database.objects])
-    card = DetectorCard(
-        "the network", settings.classes, settings.fields, settings.intensity_max, settings.crops_to_view
-    )
+    card = input_card(settings, "the network")
     scaling = _scaling(recipe, labels, settings, classes)
     samples = Samples(dataset, card, settings.bounds_m, recipe.seed, database, scaling, recipe.augments)
     return replace(samples, pasted=_COMPACT_PASTED) if settings.architecture == "compact" else samples
