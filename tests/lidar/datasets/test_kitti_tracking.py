@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -42,6 +45,16 @@ def test_a_pedestrian_found_where_a_person_sits_is_not_false(tmp_path):
     figures = lidar.evaluate(lidar.open_dataset(root), tmp_path).figures
     assert figures["objects"]["Pedestrian"]["hard"] == 4
     assert figures["ap"]["Pedestrian"]["3d"]["all_point"]["hard"] == 100
+
+
+def test_without_scans_predictions_in_a_frame_without_labels_are_false(tmp_path):
+    root = write_kitti_tracking(tmp_path / "data", toy_drives(1, 3))
+    shutil.rmtree(root / "training/velodyne")
+    path = Path(shutil.copy(root / "training/label_02/0000.txt", tmp_path))
+    lines = (line for line in path.read_text().splitlines(keepends=True) if not line.startswith("1 "))
+    (root / "training/label_02/0000.txt").write_text("".join(lines))
+    figures = lidar.evaluate(lidar.open_dataset(root), tmp_path).figures
+    assert figures["ap"]["Car"]["3d"]["all_point"]["hard"] == pytest.approx(200 / 3)
 
 
 def test_the_training_folder_keeps_its_roots_split(tmp_path):

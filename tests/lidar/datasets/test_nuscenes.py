@@ -255,6 +255,17 @@ def test_categories_that_plainly_mean_a_class_are_scored(tmp_path):
     assert evaluation.figures["classes"]["car"]["objects"] == 3
 
 
+def test_results_left_in_the_lidars_frame_are_pointed_out(tmp_path):
+    dataset = lidar.open_dataset(write_nuscenes(tmp_path / "data", toy_drives(1, 1)))
+    dataset.write_predictions(
+        tmp_path, [(dataset.frame_ids[0], lidar.Detections.checked([[1] * 7], [1], ["car"]))]
+    )
+    assert "world's frame" not in dataset.evaluate_files(tmp_path).notes[0]
+    path = tmp_path / "results_nusc.json"
+    path.write_text(re.sub(r'"translation": \[.*?\]', '"translation": [1, 1, 1]', path.read_text()))
+    assert "world's frame" in dataset.evaluate_files(tmp_path).notes[0]
+
+
 def test_only_the_best_500_boxes_of_a_frame_are_written(tmp_path):
     dataset = lidar.open_dataset(write_nuscenes(tmp_path / "data", toy_drives(1, 1)))
     found = lidar.Detections.checked(np.ones((600, 7)), np.arange(600) / 600, ["Car"] * 599 + ["Tram"])

@@ -23,9 +23,10 @@ from askance.lidar.datasets.kitti.scoring import respelt
 from askance.lidar.datasets.prediction_files import find_prediction_files
 from askance.lidar.datasets.raw_scans import write_raw_scan
 from askance.lidar.scene import Scene
-from askance.limits import MAX_LIST_BYTES
+from askance.limits import MAX_LIST_BYTES, check_limit
 
 _UNTRACKED = "-1"
+_MAX_FRAMES = 100_000
 
 
 class _Written(NamedTuple):
@@ -89,12 +90,18 @@ class KittiTrackingDataset(KittiDataset):
         self.frame_ids = self._choose_frames(sorted({*self._rows, *self._scan_stems}), self._scan_stems)
 
     def _list_sequence(self, sequence: str) -> None:
-        numbered = filter(str.isdecimal, visible_stems(self._part / "velodyne" / sequence, ".bin"))
+        numbered = list(filter(str.isdecimal, visible_stems(self._part / "velodyne" / sequence, ".bin")))
         self._scan_stems |= {_frame_id(sequence, int(stem)): stem for stem in numbered}
         if self.labelled:
             if not (labels := self._file(self._LABELS, sequence)).is_file():
                 raise InputError(f"{labels} is missing; a sequence without objects needs an empty file")
-            self._rows |= _read_sequence(labels, sequence)
+            rows = _read_sequence(labels, sequence)
+            if rows and not numbered:
+                # Frames without objects have no line, yet what is predicted in them is false.
+                last = max(int(_parts(frame_id)[1]) for frame_id in rows)
+                check_limit(last, _MAX_FRAMES, "frames in a sequence", labels)
+                self._rows |= {_frame_id(sequence, frame): _no_rows() for frame in range(last)}
+            self._rows |= rows
 
     def drive_id(self, frame_id: str) -> str:
         return _parts(frame_id)[0]

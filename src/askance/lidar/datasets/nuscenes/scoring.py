@@ -110,7 +110,10 @@ def score_boxes(
 ) -> Evaluation:
     racks = labels[labels.classes == _RACK_CODE]
     labels = labels[_counted(labels, racks, tables, samples) & has_points]
-    found = found[_counted(found, racks, tables, samples)]
+    counted, notes = _counted(found, racks, tables, samples), []
+    if len(counted) and not counted.any():
+        notes.append("No prediction is within range of the vehicle; a results file is in the world's frame.")
+    found = found[counted]
     comparisons = [ClassComparison(name, labels, found) for name in CLASSES]
     classes = {comparison.name: _class_figures(comparison) for comparison in comparisons}
     mean_ap = float(np.mean([entry["ap"] for entry in classes.values()]))
@@ -122,11 +125,13 @@ def score_boxes(
     if intervals is not None:
         _add_intervals(document, comparisons, intervals)
     absent = [name for name, entry in classes.items() if not entry["objects"]]
+    if absent:
+        notes.append(f"These frames have no {', '.join(absent)}; the benchmark counts each as AP 0.")
     return Evaluation(
         document,
         _table(document),
         "AP by centre distance",
         {name: None if name in absent else entry["ap"] for name, entry in classes.items()},
         {name: entry["ap_ci"] for name, entry in classes.items() if "ap_ci" in entry},
-        [f"These frames have no {', '.join(absent)}; the benchmark counts each as AP 0."] if absent else [],
+        notes,
     )
