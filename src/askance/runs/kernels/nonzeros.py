@@ -25,6 +25,8 @@ WIDTH = 4 * LANES
 _SLAB = 64
 # The output rows that a block of weights serves once it is there.
 _CHUNK = 120
+# In values.
+_CACHE_LINE = 16
 
 
 @kernel
@@ -45,13 +47,34 @@ def _list_pairs(rows: Floats, column: Ints, first: int, last: int, pairs: Ints) 
 
 
 @kernel
-def _add_block(rows: Floats, pairs: Ints, count: int, weights: Floats, block: int, sums: Floats) -> None:
-    for pair in range(count):
+def _ask_for(array: Floats, start: int, count: int) -> None:
+    for offset in range(0, count, _CACHE_LINE):
+        prefetch(array, start + offset)
+
+
+@kernel
+def _add_block(
+    rows: Floats,
+    pairs: Ints,
+    weights: Floats,
+    block: int,
+    sums: Floats,
+    out: Floats,
+    place: int,
+    onward: bool,
+) -> None:
+    """Add to `sums` what the pairs give with one block of weights.
+
+    The processor foresees none of what is read next, so each pair asks for a share: of the next block, of
+    `out` at `place` unless that is -1, and of the next chunk's rows if `onward`.
+    """
+    for pair in range(len(pairs)):
         mask, source, at = pairs[pair, 0], pairs[pair, 1], pairs[pair, 2]
-        # The processor cannot foresee which weights are read, so each pair asks for some of the next block.
-        ahead = block + _SLAB * WIDTH + pair * 2 * LANES
-        prefetch(weights, ahead)
-        prefetch(weights, ahead + LANES)
+        _ask_for(weights, block + _SLAB * WIDTH + pair * WIDTH // 2, WIDTH // 2)
+        if place >= 0:
+            _ask_for(out, place + pair * out.shape[1], WIDTH)
+        if onward:
+            _ask_for(rows, source + _CHUNK * rows.shape[1], _SLAB)
         a, b = load(sums, at), load(sums, at + LANES)
         c, d = load(sums, at + 2 * LANES), load(sums, at + 3 * LANES)
         while mask:
@@ -88,7 +111,9 @@ def _product(
             for tap in range(taps):
                 for slab in range(slabs):
                     block = ((panel * taps + tap) * depth + slab * _SLAB) * WIDTH
-                    _add_block(rows, pairs[tap, slab], counts[tap, slab], weights, block, sums)
+                    place = start * len(bias) + panel * WIDTH if (tap, slab) == (taps - 1, slabs - 1) else -1
+                    own = pairs[tap, slab, : counts[tap, slab]]
+                    _add_block(rows, own, weights, block, sums, out, place, panel == panels - 1)
             for row in range(start, stop):
                 for column in range(0, WIDTH, LANES):
                     place = row * len(bias) + panel * WIDTH + column
