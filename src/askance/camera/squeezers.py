@@ -7,7 +7,6 @@ A squeezer is written as stages joined by `+`, such as `mirror+rescale0.8+jpeg60
 import functools
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import cv2
@@ -18,6 +17,7 @@ from askance.camera.detections import Detections
 from askance.camera.images import encoded, size_of
 from askance.camera.restoring import denoised, exposed
 from askance.errors import InputError
+from askance.runs.helper_threads import helper_threads
 
 
 @dataclass(frozen=True)
@@ -158,16 +158,12 @@ class Squeezer:
         return view
 
 
-@functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(cv2.getNumThreads(), 8), "askance-views")
-
-
 def squeeze_all(jobs: Sequence[tuple[Squeezer, Array, np.random.Generator]]) -> list[View]:
     """Side by side, on as many threads as OpenCV is set to use. The draws are made in order."""
     drawn = [(squeezer, image, squeezer.draw(rng)) for squeezer, image, rng in jobs]
     if cv2.getNumThreads() < 2 or len(jobs) < 2:
         return [Squeezer.apply(*job) for job in drawn]
     # This thread takes the first itself, so that a live monitor does not wait for another to wake.
-    others = [_threads().submit(Squeezer.apply, *job) for job in drawn[1:]]
+    helpers = helper_threads(min(cv2.getNumThreads(), 8))
+    others = [helpers.submit(Squeezer.apply, *job) for job in drawn[1:]]
     return [Squeezer.apply(*drawn[0]), *(job.result() for job in others)]

@@ -1,25 +1,15 @@
 """Sharing a kernel's rows among as many threads as PyTorch is set to use."""
 
-import functools
-import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
 
+from askance.runs.helper_threads import helper_threads
+
 _lent = threading.local()
-
-
-@functools.cache
-def _helpers(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, "askance-kernel")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 @contextmanager
@@ -39,7 +29,7 @@ def share_out(count: int, least: int, work: Callable[[int, int], None]) -> None:
     threads = getattr(_lent, "count", None) or torch.get_num_threads()
     shares = max(1, min(threads, count // least))
     own, *others = pairwise(count * share // shares for share in range(shares + 1))
-    running = [_helpers(threads - 1).submit(work, *run) for run in others]
+    running = [helper_threads(threads - 1).submit(work, *run) for run in others]
     work(*own)
     for job in running:
         job.result()
