@@ -28,6 +28,7 @@ def sizes(frames: opt.Frames, classes: opt.Classes = None, json: Json = False) -
 
     dataset = frames.open(labels_only=True)
     analysis = lidar.sizes(dataset, listed(classes), progress=True)
+    print_notes(dataset.notes)
     if json:
         print_json(analysis.model_dump())
         return

@@ -91,6 +91,15 @@ def _iou_matrix(a: Floats, b: Floats, solid: bool) -> Floats:
     return overlaps
 
 
+@kernel
+def paired_iou_3d(a: Floats, b: Floats) -> Floats:
+    """The IoU of each row of `a` with the same row of `b`."""
+    overlaps = np.empty(len(a))
+    for i in range(len(a)):
+        overlaps[i] = ious_from_footprint(a[i], b[i], shared_footprint(a[i], b[i]))[1]
+    return overlaps
+
+
 def iou_bev(a: ArrayLike, b: ArrayLike) -> Floats:
     """Bird's-eye intersection over union of (N, 7) and (M, 7) boxes, as (N, M)."""
     return _iou_matrix(as_rows(a, 7), as_rows(b, 7), False)

@@ -1,5 +1,6 @@
 """Class names: which spellings mean the same, and how closely each class must be found."""
 
+import functools
 from collections.abc import Collection, Iterable, Sequence
 
 from askance.errors import InputError
@@ -13,6 +14,7 @@ _SYNONYMS = {
 _VEHICLES = {"car", "van", "truck", "bus", "tram", "trailer", "construction_vehicle"}
 
 
+@functools.lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     """One spelling for names that plainly mean the same class, such as `car`, `Car` and `Vehicle`."""
     lower = "_".join(name.lower().replace("-", " ").split()).removeprefix("type_")

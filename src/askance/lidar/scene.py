@@ -1,13 +1,13 @@
 """One LiDAR frame with its labels, whatever format it came from."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
-from askance.geometry import box_corners
-from askance.geometry.jit import kernel
+from askance.geometry.jit import as_rows, kernel
 from askance.lidar.boxes import Objects
 
 XYZI = ("x", "y", "z", "intensity")
@@ -22,6 +22,17 @@ def _within(points: Floats, planes: Floats) -> Mask:
     return inside
 
 
+@kernel
+def _touching(boxes: Floats, planes: Floats) -> Mask:
+    touching = np.ones(len(boxes), np.bool_)
+    for row, (x, y, z, length, width, height, yaw) in enumerate(boxes):
+        cos, sin = math.cos(yaw), math.sin(yaw)
+        for a, b, c, d in planes:
+            reach = length * abs(a * cos + b * sin) + width * abs(b * cos - a * sin) + height * abs(c)
+            touching[row] &= a * x + b * y + c * z + d + reach / 2 >= 0
+    return touching
+
+
 @dataclass(frozen=True, eq=False)
 class FieldOfView:
     """The part of space that was labelled: where a·x + b·y + c·z + d >= 0 for each of the (K, 4) planes."""
@@ -33,8 +44,7 @@ class FieldOfView:
 
     def touches_boxes(self, boxes: Floats) -> Mask:
         """False for the boxes that lie wholly beyond one plane."""
-        sides = box_corners(boxes) @ self.planes[:, :3].T + self.planes[:, 3]
-        return np.asarray(np.all(np.any(sides >= 0, axis=1), axis=1))
+        return _touching(as_rows(boxes, 7), self.planes)
 
 
 @dataclass(frozen=True, eq=False)

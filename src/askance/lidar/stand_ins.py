@@ -10,6 +10,8 @@ from askance.lidar.detectors.oracle import Oracle
 from askance.runs.pool import Pool
 
 CONFIDENT_SCORE = 0.5
+# Some fix or other yields a box or two by luck.
+_TELLING_BOXES = 3
 
 
 def _likely_cause(dataset: Dataset, oracle: Oracle) -> str:
@@ -19,7 +21,7 @@ def _likely_cause(dataset: Dataset, oracle: Oracle) -> str:
         for fix in INPUT_FIXES
     }
     cause = max(confident, key=confident.__getitem__)
-    return f". Likely cause: {cause}" if confident[cause] else ""
+    return f". Likely cause: {cause}" if confident[cause] >= _TELLING_BOXES else ""
 
 
 def stand_in_labels(dataset: Dataset, oracle: Oracle, min_score: float, pool: Pool, progress: bool) -> Census:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from askance.arrays import Floats, Ints, Mask
-from askance.geometry import iou_3d
+from askance.geometry.boxes3d import paired_iou_3d
 from askance.lidar.attacks.base import Plan, Rules
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import Matches, match
@@ -65,17 +65,11 @@ class MarginSearch:
         return scales
 
     def _prior_ious(self, objects: Objects, matches: Matches, rules: Rules) -> Floats:
-        change = np.outer(self._sigmas, self._direction)
-        ious = np.empty(self._seen.shape)
-        for curve, label, box in zip(ious, objects.boxes[self._rows], matches.boxes[self._rows], strict=True):
-            truth, guess = (
-                scaled_boxes(
-                    np.tile(start, (len(change), 1)), 1 + share * change, grounded=rules.scaling != "paper"
-                )
-                for start, share in ((label, 1), (box, _FOLLOWING))
-            )
-            curve[:] = iou_3d(truth, guess).diagonal()
-        return ious
+        change = np.tile(np.outer(self._sigmas, self._direction), (len(self._rows), 1))
+        rows, grounded = self._rows.repeat(len(self._sigmas)), rules.scaling != "paper"
+        truth = scaled_boxes(objects.boxes[rows], 1 + change, grounded=grounded)
+        guess = scaled_boxes(matches.boxes[rows], 1 + _FOLLOWING * change, grounded=grounded)
+        return paired_iou_3d(truth, guess).reshape(self._seen.shape)
 
     def _prior_covariance(self) -> Floats:
         a, b = self._sigmas[:, None], self._sigmas
