@@ -19,27 +19,9 @@ from askance.report.lidar import save_audit
 WEIGHTS = DATA / "openpcdet/pointpillar.pth"
 
 
-def scale_box_by_box(points, boxes, factor):
-    """For each box: test every point, move those inside, and drop what the grown box covers."""
-
-    def inside(box, size):
-        offsets = points[:, :3] - box[:3].astype(np.float32)
-        cos, sin = np.float32(np.cos(box[6])), np.float32(np.sin(box[6]))
-        along, across = offsets[:, 0] * cos + offsets[:, 1] * sin, offsets[:, 1] * cos - offsets[:, 0] * sin
-        half = (size / 2).astype(np.float32)
-        return (np.abs(along) <= half[0]) & (np.abs(across) <= half[1]) & (np.abs(offsets[:, 2]) <= half[2])
-
-    moved, taken = [], np.zeros(len(points), bool)
-    for box in boxes:
-        own = inside(box, box[3:6])
-        cloud = points[own]
-        cloud[:, :3] = (cloud[:, :3] - box[:3]) * factor + box[:3]
-        moved.append(cloud)
-        taken |= inside(box, box[3:6] * factor) if factor > 1 else own
-    return np.concatenate([*moved, points[~taken]])
-
-
 def scaling():
+    from baselines import scale_box_by_box
+
     dataset = lidar.open_dataset(DATA / "kitti-360deg")
     work = [(dataset.scene(frame_id), factor) for frame_id in dataset.frame_ids for factor in (0.8, 1.2)]
     cars = [scene.objects.labels == "Car" for scene, _ in work]
@@ -57,13 +39,14 @@ def scaling():
 
 
 def average_precision():
+    from baselines import read_rows
+
     root = DATA / "kitti-labels"
 
     def just_read():
-        for frame_id in (root / "ImageSets/val.txt").read_text().split():
-            for folder in ("training/label_2", "predictions"):
-                with open(f"{root}/{folder}/{frame_id}.txt") as file:  # noqa: PTH123
-                    [[float(cell) for cell in line.split()[1:]] for line in file]
+        frame_ids = (root / "ImageSets/val.txt").read_text().split()
+        for folder in ("training/label_2", "predictions"):
+            read_rows(f"{root}/{folder}/{frame_id}.txt" for frame_id in frame_ids)
 
     def ours():
         lidar.evaluate(lidar.open_dataset(root), root / "predictions")

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
+from baselines import EagerPillars, eager_backbone_and_head
 from timing import DATA, median_seconds, print_comparison, print_machine
 from torch import nn
 
@@ -22,11 +23,6 @@ from askance.runs.devices import Runtime, has_bfloat16
 MODELS = DATA / "openpcdet"
 CPU = Runtime.resolve("cpu")
 THREADS = torch.get_num_threads()
-
-
-def eager_backbone_and_head(network, canvas):
-    features, head = network.backbone_2d(canvas), network.dense_head
-    return head.conv_cls(features), head.conv_box(features), head.conv_dir_cls(features)
 
 
 def in_spconv(layer, keys):
@@ -116,13 +112,11 @@ def main():
     print(f"{frames} KITTI frames of {np.mean(list(map(len, clouds))):,.0f} points on average")
     pillars, second = load_network(MODELS / "pointpillar.pth"), load_network(MODELS / "second.pth")
     parta2 = load_network(MODELS / "parta2.pth", MODELS / "cfgs/kitti_models/PartA2_pool6.yaml")
-    # Dense layers take the same time on any frame.
-    canvas = pillars.encode(Clouds.of(clouds[:1])).bird_view().contiguous()
     compare(
         "PointPillars, points to boxes",
         answering(pillars, clouds),
         "its 2D backbone and head in eager PyTorch",
-        lambda _: eager_backbone_and_head(pillars, canvas),
+        EagerPillars(MODELS / "pointpillar.pth", clouds[0]),
         frames,
     )
     compare(
