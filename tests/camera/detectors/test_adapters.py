@@ -169,6 +169,7 @@ def test_a_loaded_detector_travels_as_its_name():
 def test_a_missing_extra_is_named(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("askance.camera.squeezers")]:
         monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delitem(vars(camera), "Squeezer", raising=False)
     monkeypatch.setitem(sys.modules, "cv2", None)
     with pytest.raises(InputError, match="'camera' extra"):
         camera.Squeezer  # noqa: B018

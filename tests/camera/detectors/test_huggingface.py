@@ -141,6 +141,33 @@ def test_another_architecture_from_a_folder(tmp_path):
         camera.load_detector(f"hf:{tmp_path}")
 
 
+def test_a_model_with_batch_norm_counters_loads(tmp_path):
+    sizes = {"depths": [1, 1, 1, 1], "hidden_sizes": [16, 32, 64, 128], "embedding_size": 16}
+    config = transformers.RTDetrConfig(
+        backbone_config=transformers.RTDetrResNetConfig(**sizes, out_indices=[2, 3, 4]),
+        encoder_in_channels=[32, 64, 128],
+        decoder_layers=1,
+        num_queries=20,
+    )
+    transformers.RTDetrForObjectDetection(config).save_pretrained(tmp_path)
+    transformers.RTDetrImageProcessor().save_pretrained(tmp_path)
+    assert len(camera.load_detector(f"hf:{tmp_path}", size=64, device="cpu").propose([scene(0)])[0])
+
+
+def test_detr_on_transformers_own_resnet_is_left_as_it_is(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"depths": [1, 1, 1, 1], "hidden_sizes": [16, 32, 64, 128], "embedding_size": 16}
+    backbone = transformers.ResNetConfig(**sizes, out_features=["stage4"])
+    config = transformers.DetrConfig(
+        backbone_config=backbone, encoder_layers=1, decoder_layers=1, num_queries=1
+    )
+    model = transformers.DetrForObjectDetection(config)
+    model.class_labels_classifier.bias.data[0] += 8
+    model.save_pretrained(tmp_path)
+    transformers.DetrImageProcessor(size={"height": 64, "width": 96}).save_pretrained(tmp_path)
+    assert_matches_pipeline(camera.load_detector(f"hf:{tmp_path}", device="cpu"), tmp_path, scene(0))
+
+
 def test_nothing_in_a_models_folder_is_run(tmp_path):
     class MakesAFolder:
         def __reduce__(self):

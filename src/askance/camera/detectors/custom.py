@@ -1,6 +1,6 @@
 """Users' own detectors: any callable, or any PyTorch module that gives its candidates."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,11 +37,11 @@ def wants_bgr(model: Any) -> bool:
     return bool(order == "bgr")
 
 
-def tensors_sha256(module: Any, class_names: Sequence[str] | None) -> str:
+def tensors_sha256(entries: Iterable[Any], class_names: Sequence[str] | None) -> str:
     # Sorted, since releases of a library rename and reorder a model's tensors.
     tensors = sorted(
         fingerprint((entry.dequantize() if entry.is_quantized else entry).cpu().float().numpy())
-        for entry in module.state_dict().values()
+        for entry in entries
         if hasattr(entry, "is_quantized")
     )
     return fingerprint(tensors, list(class_names or ()))
@@ -69,7 +69,9 @@ class UsersDetector(Detector):
             self.sha256 = str(own)
         elif modules := held_modules(model):
             with calling(model, name):
-                self.sha256 = fingerprint(sorted(tensors_sha256(own, self.class_names) for own in modules))
+                self.sha256 = fingerprint(
+                    sorted(tensors_sha256(own.state_dict().values(), self.class_names) for own in modules)
+                )
 
     def _model_fingerprint(self) -> str | None:
         if (code := inspect_user_code(self._model)) is None:

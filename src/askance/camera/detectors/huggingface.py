@@ -36,8 +36,7 @@ class HuggingFaceDetector(NetworkDetector):
         loaded = (_load_detr(name) if plain else None) or _load_any(name)
         network = _Network(loaded.model, loaded.processor, len(loaded.class_names))
         self.class_names, self.recordable = loaded.class_names, loaded.recordable
-        as_saved = nn.ParameterList([*loaded.tensors, network.gain, network.offset]).requires_grad_(False)
-        self.sha256 = tensors_sha256(as_saved, self.class_names)
+        self.sha256 = tensors_sha256([*loaded.tensors, network.gain, network.offset], self.class_names)
         self.files = (Path(name),) if Path(name).is_dir() else ()
         self._settings, self._multiple, own = loaded.settings, loaded.patch_size, loaded.processor.size
         self._fixed = (own["width"], own["height"]) if own.get("width") and own.get("height") else None
