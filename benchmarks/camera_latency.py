@@ -51,9 +51,9 @@ def measure(monitor: camera.Monitor, frames: list[np.ndarray], count: int, video
     )
 
 
-def measure_host(model: str, *clips: list[np.ndarray]) -> None:
-    """With a network that repeats its answer to the first frame at once."""
-    detector, answers = camera.load_detector(model, device="cpu"), []
+def measure_host(*clips: list[np.ndarray]) -> None:
+    """With a DETR that repeats its answer to the first frame at once."""
+    detector, answers = camera.load_detector(device="cpu"), []
     network = detector.candidates
 
     def repeat(batch):
@@ -75,7 +75,7 @@ def main(model: str = DEFAULT_MODEL) -> None:
     clip = camera.open_source(DATA / "clips/test_small1.mp4").first(None if on_gpu else 6)
     images = [frame.image for frame in clip]
     frames = [cv2.resize(image, (640, 360), interpolation=cv2.INTER_AREA) for image in images]
-    measure_host(model, frames, [cv2.resize(image, (1920, 1080)) for image in images])
+    measure_host(frames, [cv2.resize(image, (1920, 1080)) for image in images])
     with tempfile.TemporaryDirectory() as folder:
         video = Path(folder) / "1080p.mp4"
         write_1080p(images, video)

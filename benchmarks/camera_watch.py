@@ -1,4 +1,5 @@
 """`watch` with DETR against the same passes through transformers' pipeline, and its memory over a long run.
+Also Yolo-Fastest-xl against OpenCV's Darknet importer.
 
 The memory run is 5,000 frames, or 100,000 with `--full`.
 """
@@ -9,7 +10,10 @@ import sys
 import time
 from itertools import islice
 
+import cv2
 import numpy as np
+import torch
+from baselines import OpenCvYolo
 from PIL import Image
 from timing import DATA, median_seconds, print_comparison, print_machine
 
@@ -60,6 +64,30 @@ def compare_with_pipeline():
     print(f"outside the network: {100 * (1 - sum(inside) / (time.perf_counter() - start)):.1f}% of a frame")
 
 
+def compare_with_opencv():
+    if not hasattr(cv2.dnn, "readNetFromDarknet"):
+        print("Skipped the comparison with OpenCV: this version has no Darknet importer")
+        return
+    weights = DATA / "darknet/yolo-fastest-1.1-xl.weights"
+    detector = camera.load_detector(weights, device="cpu")
+    peer = OpenCvYolo(weights, detector.working_size(1, 1))
+    images = [frame.image for frame in camera.open_source(CLIP).first(12)]
+    in_bgr = [cv2.cvtColor(image, cv2.COLOR_RGB2BGR) for image in images]
+    rivals = (
+        lambda: [detector([image]) for image in images],
+        lambda: detector(images),
+        lambda: list(map(peer, in_bgr)),
+    )
+    before = torch.get_num_threads(), cv2.getNumThreads()
+    for threads in sorted({1, before[0]}):
+        torch.set_num_threads(threads)
+        cv2.setNumThreads(threads)
+        single_s, batched_s, peer_s = np.divide(median_seconds(*rivals), len(images))
+        for how, ours_s in (("one frame at a time", single_s), ("in batches", batched_s)):
+            print_comparison(f"Yolo-Fastest-xl, {how}, {threads} thread(s)", ours_s, "OpenCV", peer_s)
+    cv2.setNumThreads(before[1])
+
+
 def cheap_detector(images):
     """Boxes that come and go, so that tracks are born and die all the time."""
     return [([[x, 5, x + 12, 20]], [0.9], ["car"]) for x in (image.mean() // 8 % 4 * 15 for image in images)]
@@ -89,4 +117,5 @@ if __name__ == "__main__":
     print_machine()
     # First, since DETR's own peak would hide any growth.
     measure_memory(100_000 if "--full" in sys.argv else 5_000)
+    compare_with_opencv()
     compare_with_pipeline()

@@ -1,5 +1,6 @@
 """Images as upright (height, width, 3) uint8 RGB arrays."""
 
+import functools
 import io
 from pathlib import Path
 
@@ -14,6 +15,15 @@ from askance.limits import MAX_IMAGE_PIXELS, check_limit
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Spare each frame a thousand page faults.
+
+    glibc hands freed memory back to the system beyond twice the largest block yet freed, up to 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def size_of(image: Array) -> tuple[int, int]:

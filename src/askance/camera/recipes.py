@@ -1,6 +1,5 @@
 """Recipes: which views of a frame to take, and how to measure the detector's disagreement between them."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from askance.arrays import Array
 from askance.camera.detections import Detections, plain_class
 from askance.camera.detectors import Detector
 from askance.camera.distances import map_distance, recovery, soft_distance, wap
-from askance.camera.images import size_of
+from askance.camera.images import keep_freed_memory, size_of
 from askance.camera.restoring import noise_level
 from askance.camera.squeezers import Squeezer, View, squeeze_all
 from askance.errors import InputError
@@ -104,15 +103,6 @@ class Recipe:
         return value
 
 
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Spare each frame a thousand page faults.
-
-    glibc hands freed memory back to the system beyond twice the largest block yet freed, up to 32 MiB.
-    """
-    np.empty(31 << 20, np.uint8)
-
-
 def look(
     detector: Detector,
     images: Sequence[Array],
@@ -120,7 +110,7 @@ def look(
     draws: Callable[[int, Squeezer], np.random.Generator],
 ) -> list[Sight]:
     """One detector pass for each image and for each view of it. `draws` is given the image's index."""
-    _keep_freed_memory()
+    keep_freed_memory()
     frames = [detector.shrink(image) for image in images]
     jobs = [(own, frame, draws(index, own)) for index, frame in enumerate(frames) for own in squeezers]
     made = iter(squeeze_all(jobs))

@@ -119,6 +119,59 @@ def test_yolov3_with_random_weights_matches_opencv(real_data, dog, tmp_path, nam
     weights.unlink()
 
 
+def convolution(filters, size, activation="leaky", **options):
+    settings = {"filters": filters, "size": size, "pad": 1, "activation": activation} | options
+    return "[convolutional]\n" + "".join(f"{name}={value}\n" for name, value in settings.items())
+
+
+def light_configuration(rng):
+    """Every kind of layer, in sizes that fill no vector or group evenly."""
+    width, head = int(rng.choice([6, 16, 42])), "[yolo]\nmask=0,1\nanchors=4,6,9,8\nclasses=2\n"
+    middle = [
+        convolution(width, rng.choice([3, 5]), groups=width),
+        convolution(width, 3, stride=2, groups=width) + "[upsample]\n",
+        convolution(width, 2, "relu", pad=0) + convolution(width, 3, pad=0, padding=2, groups=width),
+        convolution(width, 1, "linear") + "[dropout]\n[shortcut]\nfrom=-3\n",
+        convolution(width, 3, "mish") + "[shortcut]\nfrom=-2\nactivation=leaky\n",
+        convolution(width, 3, groups=2),
+        f"[maxpool]\nsize={rng.choice([2, 3])}\nstride=2\n",
+        convolution(width, 5) + "[maxpool]\nsize=5\n[route]\nlayers=-1,-3\n" + convolution(width, 1),
+        "[route]\nlayers=-1\ngroups=2\ngroup_id=1\n" + convolution(width, 1),
+        convolution(14, 1, "logistic") + head + "new_coords=1\n[route]\nlayers=-3\n",
+    ]
+    start = f"[net]\nwidth={rng.integers(32, 70)}\nheight={rng.integers(32, 70)}\n"
+    start += rng.choice(["", convolution(3, 3, groups=3), "[maxpool]\nsize=2\n"]) + convolution(
+        width, 3, stride=2
+    )
+    return start + "".join(rng.permutation(middle)) + convolution(14, 1, "linear") + head
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_light_networks_give_on_our_kernels_what_they_give_in_pytorch(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    (tmp_path / "net.cfg").write_text(light_configuration(rng))
+    detector = camera.load_detector(
+        write_weights(tmp_path / "net.cfg", tmp_path / "net.weights"), device="cpu"
+    )
+    images = list(rng.integers(0, 256, (3, *detector.working_size(1, 1)[::-1], 3), np.uint8))
+    assert detector._light is not None
+    expected = detector.candidates(as_batch(images, detector.device))
+    for (boxes, scores), all_boxes, all_scores in zip(detector._answers(images), *expected, strict=True):
+        assert np.allclose(boxes, all_boxes, atol=1e-4)
+        assert np.allclose(scores, all_scores, atol=1e-4)
+
+
+def test_leaving_out_unlikely_cells_loses_no_proposal(real_data, dog):
+    detector = camera.load_detector(real_data / "darknet/yolo-fastest-1.1-xl.weights", device="cpu")
+    images = [dog, np.zeros_like(dog)]
+    ours, detector._light = detector.propose(images), None
+    assert len(ours[0]) > 5
+    for found, expected in zip(ours, detector.propose(images), strict=True):
+        assert found.labels.tolist() == expected.labels.tolist()
+        assert np.allclose(found.scores, expected.scores, atol=1e-4)
+        assert np.allclose(found.boxes, expected.boxes, atol=0.01)
+
+
 def test_the_later_layer_kinds_match_opencv(small, dog):
     assert_matches_opencv(small.with_suffix(".cfg"), small, [dog])
 

@@ -1,16 +1,20 @@
 """Darknet's YOLO networks as PyTorch modules."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from askance.arrays import Array, Floats
 from askance.camera.detectors import darknet_config as cfg
 from askance.camera.detectors.class_names import names_beside
+from askance.camera.detectors.darknet_cpu import LightNetwork, is_light
 from askance.camera.detectors.network import Candidates, NetworkDetector, corners, frozen
+from askance.camera.detectors.protocol import SCORE_FLOOR
 from askance.errors import InputError
 from askance.runs.devices import Runtime
 from askance.runs.hashing import file_sha256, fingerprint
@@ -44,6 +48,19 @@ class DarknetDetector(NetworkDetector):
         shape = round(self.config.width / self.config.height, 3)
         self.sha256 = fingerprint(file_sha256(weights), layers, shape, self.class_names)
         super().__init__(frozen(network, runtime), runtime)
+        self._layers = list(network.layers)
+
+    @functools.cached_property
+    def _light(self) -> LightNetwork | None:
+        suits = not self.on_gpu and self.dtype == torch.float32 and is_light(self.config.layers)
+        return LightNetwork(self.config.layers, self._layers) if suits else None
+
+    def _answers(self, images: Sequence[Array]) -> list[tuple[Floats, Floats]]:
+        if self._light is None:
+            return super()._answers(images)
+        heads = [layer for layer in self._layers if isinstance(layer, _Head)]
+        joined = (_joined(list(map(_Head.likely, heads, maps))) for maps in self._light(images))
+        return [(boxes[0].numpy(), scores[0].numpy()) for boxes, scores in joined]
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         return self.config.width, self.config.height
@@ -91,7 +108,11 @@ class Darknet(nn.Module):
             else:
                 outputs[index] = layer(*inputs)
             outputs = {key: value for key, value in outputs.items() if self.last_use.get(key, 0) > index}
-        return Candidates(*(torch.cat(parts, dim=1) for parts in zip(*heads, strict=True)))
+        return _joined(heads)
+
+
+def _joined(heads: Sequence[Candidates]) -> Candidates:
+    return Candidates(*(torch.cat(parts, dim=1) for parts in zip(*heads, strict=True)))
 
 
 def _module(layer: cfg.Layer, weights: Tensor, config: cfg.DarknetConfig) -> nn.Module:
@@ -169,11 +190,28 @@ class _Head(nn.Module):
     def forward(self, features: Tensor) -> Candidates:
         batch, _, rows, columns = features.shape
         raw = features.float().permute(0, 2, 3, 1).reshape(batch, rows, columns, len(self.anchors), -1)
+        across, down = torch.arange(columns, device=raw.device), torch.arange(rows, device=raw.device)
+        found = self._decode(raw, across[:, None], down[:, None, None], self.anchors, rows, columns)
+        return Candidates(*(part.flatten(1, 3) for part in found))
+
+    def likely(self, cells: Floats) -> Candidates:
+        """From one image's (rows, columns, channels), without the many that hold no object."""
+        rows, columns, _ = cells.shape
+        raw = cells.reshape(rows, columns, len(self.anchors), -1)
+        least = SCORE_FLOOR if self.new_coords else math.log(SCORE_FLOOR / (1 - SCORE_FLOOR))
+        # With room for rounding, and so that a NaN passes.
+        places = np.nonzero(~(raw[..., 4] < least - 1e-3))
+        down, across, anchor = map(torch.from_numpy, places)
+        return self._decode(
+            torch.from_numpy(raw[places][None]), across, down, self.anchors[anchor], rows, columns
+        )
+
+    def _decode(
+        self, raw: Tensor, across: Tensor, down: Tensor, anchors: Tensor, rows: int, columns: int
+    ) -> Candidates:
         # With new_coords, the layer before has already applied the logistic function.
         squashed = raw if self.new_coords else raw.sigmoid()
         within = squashed[..., :2] * self.reach - (self.reach - 1) / 2
-        x = (within[..., 0] + torch.arange(columns, device=raw.device)[:, None]) / columns
-        y = (within[..., 1] + torch.arange(rows, device=raw.device)[:, None, None]) / rows
+        centres = torch.stack([(within[..., 0] + across) / columns, (within[..., 1] + down) / rows], dim=-1)
         growth = (2 * raw[..., 2:4]) ** 2 if self.new_coords else raw[..., 2:4].clamp(max=20).exp()
-        boxes = corners(torch.stack([x, y], dim=-1), growth * self.anchors)
-        return Candidates(boxes.flatten(1, 3), (squashed[..., 4:5] * squashed[..., 5:]).flatten(1, 3))
+        return Candidates(corners(centres, growth * anchors), squashed[..., 4:5] * squashed[..., 5:])

@@ -94,6 +94,7 @@ class Layer:
     #: The layers that feed this one; -1 is the image.
     sources: tuple[int, ...]
     channels_in: int
+    channels: int
 
     @property
     def weight_count(self) -> int:
@@ -133,7 +134,7 @@ def read_config(path: Path, longest_side: int | None = None) -> DarknetConfig:
         if min(shapes[index]) < 1:
             raise InputError(f"{place}: an input of {width} × {height} leaves this layer nothing to work on")
         check_limit(_volume(shapes[index]), MAX_ACTIVATIONS // 8, "activations in one layer", place)
-        layers.append(Layer(settings, sources, shapes[sources[0]][0]))
+        layers.append(Layer(settings, sources, shapes[sources[0]][0], shapes[index][0]))
     check_limit(sum(map(_volume, shapes.values())), MAX_ACTIVATIONS, "activations", path)
     heads = {index: layer.settings for index, layer in enumerate(layers) if isinstance(layer.settings, Yolo)}
     check_limit(sum(_volume(shapes[index]) for index in heads), MAX_CANDIDATE_SCORES, "outputs", path)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from askance.arrays import Array
+from askance.arrays import Array, Floats
 from askance.camera.detections import Detections
 from askance.camera.detectors.protocol import NMS_IOU, Detector, select_boxes
 from askance.camera.images import size_of
@@ -81,13 +81,17 @@ class NetworkDetector(Detector):
             return self.network(pixels)
 
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
+        to_pixels = np.tile(size_of(images[0]), 2)
+        return [
+            select_boxes(boxes * to_pixels, scores, self.class_names, self.nms_iou, self.name)
+            for boxes, scores in self._answers(images)
+        ]
+
+    def _answers(self, images: Sequence[Array]) -> list[tuple[Floats, Floats]]:
+        """Each image's candidates. Those below the score floor may be left out."""
         with torch.no_grad():
             boxes, scores = (part.cpu().numpy() for part in self._run(as_batch(images, self.device)))
-        pixels = boxes * np.tile(size_of(images[0]), 2)
-        return [
-            select_boxes(own_boxes, own_scores, self.class_names, self.nms_iou, self.name)
-            for own_boxes, own_scores in zip(pixels, scores, strict=True)
-        ]
+        return list(zip(boxes, scores, strict=True))
 
     def _run(self, batch: Tensor) -> Candidates:
         if self._graph is not None and self._graph.input.shape == batch.shape:

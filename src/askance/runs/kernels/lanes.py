@@ -121,6 +121,16 @@ def relu(_: Any, value: Any) -> Any:
 
 
 @_primitive
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """`b`, unless `a` is larger. A NaN in `b` stays."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return _LANES(_LANES, _LANES), emit
+
+
+@_primitive
 def nonzero_bits(_: Any, value: Any) -> Any:
     """An integer with a bit set for each lane that is not zero, the first lane's lowest."""
 

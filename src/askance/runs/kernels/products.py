@@ -8,6 +8,7 @@ from askance.arrays import Floats, Ints
 from askance.geometry.jit import kernel
 from askance.runs.kernels.lanes import (
     LANES,
+    Lanes,
     aligned_rows,
     fma,
     load,
@@ -37,6 +38,32 @@ def panels(weights: Floats) -> Floats:
 
 
 @kernel
+def group_sums(
+    rows: Floats,
+    sources: Ints,
+    first: int,
+    shift: int,
+    matrix: Floats,
+    start: int,
+    depth: int,
+    sums: tuple[Lanes, ...],
+) -> tuple[Lanes, ...]:
+    """`sums` plus the products with one panel of the rows at `shift` past the sources from `first` on."""
+    a, b, c = sources[first] + shift, sources[first + 1] + shift, sources[first + 2] + shift
+    d, e, f = sources[first + 3] + shift, sources[first + 4] + shift, sources[first + 5] + shift
+    sum_a, sum_b, sum_c, sum_d, sum_e, sum_f = sums
+    for step in range(depth):
+        weights = load(matrix, start + step * LANES)
+        sum_a = fma(load_one(rows, a + step), weights, sum_a)
+        sum_b = fma(load_one(rows, b + step), weights, sum_b)
+        sum_c = fma(load_one(rows, c + step), weights, sum_c)
+        sum_d = fma(load_one(rows, d + step), weights, sum_d)
+        sum_e = fma(load_one(rows, e + step), weights, sum_e)
+        sum_f = fma(load_one(rows, f + step), weights, sum_f)
+    return sum_a, sum_b, sum_c, sum_d, sum_e, sum_f
+
+
+@kernel
 def multiply(
     rows: Floats, sources: Ints, matrix: Floats, out: Floats, targets: Ints, count: int, add: bool
 ) -> None:
@@ -50,17 +77,10 @@ def multiply(
     for panel in range(len(matrix)):
         column, start = panel * LANES, panel * depth * LANES
         for at in range(0, count, GROUP):
-            a, b, c = sources[at], sources[at + 1], sources[at + 2]
-            d, e, f = sources[at + 3], sources[at + 4], sources[at + 5]
-            sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = splat(0)
-            for step in range(depth):
-                weights = load(matrix, start + step * LANES)
-                sum_a = fma(load_one(rows, a + step), weights, sum_a)
-                sum_b = fma(load_one(rows, b + step), weights, sum_b)
-                sum_c = fma(load_one(rows, c + step), weights, sum_c)
-                sum_d = fma(load_one(rows, d + step), weights, sum_d)
-                sum_e = fma(load_one(rows, e + step), weights, sum_e)
-                sum_f = fma(load_one(rows, f + step), weights, sum_f)
+            zero = splat(0)
+            sum_a, sum_b, sum_c, sum_d, sum_e, sum_f = group_sums(
+                rows, sources, at, 0, matrix, start, depth, (zero, zero, zero, zero, zero, zero)
+            )
             a, b, c = targets[at] + column, targets[at + 1] + column, targets[at + 2] + column
             d, e, f = targets[at + 3] + column, targets[at + 4] + column, targets[at + 5] + column
             if add:
