@@ -87,3 +87,15 @@ def video_frames(path):
     video = cv2.VideoCapture(str(path))
     while (frame := video.read()[1]) is not None:
         yield frame
+
+
+def noisy_versions(frames, count, out):
+    """`count` images in all: each frame under growing noise. Its last version is saved as a PNG."""
+    frames, rng = list(frames), np.random.default_rng(0)
+    for number, (frame, own) in enumerate(
+        zip(frames, np.array_split(range(count), len(frames)), strict=True)
+    ):
+        pattern = rng.standard_normal(frame.shape, np.float32)
+        for sigma in range(len(own)):
+            yield (image := (frame + sigma * pattern).clip(0, 255).astype(np.uint8))
+        cv2.imwrite(f"{out}-{number}.png", image)

@@ -4,7 +4,7 @@ python benchmarks/commands.py
 
 A large LiDAR frame is a simulated 360° car park of 200 cars, filled up to 200,000 points as Waymo's largest
 scans are. A command's time includes starting Python; the API's and the baseline's are of later calls. Every
-run has an empty cache.
+run has an empty cache. The slow LiDAR baselines are timed on one large frame, since all are alike.
 """
 
 import itertools
@@ -12,7 +12,9 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 import av
@@ -31,6 +33,13 @@ POINTPILLARS, YOLO = DATA / "openpcdet/pointpillar.pth", DATA / "darknet/yolo-fa
 STILLS = DATA / "bdd100k/images/100k/train"
 LARGE_FRAMES, LARGE_POINTS = 10, 200_000
 _numbers = itertools.count()
+
+
+class Baseline(NamedTuple):
+    name: str
+    run: Callable[[], object]
+    #: The share of the frames that it runs on. Its time is scaled up to all of them.
+    share: float = 1
 
 
 def fresh(suffix=""):
@@ -54,13 +63,16 @@ def command(*arguments, out=None):
 
 
 def measure(name, size, run_command, call, baseline=None):
-    rivals = [uncached(run_command), uncached(call), *([baseline[1]] if baseline else [])]
+    rivals = [uncached(run_command), uncached(call), *([baseline.run] if baseline else [])]
     command_s, call_s, *baseline_s = median_seconds(*rivals, rounds=3 if "--full" in sys.argv else 1)
-    beside = f"{baseline[0]}: {baseline_s[0]:.3g} s | {baseline_s[0] / call_s:.2g}×" if baseline else " | "
+    beside = " | "
+    if baseline:
+        seconds = baseline_s[0] / baseline.share
+        beside = f"{baseline.name}: {seconds:.3g} s | {seconds / call_s:.3g}×"
     print(f"| `{name}` | {size} | {command_s:.1f} s | {call_s:.3g} s | {beside} |", flush=True)
 
 
-def lidar_commands(size, root, frames):
+def lidar_commands(size, root, frames, baseline_frames):
     def dataset():
         return lidar.open_dataset(root, "all", limit=frames)
 
@@ -70,10 +82,11 @@ def lidar_commands(size, root, frames):
 
     ids, detector, found = dataset().frame_ids, lidar.load_detector(POINTPILLARS), fresh()
     lidar.detect(dataset(), detector, found)
-    scans = [next(root.glob(f"training/velodyne*/{name}.bin")) for name in ids]
+    scans = [next(root.glob(f"training/velodyne*/{name}.bin")) for name in ids[:baseline_frames]]
     labels = [root / f"training/label_2/{name}.txt" for name in ids]
     answers = [next(Path(found).rglob(f"{name}.txt")) for name in ids]
     boxes = [own.boxes[np.isin(own.labels, dataset().usual_classes)] for own in map(dataset().objects, ids)]
+    boxes, share = boxes[:baseline_frames], baseline_frames / frames
     eager, model = (
         baselines.EagerPillars(POINTPILLARS, baselines.read_scan(scans[0])),
         ["--model", POINTPILLARS],
@@ -84,22 +97,28 @@ def lidar_commands(size, root, frames):
             eager(points), eager(baselines.scale_box_by_box(points, own, 1.2))
 
     def scaling(*factors):
-        return "A NumPy loop over boxes", lambda: baselines.write_scaled(scans, boxes, factors, fresh())
+        return Baseline("A NumPy loop", lambda: baselines.write_scaled(scans, boxes, factors, fresh()), share)
 
-    timed("sizes", [], None, lambda: lidar.sizes(dataset()), ("Reading", lambda: baselines.read_rows(labels)))
+    timed(
+        "sizes",
+        [],
+        None,
+        lambda: lidar.sizes(dataset()),
+        Baseline("Only reading", lambda: baselines.read_rows(labels)),
+    )
     timed(
         "detect",
         model,
         "",
         lambda: lidar.detect(dataset(), detector, fresh()),
-        ("Eager PyTorch", lambda: [eager(baselines.read_scan(path)) for path in scans]),
+        Baseline("Eager PyTorch", lambda: [eager(baselines.read_scan(path)) for path in scans], share),
     )
     timed(
         "evaluate",
         [found],
         None,
         lambda: lidar.evaluate(dataset(), found),
-        ("Reading", lambda: baselines.read_rows(labels + answers)),
+        Baseline("Only reading", lambda: baselines.read_rows(labels + answers)),
     )
     timed(
         "attack",
@@ -114,7 +133,7 @@ def lidar_commands(size, root, frames):
         [*model, "--attack", "blind:0.2", "--no-check"],
         "",
         lambda: save_audit(lidar.audit(dataset(), detector, ["blind:0.2"], check=False), fresh()),
-        ("Both of those", plain_audit),
+        Baseline("Both", plain_audit, share),
     )
     timed(
         "train",
@@ -173,12 +192,21 @@ def camera_commands(size, clip, saved):
         count = sum(len(asked.args[0]) for asked in passes.call_args_list)
 
         def same_passes():
-            for image in itertools.islice(itertools.cycle(baselines.video_frames(clip)), count):
+            frames = baselines.video_frames(clip)
+            if name == "attack":
+                images = baselines.noisy_versions(frames, count, fresh())
+            else:
+                images = itertools.islice(itertools.cycle(frames), count)
+            for image in images:
                 peer(image)
 
         run_command = command("camera", name, clip, "--model", YOLO, *options, out=out)
         measure(
-            f"camera {name}", size, run_command, call, peer and (f"{count} passes in OpenCV", same_passes)
+            f"camera {name}",
+            size,
+            run_command,
+            call,
+            peer and Baseline(f"{count} passes in OpenCV", same_passes),
         )
 
     def watch():
@@ -201,8 +229,8 @@ def main():
     print_machine()
     print("| Work | Input | Command | API | Baseline | Speed against it |\n|---|---|---|---|---|---|")
     measure("demo", "32 simulated frames", command("demo", out=""), lambda: run_demo(fresh(), 32))
-    lidar_commands("3 KITTI frames", DATA / "kitti", 3)
-    lidar_commands("10 large frames", large_frames(), LARGE_FRAMES)
+    lidar_commands("3 KITTI frames", DATA / "kitti", 3, 3)
+    lidar_commands("10 large frames", large_frames(), LARGE_FRAMES, 1)
     camera.calibrate(STILLS, str(YOLO), limit=40, false_alarms=5).save(saved := fresh(".json"))
     camera_commands("6 frames of 360p", resized_clip(640, 360, 6), saved)
     camera_commands("30 frames of 1080p", resized_clip(1920, 1080, 30), saved)
