@@ -85,11 +85,10 @@ def test_prediction_files_give_the_figures_of_a_live_run(write, tmp_path):
         np.testing.assert_allclose(read.boxes, found[frame_id].boxes, atol=1e-5)
         np.testing.assert_allclose(read.scores, found[frame_id].scores)
 
-    scaled = {frame_id: attacked.objects(frame_id) for frame_id in dataset.frame_ids}
-    in_memory, from_files = (
-        dataset.evaluate(found, scaled=scaled),
-        lidar.evaluate(attacked, folder, intervals=True),
-    )
+    boxes = np.concatenate([attacked.objects(frame_id).boxes for frame_id in dataset.frame_ids])
+    frames = [found[frame_id] for frame_id in dataset.frame_ids]
+    in_memory = dataset.scorer()(lidar.Detections.joined(frames), np.cumsum([0, *map(len, frames)]), boxes)
+    from_files = lidar.evaluate(attacked, folder, intervals=True)
     assert in_memory.headlines == pytest.approx(from_files.headlines)
     for name, (low, high) in ((name, ends) for name, ends in from_files.headline_intervals.items() if ends):
         assert 0 <= low <= from_files.headlines[name] <= high <= 100

@@ -261,3 +261,29 @@ def test_an_attacked_copy_is_a_whole_root(real_data, tmp_path):
                 assert np.array_equal(old, new)
             elif old[0] == 0:
                 assert 1.1 < (new[6] - new[4]) / (old[6] - old[4]) < 1.35
+
+
+@pytest.mark.parametrize("dummy", [{"camera_from_lidar": np.eye(4)}, {"projection": np.eye(4)[:3]}])
+def test_labels_are_scored_and_measured_whatever_the_calibration(root, dummy):
+    def figures():
+        dataset = lidar.open_dataset(root)
+        scored = lidar.evaluate(dataset, root / "training/label_2").figures
+        return scored["ap"]["Car"]["3d"]["recall"]["hard"], dataset.objects("000001").boxes[:, 3:6].tolist()
+
+    real = figures()
+    rewrite(root, "*/calib/*", lambda _: replace(CAMERA, **dummy).text())
+    assert figures() == real == (100, real[1])
+    assert "without the calibration" in lidar.open_dataset(root).notes[-1]
+
+
+def test_a_faulty_label_file_of_an_unused_frame_does_no_harm(root):
+    expected = content(root, limit=2)
+    (root / "training/label_2/000002.txt").write_text("Car 0 0 0\n")
+    assert content(root, limit=2) == expected
+
+
+def test_one_label_behind_the_camera_stops_the_cropping_with_a_note(root):
+    (root / "training/label_2/000002.txt").write_text("Car 0 0 0 0 0 0 0 1.5 2 4 0 1.7 -20 0\n")
+    dataset = lidar.open_dataset(root)
+    assert dataset.scene("000000").view is None
+    assert "not cropped" in dataset.notes[-1]

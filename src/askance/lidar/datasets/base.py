@@ -175,16 +175,11 @@ class Dataset(ABC):
         return Predictions(self._detections(answers), notes)
 
     def evaluate(
-        self,
-        predictions: Mapping[str, Detections],
-        *,
-        scaled: Mapping[str, Objects] | None = None,
-        intervals: FrameResampling | None = None,
+        self, predictions: Mapping[str, Detections], *, intervals: FrameResampling | None = None
     ) -> Evaluation:
-        """Score detections for each of `frame_ids`, against the labels or their `scaled` versions."""
+        """Score detections for each of `frame_ids`."""
         found = [predictions[frame_id] for frame_id in self.frame_ids]
-        boxes = None if scaled is None else np.concatenate([scaled[name].boxes for name in self.frame_ids])
-        return self.scorer(intervals)(Detections.joined(found), np.cumsum([0, *map(len, found)]), boxes)
+        return self.scorer(intervals)(Detections.joined(found), np.cumsum([0, *map(len, found)]), None)
 
     def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
         """Score prediction files. Frames that no detector can have seen, for lack of a scan, do not count."""

@@ -35,7 +35,11 @@ _CAMERA_AXES = np.array([[0.0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0,
 _NEAREST_DEPTH_M = 0.1
 # The sine of the angle by which a camera may be turned from those axes, as roadside ones are.
 _MOST_TURN = 0.35
-_OWN_LAYOUT = "Data without such a camera belongs in the layout for your own clouds"
+_OWN_LAYOUT = "Scans without such a camera belong in the layout for your own clouds"
+
+
+class UnfitCameraError(InputError):
+    """A well-formed calibration that cannot place labels among points. Labels alone can do without it."""
 
 
 def _transformed(matrix: Floats, points: Floats) -> Floats:
@@ -193,11 +197,13 @@ def _camera(text: str, image_size: tuple[int, int] | None) -> Camera:
     if abs(np.linalg.det(camera_from_lidar) - 1) > 0.1:
         raise InputError("R0_rect and Tr_velo_to_cam are not rotations")
     if np.abs(camera_from_lidar - _CAMERA_AXES)[:3, :3].max() > _MOST_TURN:
-        raise InputError(f"its camera is not upright and looking along the LiDAR's x axis. {_OWN_LAYOUT}")
+        raise UnfitCameraError(
+            f"its camera is not upright and looking along the LiDAR's x axis. {_OWN_LAYOUT}"
+        )
     centred = (round(2 * projection[0, 2]), round(2 * projection[1, 2]))
     size = image_size or _IMAGE_SIZES.get(round(float(projection[0, 0]), 2), centred)
     if not all(projection[axis, axis] > 0 and 0 < projection[axis, 2] < size[axis] for axis in (0, 1)):
-        raise InputError(f"P2 does not fit an image of {size[0]} by {size[1]} pixels. {_OWN_LAYOUT}")
+        raise UnfitCameraError(f"P2 does not fit an image of {size[0]} by {size[1]} pixels. {_OWN_LAYOUT}")
     return Camera(projection, camera_from_lidar, size)
 
 
@@ -207,7 +213,7 @@ def read_camera(path: Path, image_size: tuple[int, int] | None) -> Camera:
     try:
         return _camera(text, image_size)
     except InputError as error:
-        raise InputError(f"{path} is no KITTI calibration: {error}") from error
+        raise type(error)(f"{path} is no KITTI calibration: {error}") from error
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,13 @@ from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions
 from askance.lidar.datasets.drives import read_drives, write_drives
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling
 from askance.lidar.datasets.kitti import sidecars
-from askance.lidar.datasets.kitti.camera import Camera, read_camera, tidy_calibration, upright_boxes
+from askance.lidar.datasets.kitti.camera import (
+    Camera,
+    UnfitCameraError,
+    read_camera,
+    tidy_calibration,
+    upright_boxes,
+)
 from askance.lidar.datasets.kitti.labels import LOCATION, SCORE, LabelRows, read_labels
 from askance.lidar.datasets.kitti.scoring import KittiScorer, benchmark_names
 from askance.lidar.datasets.prediction_files import find_prediction_files
@@ -95,6 +102,16 @@ class KittiDataset(Dataset):
         )
         self.split = self._list or ("test" if self._testing else None)
         self._list_frames(top)
+        try:
+            if self._calibrated:
+                self._camera(self.frame_ids[0])
+        except UnfitCameraError as error:
+            self._calibrated = False
+            self.notes += (
+                f"{error}. Only labels and prediction files can be used, without the calibration.",
+            )
+        if not options.labels_only and self._labelled_all_round:
+            self.notes += ("Some labels lie far behind the camera, so scans are not cropped to its view.",)
 
     def _in_split(self, stored: list[str]) -> list[str]:
         """Those of the `stored` ids that the split lists."""
@@ -149,10 +166,13 @@ class KittiDataset(Dataset):
     @cached_property
     def _labelled_all_round(self) -> bool:
         """Other data is often converted to this format with its labels behind the camera."""
-        if not (probed := self._labelled_ids[:: len(self._labelled_ids) // _PROBED_FRAMES + 1]):
-            return False
-        labels = self._labels(probed)
-        return bool((labels.values[labels.real, LOCATION][:, 2] < -_BEHIND_M).any())
+        for frame_id in self._labelled_ids[:: len(self._labelled_ids) // _PROBED_FRAMES + 1]:
+            # A faulty file is refused when its own frame is used.
+            with suppress(InputError):
+                labels = self._labels([frame_id])
+                if (labels.values[labels.real, LOCATION][:, 2] < -_BEHIND_M).any():
+                    return True
+        return False
 
     def _scan_file(self, frame_id: str) -> Path:
         if self._scans is None:

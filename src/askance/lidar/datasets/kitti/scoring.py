@@ -104,7 +104,7 @@ class KittiScorer:
 
     def __call__(self, found: Detections, starts: Ints, boxes: Floats | None) -> Evaluation:
         if not self._cameras:
-            raise InputError("boxes in the LiDAR's frame cannot be scored without the calib folder")
+            raise InputError("boxes in the LiDAR's frame cannot be scored without a calibration")
         return self.score(self._predicted(found, frames_of(starts)), boxes)
 
     def score(self, found: LabelRows, boxes: Floats | None = None) -> Evaluation:
