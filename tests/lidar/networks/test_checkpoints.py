@@ -267,19 +267,25 @@ def test_weights_that_could_not_be_loaded_are_not_saved(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["pointpillar", "second"])
-def test_stock_shapes_trained_all_round_are_not_taken_for_the_stock_model(real_data, tmp_path, name):
+def test_stock_shapes_are_taken_for_the_stock_model_unless_trained_all_round(real_data, tmp_path, name):
     stock = load_network(real_data / f"openpcdet/{name}.pth")
     _, y0, z0, x1, y1, z1 = stock.settings.bounds_m
     network = build_network(stock.settings.changed(bounds_m=(-x1, y0, z0, x1, y1, z1)))
     network.load_state_dict(stock.state_dict())
     for layer in network.modules():
         layer.momentum = 1.0
+
+    def trained_on(points):
+        with torch.no_grad():
+            network.encode(Clouds.of([np.random.default_rng(0).permutation(points)]))
+        torch.save({"model_state": network.state_dict()}, tmp_path / "trained.pth")
+        return tmp_path / "trained.pth"
+
     points = np.fromfile(min(real_data.glob("kitti-360deg/**/velodyne/*.bin")), np.float32).reshape(-1, 4)
-    with torch.no_grad():
-        network.encode(Clouds.of([np.random.default_rng(0).permutation(points)]))
-    torch.save({"model_state": network.state_dict()}, tmp_path / "round.pth")
     with pytest.raises(InputError, match="WEIGHTS@CONFIG: it was trained on points all round"):
-        load_network(tmp_path / "round.pth")
+        load_network(trained_on(points))
+    near_and_sparse = points[(points[:, 0] > np.abs(points[:, 1])) & (points[:, 0] < 10)][::16]
+    assert load_network(trained_on(near_and_sparse)).settings == stock.settings
 
 
 def test_loading_does_not_import_pytorchs_compiler():

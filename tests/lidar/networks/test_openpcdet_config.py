@@ -46,6 +46,8 @@ def test_a_checkpoint_in_its_runs_folder_takes_that_runs_settings(real_data, con
     text = (configs / "kitti_models/second.yaml").read_text()
     (run / "second.yaml").write_text(text.replace("[[3.9, 1.6, 1.56]]", "[[4.7, 2.1, 1.7]]"))
     assert load_network(weights).settings.anchors[0].sizes_m == ((4.7, 2.1, 1.7),)
+    (run / "second.yaml").rename(run / "another_model.yaml")
+    assert load_network(weights).settings == stock_settings("second")
 
 
 def test_a_waymo_second_has_its_own_fields_range_and_tanh(changed):
@@ -62,9 +64,10 @@ def test_a_waymo_second_has_its_own_fields_range_and_tanh(changed):
     assert (card.classes[0], list(card.fields), card.intensity_max, card.crops_to_view) == (
         "Vehicle",
         fields,
-        None,
+        1,
         False,
     )
+    assert card.intensity_open_ended
     assert len(detector([np.random.default_rng(0).normal(size=(99, 5))])) == 1
 
 

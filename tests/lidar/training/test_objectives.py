@@ -33,7 +33,7 @@ def test_anchors_match_as_by_comparing_every_pair(seed):
 
     anchors, classes = head.anchors.numpy(), head.anchor_classes.numpy()
     high, low = np.array([(0.6, 0.45), (0.5, 0.35), (0.5, 0.35)])[classes].T
-    for frame, (_, boxes, labels) in enumerate(samples):
+    for frame, (_, boxes, labels, _) in enumerate(samples):
         ious = iou_bev(upright(boxes), upright(anchors)) * (labels[:, None] == classes)
         best = ious.max(axis=0, initial=0)
         wanted = (best >= high) | (ious >= ious.max(axis=1, keepdims=True) - 1e-6).any(axis=0)

@@ -132,6 +132,12 @@ def test_objects_above_the_networks_range_are_refused(yard, tmp_path):
         train(yard, tmp_path / "x.pth", arch=settings, steps=1)
 
 
+def test_objects_that_reach_above_the_networks_range_are_learnt(yard, tmp_path):
+    top = float(yard.objects(yard.frame_ids[0]).boxes[:, 2].min()) - 0.2
+    settings = trainable_settings("compact").changed(bounds_m=(6.4, -6.4, top - 4, 19.2, 6.4, top))
+    assert len(train(yard, tmp_path / "x.pth", arch=settings, steps=1).losses) == 1
+
+
 @pytest.mark.parametrize("architecture", ["compact", "parta2"])
 def test_two_processes_give_the_loss_of_one(architecture, yard, database, tmp_path):
     options = {"arch": trainable_settings(architecture), "objects": database, "scar": 0.4, "device": "cpu"}

@@ -14,15 +14,15 @@ from askance.lidar.networks.weight_files import OTHER_MODELS
 # By then a batch norm's running mean has come two thirds of its way.
 _SETTLED_BATCHES = 100
 # The mean x in training, below which the points were not all ahead. KITTI's camera view gives 13 to 15 m,
-# and 1.5 m over the mostly empty slots of pillars; whole turns of the sensor give under a tenth of that.
-_AHEAD_M, _PILLARS_AHEAD_M = 4.0, 0.4
+# and 1.5 m over the mostly empty slots of pillars, which sparse scans of near things leave emptier still.
+_AHEAD_M, _PILLARS_AHEAD_M = 4.0, 0.2
 
 
 def config_of_run(weights: Path) -> Path | None:
-    """OpenPCDet saves checkpoints in a folder `ckpt`, and copies the run's YAML file next to that."""
+    """OpenPCDet saves checkpoints in `NAME/TAG/ckpt`, and copies `NAME.yaml` next to that folder."""
     folder = weights.resolve().parent
-    found = list(folder.parent.glob("[!.]*.yaml")) if folder.name == "ckpt" else []
-    return found[0] if len(found) == 1 else None
+    config = folder.parent / f"{folder.parent.parent.name}.yaml"
+    return config if folder.name == "ckpt" and config.is_file() else None
 
 
 def stock_model(names: Collection[str], path: Path) -> NetworkSettings:

@@ -8,14 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from askance.geometry.voxels import grid_shape
 from askance.io.documents import validated
 from askance.lidar.scene import XYZI
-from askance.limits import MAX_BOXES_PER_FRAME
+from askance.limits import MAX_BOXES_PER_FRAME, MAX_NAME_CHARACTERS
 
 MAX_BEV_CELLS = 4096 * 4096
 MAX_ANCHORS = 20_000_000
 MAX_VOXEL_SLOTS = 100_000_000
 MAX_LAYER_VALUES = 500_000_000
 
-Name = Annotated[str, Field(min_length=1, max_length=200)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Length = Annotated[float, Field(ge=1e-3, le=1e4)]
 Position = Annotated[float, Field(ge=-1e4, le=1e4)]

@@ -109,7 +109,8 @@ def _learnt_labels(objects: Objects, settings: NetworkSettings, source: object) 
 def _check_range(objects: Objects, settings: NetworkSettings) -> None:
     """Heights alone, since training may turn a scene, and a range may be short on purpose."""
     low, high, middle = settings.bounds_m[2], settings.bounds_m[5], float(np.median(objects.boxes[:, 2]))
-    if not low <= middle <= high:
+    reach = float(np.median(objects.boxes[:, 5])) / 2
+    if not low - reach <= middle <= high + reach:
         raise InputError(
             f"the network sees heights from {low:g} to {high:g} m, but objects are at about {middle:.1f} m. "
             "Use a YAML file with their range, or --arch NAME, which fits it"
