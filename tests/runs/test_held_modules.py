@@ -21,8 +21,10 @@ class UsingGlobal:
         return [NET(batch) for batch in batches]
 
 
-def closure(net):
-    return lambda batches: [net(batch) for batch in batches]
+def closure(net, scaled=False):
+    if scaled:
+        gain = 2
+    return lambda batches: [net(batch * gain if scaled else batch) for batch in batches]
 
 
 @pytest.mark.parametrize(

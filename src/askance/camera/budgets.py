@@ -34,9 +34,7 @@ class Budget:
     def require_support(self, tally: Tally) -> None:
         if self.is_supported(tally):
             return
-        left_out = (
-            f" ({tally.left_out:,} blank, frozen or repeated frames were left out)" if tally.left_out else ""
-        )
+        left_out = "".join(f" ({note.rstrip('.')})" for note in tally.notes)
         if self.hourly:
             minutes, needed = 60 * tally.hours, 60 / self.amount
             raise InputError(

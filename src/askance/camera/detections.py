@@ -1,7 +1,7 @@
 """What a detector finds in one image, and what the labels say is there."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 
 from askance.arrays import Floats, Ints, Mask, Names
 from askance.errors import InputError
-from askance.limits import MAX_BOXES_PER_FRAME, check_limit
+from askance.limits import MAX_BOXES_PER_FRAME, MAX_NAME_CHARACTERS, check_limit
 
-MAX_CLASS_NAME = 200
 # Past this a box's area would overflow.
 _LARGEST_NUMBER = 1e100
 # Datasets and models spell the same classes differently. The names on the right are COCO's.
@@ -33,11 +32,12 @@ def plain_class(name: str) -> str:
     return _SYNONYMS.get(words, words)
 
 
-def label_array(labels: Iterable[object], source: object) -> Names:
+def label_array(labels: ArrayLike, source: object) -> Names:
     """Each entry of such an array is as wide as the longest, so a huge name is refused first."""
-    names = list(map(str, labels))
-    check_limit(max(map(len, names), default=0), MAX_CLASS_NAME, "letters in a class name", source)
-    return np.array(names, np.str_)
+    names = np.asarray(labels, object)
+    longest = max((len(str(name)) for name in names.flat), default=0)
+    check_limit(longest, MAX_NAME_CHARACTERS, "letters in a class name", source)
+    return names.astype(np.str_)
 
 
 def refuse_flipped(boxes: Floats, source: object) -> None:
@@ -56,7 +56,7 @@ class Detections:
 
     @classmethod
     def from_arrays(
-        cls, boxes: ArrayLike, scores: ArrayLike, labels: Iterable[object], source: object = "detections"
+        cls, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, source: object = "detections"
     ) -> "Detections":
         """Checked columns, from anything that NumPy can read."""
         try:

@@ -10,7 +10,7 @@ from askance.runs.hashing import fingerprint
 
 
 class Tally:
-    """Frames that `apart_from` has counted are repeats here."""
+    """`apart_from` is an audit's tally, whose frames do not count here."""
 
     def __init__(self, apart_from: "Tally | None" = None) -> None:
         self.names: list[str] = []
@@ -18,6 +18,7 @@ class Tally:
         self.observations, self.hours, self.left_out = 0, 0.0, 0
         self.digest = hashlib.sha256()
         self._seen: set[bytes] = set(apart_from._seen) if apart_from else set()
+        self._kinds = "blank, frozen, repeated or audited" if apart_from else "blank, frozen or repeated"
 
     def usable(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Place]]:
         """Without sensor faults, which a monitor does not judge, and without frames that came before."""
@@ -50,4 +51,4 @@ class Tally:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{self.left_out:,} blank, frozen or repeated frames were left out."] if self.left_out else []
+        return [f"{self.left_out:,} {self._kinds} frames were left out."] if self.left_out else []

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import CodeType
 from typing import Any
 
@@ -21,7 +21,9 @@ def held_modules(model: Any) -> list[Any]:
     if isinstance(owner, functools.partial):
         held += [owner.func, *owner.args, *owner.keywords.values()]
     for function in filter(inspect.isfunction, [owner, *vars(type(owner)).values()]):
-        held += [cell.cell_contents for cell in function.__closure__ or ()]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # A variable that was never assigned.
+                held.append(cell.cell_contents)
         held += map(function.__globals__.get, names_in(function.__code__))
     return list(dict.fromkeys(part for part in held if isinstance(part, torch.nn.Module)))
 

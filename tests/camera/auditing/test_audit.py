@@ -143,6 +143,8 @@ def test_audited_frames_have_no_say_in_their_threshold():
         return camera.audit(STILLS[:20], toy.ToyDetector(), ["noise"], **options).results.rows[0].threshold
 
     assert threshold(STILLS) == threshold(STILLS[20:])
+    with pytest.raises(InputError, match="or audited frames were left out"):
+        threshold(STILLS[:20])
 
 
 def test_an_attack_on_a_class_that_is_not_watched_is_pointed_out():

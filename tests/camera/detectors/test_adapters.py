@@ -210,3 +210,16 @@ def test_an_onnx_model_of_another_kind_is_refused(tmp_path):
     onnx.save(model, path)
     with pytest.raises(InputError, match="Wrap it as a python: model"):
         camera.load_detector(path)
+
+
+def test_rows_of_padding_are_no_faulty_labels():
+    def model(images):
+        return [([[0, 0, 5, 5], [0, 0, 0, 0]], [1, 0], [0, -1])]
+
+    model.class_names = ["car"]
+    assert as_detector(model)([toy.scene(0)])[0].labels.tolist() == ["car"]
+
+
+@pytest.mark.parametrize("labels", [torch.tensor([2]), np.array([b"2"]), [2]])
+def test_labels_of_any_array_type_become_plain_text(labels):
+    assert camera.Detections.from_arrays([[0, 0, 5, 5]], [1], labels).labels.tolist() == ["2"]

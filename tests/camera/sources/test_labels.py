@@ -86,3 +86,10 @@ def test_crowds_and_class_names_are_read_however_they_are_spelt(tmp_path):
         write_images(tmp_path, [scene(0)]), labels=save(tmp_path / "labels.json", entry)
     )
     assert len(frame.labels) == len(frame.labels.of_class("traffic_light")) == 2
+
+
+@pytest.mark.parametrize("folder", ["images/track/val/drive", "images/drive"])
+def test_tracking_sequences_with_names_of_ones_own_keep_their_labels(tmp_path, folder):
+    (write_images(tmp_path / folder, [scene(0)]) / "frame0.png").rename(tmp_path / folder / "drive-01.png")
+    save(tmp_path / "labels/drive.json", record("drive-01.png", 3, videoName="drive"))
+    assert lefts(tmp_path) == [3]

@@ -130,7 +130,7 @@ def audit(
             name: np.full(len(evidence.clean), budget.settle(distances(clean, name), others, chosen_rule)[0])
             for name in names
         }
-        notes += [f"In calibration, where audited frames are repeats: {note}" for note in others.notes]
+        notes += [f"In calibration, {note}" for note in others.notes]
     summaries = [attack_summary(evidence, one) for one in chosen]
     pairs = [
         pair

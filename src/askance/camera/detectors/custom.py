@@ -122,7 +122,11 @@ class CallableDetector(UsersDetector):
             if scores.ndim != 2 or self.class_names is None:
                 raise InputError(f"{self.name} must give labels, or have class_names and a score for each")
             return select_boxes(boxes, scores, self.class_names, NMS_IOU, self.name)
-        found = Detections.from_arrays(boxes, scores, self._names(labels.ravel()), self.name)
+        labels = labels.ravel()
+        if labels.dtype.kind in "iuf" and labels.shape == scores.shape:
+            # Exported models pad their answers with rows of score 0 and label -1.
+            labels = np.where(scores < SCORE_FLOOR, 0, labels)
+        found = Detections.from_arrays(boxes, scores, self._names(labels), self.name)
         if found.boxes.shape[1] != 4:
             raise InputError(f"{self.name} gave boxes of shape {boxes.shape}, not (K, 4)")
         return found[found.scores >= SCORE_FLOOR]

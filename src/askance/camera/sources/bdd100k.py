@@ -9,7 +9,8 @@ from askance.camera.sources.stills import ImageFile
 
 _TRACKING_FPS = 5
 # A tracking frame is VIDEO/VIDEO-NUMBER.jpg, counted from 1.
-_TRACKING_NAME = re.compile(r"([0-9a-f]{8}-[0-9a-f]{8})/\1-(\d{1,9})")
+_TRACKING_NAME = re.compile(r"(.+)/\1-(\d{1,9})")
+_VIDEO_NAME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{8}")
 
 
 def find_images(root: Path, split: str | None) -> list[ImageFile] | None:
@@ -22,9 +23,11 @@ def find_images(root: Path, split: str | None) -> list[ImageFile] | None:
     tracking = root / "images/track" if (root / "images/track").is_dir() else root / "images"
     if not tracking.is_dir():
         return None
-    files = []
+    # A bare `images` folder may be anyone's frames, at another rate.
+    plainly_bdd, files = tracking.name == "track" or (root / "labels").is_dir(), []
     for path in files_below(split_folder(tracking, split), IMAGE_SUFFIXES):
-        if (match := _TRACKING_NAME.fullmatch(f"{path.parent.name}/{path.stem}")) is None:
+        match = _TRACKING_NAME.fullmatch(f"{path.parent.name}/{path.stem}")
+        if match is None or not (plainly_bdd or _VIDEO_NAME.fullmatch(match[1])):
             return None
         files.append(ImageFile(path, match[1], True, (int(match[2]) - 1) / _TRACKING_FPS))
     return files or None
