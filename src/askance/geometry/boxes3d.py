@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from askance.arrays import Floats, Ints
+from askance.arrays import Array, Floats, Ints
 from askance.geometry.jit import as_rows, best_first, kernel
 
 # The footprint counter-clockwise from the front left, at the bottom and then at the top.
@@ -98,6 +98,44 @@ def paired_iou_3d(a: Floats, b: Floats) -> Floats:
     for i in range(len(a)):
         overlaps[i] = ious_from_footprint(a[i], b[i], shared_footprint(a[i], b[i]))[1]
     return overlaps
+
+
+@kernel
+def _best_partners(
+    a: Floats,
+    b: Floats,
+    groups: tuple[Ints, Ints],
+    window: tuple[Ints, Ints, Ints],
+    least: float,
+    solid: bool,
+) -> tuple[Ints, Floats]:
+    order, starts, ends = window
+    partners, overlaps = np.full(len(a), -1), np.full(len(a), -1.0)
+    for i in range(len(a)):
+        for j in order[starts[i] : ends[i]]:
+            if groups[0][i] == groups[1][j]:
+                flat_iou, solid_iou = ious_from_footprint(a[i], b[j], shared_footprint(a[i], b[j]))
+                iou = solid_iou if solid else flat_iou
+                if flat_iou >= least and (iou > overlaps[i] or (iou == overlaps[i] and j < partners[i])):
+                    partners[i], overlaps[i] = j, iou
+    return partners, overlaps
+
+
+def best_partners(
+    a: Floats, a_labels: Array, b: Floats, b_labels: Array, least_bev: float, *, solid: bool
+) -> tuple[Ints, Floats]:
+    """For each box of `a`, the row of `b` with its label that overlaps it most, and that IoU; or -1 for both.
+
+    Only those with a bird's-eye IoU of `least_bev` count. Boxes far apart in x are never compared.
+    """
+    a, b = as_rows(a, 7), as_rows(b, 7)
+    numbers = np.unique(np.concatenate([a_labels, b_labels]), return_inverse=True)[1]
+    order = np.argsort(b[:, 0])
+    reach = (np.hypot(a[:, 3], a[:, 4]) + np.hypot(b[:, 3], b[:, 4]).max(initial=0)) / 2
+    starts, ends = np.searchsorted(b[order, 0], [a[:, 0] - reach, a[:, 0] + reach])
+    return _best_partners(
+        a, b, (numbers[: len(a)], numbers[len(a) :]), (order, starts, ends), least_bev, solid
+    )
 
 
 def iou_bev(a: ArrayLike, b: ArrayLike) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from askance.arrays import Floats, Mask
-from askance.geometry import iou_3d, iou_bev
+from askance.geometry.boxes3d import best_partners
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import iou_threshold
 
@@ -32,14 +32,15 @@ class Matches:
 def match(objects: Objects, found: Detections, min_score: float = MIN_SCORE) -> Matches:
     count = len(objects)
     thresholds = np.array([iou_threshold(label) for label in objects.labels.tolist()])
+    found = found[found.scores >= min_score]
     if count == 0 or len(found) == 0:
         return Matches(np.zeros(count), thresholds, np.full((count, 7), np.nan), np.full(count, np.nan))
-    eligible = (objects.labels[:, None] == found.labels) & (found.scores >= min_score)
-    covering = eligible & (iou_bev(objects.boxes, found.boxes) >= COVERING_IOU)
-    ious = np.where(covering, iou_3d(objects.boxes, found.boxes), -1)
-    best, covered = ious.argmax(axis=1), covering.any(axis=1)
+    best, ious = best_partners(
+        objects.boxes, objects.labels, found.boxes, found.labels, COVERING_IOU, solid=True
+    )
+    covered = best >= 0
     return Matches(
-        ious.max(axis=1).clip(min=0),
+        ious.clip(min=0),
         thresholds,
         np.where(covered[:, None], found.boxes[best], np.nan),
         np.where(covered, found.scores[best], np.nan),

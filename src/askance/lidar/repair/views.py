@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
-from askance.geometry import iou_bev
+from askance.geometry.boxes3d import best_partners
 from askance.geometry.containment import box_members
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import COVERING_IOU
@@ -80,9 +80,11 @@ class Views:
         """Record what was `found` in `zoomed_cloud(cloud, seeds, steps)`."""
         if len(found) == 0:
             return
-        overlaps = iou_bev(seeds.boxes, found.boxes) * (seeds.labels[:, None] == found.labels)
-        rows = np.flatnonzero(overlaps.max(axis=1) > COVERING_IOU)
-        answers, first = found[overlaps.argmax(axis=1)[rows]], seeds.boxes[rows]
+        best, _ = best_partners(
+            seeds.boxes, seeds.labels, found.boxes, found.labels, COVERING_IOU, solid=False
+        )
+        rows = np.flatnonzero(best >= 0)
+        answers, first = found[best[rows]], seeds.boxes[rows]
         zooms, feet = np.exp(LOG_ZOOMS[steps[rows], None]), first[:, :3] - first[:, 5:6] * [0, 0, 0.5]
         turns = (answers.boxes[:, 6] - first[:, 6] + np.pi / 2) % np.pi - np.pi / 2
         centres = feet + (answers.boxes[:, :3] - feet) / zooms
