@@ -23,6 +23,14 @@ def test_an_at_sign_may_be_part_of_a_path(tmp_path):
         ModelSpec.parse(f"{weights}@other.yaml")
 
 
+@pytest.mark.parametrize(
+    ("text", "meant"), [("my/net.py", "my/net.py:FACTORY"), ("net.py:load", "net.py:load")]
+)
+def test_python_code_without_its_prefix_is_pointed_out(text, meant):
+    with pytest.raises(InputError, match=f"python:{meant}$"):
+        ModelSpec.parse(text)
+
+
 def test_folders_list_in_natural_order_without_litter(tmp_path):
     for name in ("frame10.png", "frame2.PNG", "._frame1.png", "notes.txt"):
         (tmp_path / name).touch()
@@ -49,14 +57,14 @@ def two_releases(tmp_path, monkeypatch):
 
 
 def test_two_files_of_one_name_are_two_models(two_releases):
-    assert [call_factory(target) for target in two_releases * 2] == ["old", "new"] * 2
+    assert [call_factory(target)[0] for target in two_releases * 2] == ["old", "new"] * 2
 
 
 def test_two_models_cannot_each_have_their_own_helper_of_one_name(two_releases, tmp_path):
     for release in ("old", "new"):
         (tmp_path / release / "layers.py").write_text(f"NAME = {release!r}")
         (tmp_path / release / "release.py").write_text("import layers\ndef make():\n    return layers.NAME\n")
-    assert call_factory(two_releases[0]) == "old"
+    assert call_factory(two_releases[0])[0] == "old"
     with pytest.raises(InputError, match="its own 'layers'"):
         call_factory(two_releases[1])
 

@@ -11,11 +11,22 @@ from askance import lidar
 from tests.support.toy_detector import write_toy_kitti
 
 DETECTOR = """
-import functools, os, socket, subprocess
+import ctypes.util, functools, importlib.util, os, socket, subprocess
 from pathlib import Path
 
 def unguessable(name):
     return "".join(reversed(name))
+
+def built_once(name):
+    if not os.path.exists(name):
+        Path(name).write_text("0.25")
+    return Path(name).read_text()
+
+def after_an_import(value):
+    importlib.invalidate_caches()
+    ctypes.util.find_library("m")
+    importlib.util.find_spec("an_optional_library")
+    return value
 
 @functools.cache
 def kept():
@@ -31,6 +42,10 @@ def detect(clouds):
     return [([[20, 0, -1, 4, 2, 1.5, 0]], [float({expression})], ["Car"]) for _ in clouds]
 
 def make():
+    with open("loads.txt", "a") as log:
+        log.write(".")
+    if os.path.exists(unguessable("putes")):
+        os.kept_by_a_library = Path(unguessable("putes")).read_text()
     return detect
 """
 FROM_FILES = {
@@ -38,6 +53,9 @@ FROM_FILES = {
     "a built path": ('Path(unguessable("erocs")).read_text()', "score"),
     "a path read once": ("kept()", "score"),
     "a file that may be absent": ('Path("new").read_text() if os.path.exists("new") else 0.25', "new"),
+    "a file that it builds on first use": ('built_once("new")', "new"),
+    "a file that set up a library": ("os.kept_by_a_library", "setup"),
+    "a file read after an import": ('after_an_import(Path("score").read_text())', "score"),
 }
 
 
@@ -52,6 +70,7 @@ def load(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
     monkeypatch.chdir(tmp_path / "home")
     monkeypatch.syspath_prepend(tmp_path / "home")
+    monkeypatch.setattr("os.kept_by_a_library", None, raising=False)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def afresh(expression):
@@ -76,6 +95,7 @@ def test_answers_are_reused_until_a_file_behind_them_changes(dataset, load, kind
     if name != "new":
         Path(name).write_text("0.25")
     assert scores_and_calls(dataset, load(expression)) == ({0.25}, 3)
+    Path("an output").mkdir()
     assert scores_and_calls(dataset, load(expression)) == ({0.25}, 0)
     Path(name).write_text("0.5")
     assert scores_and_calls(dataset, load(expression)) == ({0.5}, 3)

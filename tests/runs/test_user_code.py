@@ -1,9 +1,14 @@
 import functools
+import logging
+import re
 import sys
+import threading
 
+import numba
 import pytest
 
 from askance.io.specs import call_factory
+from askance.runs.loading import load_user_model
 from askance.runs.user_code import inspect_user_code
 
 FILES = {
@@ -53,7 +58,7 @@ def load(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
 
     def fingerprint_afresh():
-        found = fingerprint_of(call_factory("mine:Detector"))
+        found = fingerprint_of(call_factory("mine:Detector")[0])
         del sys.modules["mine"], sys.modules["my_helper"]
         return found
 
@@ -136,6 +141,31 @@ def test_files_that_a_native_library_may_open_count_as_read(tmp_path, monkeypatc
         path.touch()
     detector = eval(f"lambda clouds: native_open({expression})", {"__name__": "mine"})
     assert list(inspect_user_code(detector).surroundings.read) == [str(tmp_path / name)]
+
+
+def test_a_file_that_the_factory_hands_to_a_native_library_counts_as_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("net.engine", "demo.bin"):
+        (tmp_path / name).touch()
+    (tmp_path / "binding.py").write_text(
+        "def make():\n    len(b'net.engine')\n    return sorted\n"
+        "if __name__ == '__main__':\n    len('demo.bin')\n"
+    )
+    code = inspect_user_code(*load_user_model("binding.py:make"))
+    del sys.modules["binding"]
+    assert list(code.surroundings.read) == [str(tmp_path / "net.engine")]
+
+
+def test_locks_and_logs_do_not_hide_a_detector(tmp_path):
+    def detector(pattern, gain):
+        logger = logging.Logger("mine")
+        logger.addHandler(logging.StreamHandler(log))
+        held = threading.Lock(), logger, log, re.compile(pattern), numba.njit(lambda x: gain * x)
+        return fingerprint_of(held)
+
+    with (tmp_path / "calls").open("a") as log:
+        assert detector("car", 1) == detector("car", 1) not in (detector("van", 1), detector("car", 2))
 
 
 def test_hidden_state_has_no_fingerprint():

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,8 @@ class ModelSpec:
         for kind in ("hf", "python", "cmd"):
             if text.startswith(f"{kind}:"):
                 return cls(kind, text.removeprefix(f"{kind}:"))
+        if source := re.fullmatch(r"(.+\.py)(?::(\w+))?", text):
+            raise InputError(f"name Python code as python:{source[1]}:{source[2] or 'FACTORY'}")
         # A folder's name may hold an "@" too, so the split is where the left side is a file.
         for end in (len(text), *(index for index, letter in enumerate(text) if letter == "@")):
             weights = Path(text[:end]).expanduser()
@@ -52,8 +55,8 @@ def _find_config(weights: Path, name: str) -> Path | None:
     return below[0]
 
 
-def call_factory(target: str) -> Any:
-    """Import `module:factory`, where the module is a name or a `.py` path, and return `factory()`."""
+def call_factory(target: str) -> tuple[Any, Path | None]:
+    """`factory()` of `module:factory`, where the module is a name or a `.py` path; and the module's file."""
     module_name, _, factory_name = target.rpartition(":")
     if not module_name or not factory_name:
         raise InputError(f"'python:{target}' is not of the form python:module:factory")
@@ -62,9 +65,13 @@ def call_factory(target: str) -> Any:
         module = _import(module_name)
         model = getattr(module, factory_name)()
     except (Exception, SystemExit) as error:
-        raise InputError(f"python:{target} failed to load: {type(error).__name__}: {error}") from error
+        raise InputError(
+            f"python:{target} failed to load: {type(error).__name__}: {error} "
+            "(ASKANCE_DEBUG=1 shows the traceback)"
+        ) from error
     _model_modules.update({module.__name__}, sys.modules.keys() - before)
-    return model
+    file = getattr(module, "__file__", None)
+    return model, Path(file) if file else None
 
 
 def model_sources() -> list[Path]:

@@ -22,6 +22,7 @@ import askance
 #: A detector that depends on more files than this counts as one that cannot be known.
 MOST_FILES = 500
 _READING = {"open", "os.listdir", "os.scandir", "ctypes.dlopen"}
+_WRITING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 # SQLite is here since its changes may sit in a journal beside the file that it opened.
 _TURNING_ELSEWHERE = {
     *("socket.connect", "socket.sendto", "socket.sendmsg", "sqlite3.connect"),
@@ -44,7 +45,9 @@ def file_state(path: str | Path) -> str:
 
 
 @dataclass(eq=False)
-class _Call:
+class Activity:
+    """What a stretch of a user's code did. A file counts as read or written by what was done to it last."""
+
     read: dict[str, str] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
     turned_elsewhere: bool = False
@@ -60,28 +63,46 @@ class _Call:
             return
         if writes:
             self.written.add(name)
+            self.read.pop(name, None)
         elif name not in self.read:
+            self.written.discard(name)
             self.read[name] = file_state(name)
 
 
-_calls_in_progress: list[_Call] = []
+_in_progress: list[Activity] = []
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     # Threads of ours, such as the one that reads frames ahead, are no part of a detector.
-    if not _calls_in_progress or threading.current_thread().name.startswith("askance"):
+    if not _in_progress or threading.current_thread().name.startswith("askance"):
         return
-    for call in _calls_in_progress:
+    # Imports list the current folder, which changes with every output; PyTorch's also runs ldconfig.
+    if event == "os.listdir" and sys._getframe(1).f_globals.get("__name__", "").startswith("importlib."):
+        return
+    if event == "subprocess.Popen" and arguments[0] == "/sbin/ldconfig":
+        return
+    for activity in _in_progress:
         if event in _TURNING_ELSEWHERE:
-            call.turned_elsewhere = True
+            activity.turned_elsewhere = True
         elif event in _READING and isinstance(arguments[0], str | bytes | os.PathLike):
-            writes = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL))
-            call.opened(Path(os.fsdecode(arguments[0])).absolute(), writes)
+            writes = event == "open" and bool(arguments[2] & _WRITING)
+            activity.opened(Path(os.fsdecode(arguments[0])).absolute(), writes)
 
 
 @functools.cache
 def _start_listening() -> None:
     sys.addaudithook(_on_event)
+
+
+@contextmanager
+def watch() -> Iterator[Activity]:
+    """What happens within the block, on the user's threads too."""
+    _start_listening()
+    _in_progress.append(activity := Activity())
+    try:
+        yield activity
+    finally:
+        _in_progress.remove(activity)
 
 
 @dataclass(eq=False)
@@ -95,19 +116,16 @@ class Surroundings:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Add what happens, on the detector's threads too, within the block."""
-        _start_listening()
-        _calls_in_progress.append(call := _Call())
-        try:
-            yield
-        finally:
-            _calls_in_progress.remove(call)
-            read = {name: state for name, state in call.read.items() if name not in call.written}
-            written = set(filter(file_state, call.written))
-            self.add(Surroundings(read, written, call.turned_elsewhere))
+        """Add what happens within the block."""
+        with watch() as call:
+            try:
+                yield
+            finally:
+                written = set(filter(file_state, call.written))
+                self.add(Surroundings(call.read, written, call.turned_elsewhere))
 
     def add(self, other: "Surroundings") -> None:
-        self.written |= other.written
+        self.written = (self.written - other.read.keys()) | other.written
         self.read = {
             name: state for name, state in (other.read | self.read).items() if name not in self.written
         }

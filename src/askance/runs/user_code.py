@@ -5,12 +5,16 @@ name, tensors, the source files beside its own and of the packages that it impor
 that its strings name, and the installed libraries. Data files are left to `surroundings`.
 """
 
+import copyreg
 import dis
 import gc
 import hashlib
 import importlib.util
+import io
+import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,11 +26,13 @@ import numpy as np
 
 from askance.runs.hashing import code_fingerprint, file_sha256, fingerprint
 from askance.runs.held_modules import names_in
+from askance.runs.loading import Loading
 from askance.runs.named_files import named_files
 from askance.runs.surroundings import MOST_FILES, Surroundings, file_state, library_folders
 
 _OURS = ("askance", "__main__")
 _MOST_OBJECTS = 2_000_000
+_WITHOUT_BEARING = (type(threading.Lock()), type(threading.RLock()), logging.Logger, logging.Handler)
 
 
 class _OpaqueError(Exception):
@@ -58,6 +64,12 @@ def _users_sources(package: str) -> list[Path]:
     ]
     files = (file for path in paths for file in ([path] if path.is_file() else path.rglob("*")))
     return [file for file in files if file.suffix in (".py", ".so", ".pyd")]
+
+
+def _has_no_bearing(value: object) -> bool:
+    """Locks, loggers and files that are only written cannot be looked into, and change no answer."""
+    mode = getattr(value, "mode", "") if isinstance(value, io.IOBase) else ""
+    return isinstance(value, _WITHOUT_BEARING) or mode in ("w", "wb", "a", "ab")
 
 
 class _Walk:
@@ -97,6 +109,10 @@ class _Walk:
             yield value.fget
         elif isinstance(value, ModuleType | FunctionType | type):
             yield from self._definition(value)
+        elif _has_no_bearing(value):
+            return
+        elif type(value).__module__.startswith("numba.") and hasattr(value, "py_func"):
+            yield from (value.py_func, value.targetoptions)
         elif hasattr(value, "__wrapped__"):
             yield from (value.__wrapped__, type(value), getattr(value, "__dict__", None))
             if hasattr(value, "cache_info") and _is_users(value.__module__):
@@ -132,7 +148,8 @@ class _Walk:
 
     def _instance(self, value: Any) -> Iterator[object]:
         try:
-            recipe = value.__reduce_ex__(4)
+            reduce = copyreg.dispatch_table.get(type(value))
+            recipe = reduce(value) if reduce else value.__reduce_ex__(4)
         except Exception as error:
             raise _OpaqueError from error
         yield type(value)
@@ -171,7 +188,7 @@ class UserCode:
     surroundings: Surroundings
 
 
-def inspect_user_code(detector: object) -> UserCode | None:
+def inspect_user_code(detector: object, loading: Loading | None = None) -> UserCode | None:
     """None if part of the detector is opaque, such as a native session or an open connection."""
     walk, digest = _Walk(), hashlib.sha256()
     # Holding each visited object keeps its id from being reused.
@@ -194,8 +211,13 @@ def inspect_user_code(detector: object) -> UserCode | None:
                     return None
     except (_OpaqueError, ValueError, RuntimeError):
         return None
+    if loading:
+        digest.update(loading.code)
+        walk.strings |= loading.strings()
     variables = walk.variables()
     named = named_files({*walk.strings, *variables.values()}, {Path.cwd(), *walk.folders()})
+    if loading:
+        named = (named | loading.files_read()) - loading.logs()
     if len(named) > MOST_FILES:
         return None
     return UserCode(

@@ -1,6 +1,5 @@
 """Loading detectors. PyTorch, transformers and ONNX Runtime are imported only when needed."""
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,9 @@ from askance.camera.detectors.custom import CallableDetector, UsersDetector
 from askance.camera.detectors.protocol import MAX_INPUT_SIDE, MIN_INPUT_SIDE, MIN_SCORE, SCORE_FLOOR, Detector
 from askance.camera.detectors.ultralytics import UltralyticsDetector
 from askance.errors import InputError, needs_extra
-from askance.io.specs import ModelSpec, call_factory
+from askance.io.specs import ModelSpec
 from askance.runs.hashing import file_sha256, fingerprint
+from askance.runs.loading import load_user_model
 
 __all__ = ["DEFAULT_MODEL", "Detector", "as_detector", "load_detector"]
 
@@ -96,15 +96,11 @@ class _Loader:
         )
 
     def _load_users(self, target: str) -> Detector:
-        module, _, factory = target.rpartition(":")
-        file = Path(module).absolute() if module.endswith(".py") else None
-        detector = as_detector(call_factory(target), self.model, self.size, self.device)
-        file = file or getattr(sys.modules.get(module), "__file__", None)
-        if file is not None and isinstance(detector, UsersDetector):
-            detector.files, detector.source_sha256 = (
-                (Path(file),),
-                fingerprint(factory, file_sha256(Path(file))),
-            )
+        model, loading = load_user_model(target)
+        detector = as_detector(model, self.model, self.size, self.device)
+        if loading.source is not None and isinstance(detector, UsersDetector):
+            detector.files, detector.loading = (loading.source,), loading
+            detector.source_sha256 = fingerprint(target.rpartition(":")[2], file_sha256(loading.source))
         return detector
 
     def _load_network(self, spec: ModelSpec) -> Detector:

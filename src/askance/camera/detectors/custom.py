@@ -12,6 +12,7 @@ from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, Detector, se
 from askance.errors import InputError
 from askance.runs.hashing import fingerprint
 from askance.runs.held_modules import evaluating, held_modules
+from askance.runs.loading import Loading
 from askance.runs.surroundings import Surroundings
 from askance.runs.user_code import inspect_user_code
 
@@ -61,6 +62,7 @@ class UsersDetector(Detector):
     """A model that is the user's own object. It may name its weights with a `sha256` attribute."""
 
     surroundings: Surroundings
+    loading: Loading | None = None
 
     def _adopt(self, model: Any, name: str, size: int | None) -> None:
         self._model, self.name, self.input_size = model, name, size
@@ -74,7 +76,7 @@ class UsersDetector(Detector):
                 )
 
     def _model_fingerprint(self) -> str | None:
-        if (code := inspect_user_code(self._model)) is None:
+        if (code := inspect_user_code(self._model, self.loading)) is None:
             return None
         self.surroundings.add(code.surroundings)
         return code.fingerprint

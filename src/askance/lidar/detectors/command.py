@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import BaseModel, Field
 
 from askance.arrays import Floats
 from askance.errors import InputError
@@ -20,7 +20,7 @@ from askance.io.documents import validated
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors import worker
 from askance.lidar.detectors.protocol import DetectorCard
-from askance.lidar.scene import XYZI
+from askance.lidar.detectors.stated import Stated
 from askance.limits import MAX_BOXES_PER_FRAME, MAX_FRAME_TEXT_BYTES
 
 TIMEOUT_VARIABLE = "ASKANCE_COMMAND_TIMEOUT"
@@ -28,15 +28,8 @@ _USUAL_TIMEOUT_S = 180.0
 _ADVICE = f"if it is only slow, set {TIMEOUT_VARIABLE} to more seconds"
 
 
-class _Greeting(BaseModel):
-    name: str | None = None
-    classes: tuple[str, ...] | None = None
-    fields: Annotated[tuple[str, ...], Field(min_length=3)] = XYZI
-    intensity_max: Annotated[FiniteFloat, Field(gt=0)] | None = None
-    crops_to_view: bool = False
-    weights_sha256: str | None = None
+class _Greeting(Stated):
     runtime: str | None = None
-    batch_size: Annotated[int, Field(ge=1, le=1024)] = 1
     shared_file: bool = False
 
 

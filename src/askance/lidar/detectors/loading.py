@@ -7,10 +7,11 @@ from typing import Any
 
 from askance.arrays import Floats
 from askance.errors import InputError, needs_extra
-from askance.io.specs import ModelSpec, call_factory
+from askance.io.specs import ModelSpec
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import Detector, DetectorCard
 from askance.lidar.detectors.python import PythonDetector
+from askance.runs.loading import load_user_model
 
 #: Whatever the API takes as a detector: a model's name, a Detector, or a callable on a list of clouds.
 AnyDetector = str | Path | Callable[..., Any]
@@ -53,6 +54,8 @@ def load_detector(model: str | Path, device: str | None = None, precision: str =
     spec = ModelSpec.parse(model)
     detector: Detector
     if spec.kind == "file":
+        # So that the recorded command serves in any folder.
+        model = "@".join(str(path.absolute()) for path in (Path(spec.target), spec.config) if path)
         with needs_extra("torch", "Loading a weights file"):
             from askance.lidar.networks import load_network_detector
 
@@ -60,7 +63,8 @@ def load_detector(model: str | Path, device: str | None = None, precision: str =
                 Path(spec.target), spec.config, device=device, precision=precision
             )
     elif spec.kind == "python":
-        detector = PythonDetector(call_factory(spec.target), spec.target)
+        function, loading = load_user_model(spec.target)
+        detector = PythonDetector(function, spec.target, loading)
     elif spec.kind == "cmd":
         from askance.lidar.detectors.command import CommandDetector
 

@@ -7,16 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from pydantic import BaseModel, PositiveFloat, PositiveInt
-
 from askance.arrays import Floats
 from askance.errors import InputError
 from askance.io.documents import validated
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
-from askance.lidar.scene import XYZI
+from askance.lidar.detectors.stated import Stated
 from askance.runs.hashing import code_fingerprint, fingerprint
 from askance.runs.held_modules import evaluating
+from askance.runs.loading import Loading
 from askance.runs.user_code import inspect_user_code
 
 _COLUMNS = ("boxes", "scores", "labels")
@@ -44,16 +43,9 @@ def _as_detections(answer: Any, source: str) -> Detections:
     return found if velocities is None else Detections(found.boxes, found.scores, found.labels, velocities)
 
 
-class _Stated(BaseModel, coerce_numbers_to_str=True):
-    name: str | None = None
-    classes: tuple[str, ...] | None = None
-    fields: tuple[str, ...] = XYZI
-    intensity_max: PositiveFloat | None = None
-    crops_to_view: bool = False
+class _Attributes(Stated):
     fingerprint: str | None = None
-    weights_sha256: str | None = None
     on_gpu: bool = False
-    batch_size: PositiveInt = 1
 
 
 def _owner(function: Any) -> Any:
@@ -65,21 +57,21 @@ def _owner(function: Any) -> Any:
     )
 
 
-def _card_of(function: Any, spec: str | None) -> DetectorCard:
+def _card_of(function: Any, spec: str | None, loading: Loading | None) -> DetectorCard:
     owner = _owner(function)
     holder, usual_name = (
         getattr(owner, "card", owner),
         spec or getattr(owner, "__name__", type(owner).__name__),
     )
-    found = {key: getattr(function, key, getattr(holder, key, None)) for key in _Stated.model_fields}
+    found = {key: getattr(function, key, getattr(holder, key, None)) for key in _Attributes.model_fields}
     if isinstance(found["classes"], Mapping):
         found["classes"] = list(found["classes"].values())
     given = {key: value for key, value in found.items() if value is not None}
-    stated = validated(_Stated, given, f"the attributes of the detector {usual_name}")
+    stated = validated(_Attributes, given, f"the attributes of the detector {usual_name}")
     name = stated.name or usual_name
     settings = stated.model_dump(exclude={"name", "fingerprint"})
     if not stated.fingerprint:
-        if code := inspect_user_code(function):
+        if code := inspect_user_code(function, loading):
             settings |= {"fingerprint": code.fingerprint, "surroundings": code.surroundings}
         return DetectorCard(name, **settings)
     # A stated fingerprint such as "v1" need not be unique among a user's detectors.
@@ -94,13 +86,15 @@ class PythonDetector:
     The callable may carry a whole `card`, or any of a card's fields as attributes.
     """
 
-    def __init__(self, function: Callable[[list[Floats]], Any], name: str | None = None) -> None:
+    def __init__(
+        self, function: Callable[[list[Floats]], Any], name: str | None = None, loading: Loading | None = None
+    ) -> None:
         if not callable(function):
             raise InputError(
                 f"{name or 'the detector'} is a {type(function).__name__}, which cannot be called"
             )
         self._function = function
-        self.card = _card_of(function, name)
+        self.card = _card_of(function, name, loading)
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
         source, torch = f"the detector {self.card.name}", sys.modules.get("torch")
