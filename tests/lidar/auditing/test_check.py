@@ -52,6 +52,16 @@ def test_the_cause_is_named(dataset, cause):
         lidar.audit(dataset, MIX_UPS[cause])
 
 
+def test_a_fix_that_the_detector_refuses_is_not_the_cause(dataset):
+    def fussy(clouds):
+        if clouds[0][:, 3].max() > 1:
+            raise InputError("intensities are too high")
+        return moving_boxes(by_the_bottom)(clouds)
+
+    with pytest.raises(InputError, match="Likely cause: box origin"):
+        lidar.audit(dataset, fussy)
+
+
 def test_no_cause_is_made_up(dataset):
     useless = moving_boxes(lambda boxes: boxes + np.array([5, 0, 0, 0, 0, 0, 0]))
     with pytest.raises(InputError, match="none of them is the cause"):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from askance.arrays import Floats
+from askance.errors import InputError
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.feeding import cloud_for
 from askance.lidar.detectors.oracle import Oracle, renamed
@@ -36,7 +37,11 @@ class InputFix:
         cloud = turned_about_z(cloud_for(scene, card), self.turn)
         cloud[:, 2] += self.lift_m
         cloud[:, [name == "intensity" for name in card.fields]] *= self.gain
-        [found] = oracle.detector([cloud])
+        try:
+            [found] = oracle.detector([cloud])
+        except InputError:
+            # It took the scan as it was, so what it refuses is the fix.
+            return Detections.none()
         boxes = turned_about_z(found.boxes, -self.turn) - [0, 0, self.lift_m, 0, 0, 0, self.turn]
         return renamed(replace(found, boxes=boxes), oracle.class_names)
 
