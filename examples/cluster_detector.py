@@ -1,6 +1,6 @@
 """A detector without a network: it clusters what stands on the road, and fits a car of usual size to it.
 
-PYTHONPATH=examples askance lidar audit DATA --model python:cluster_detector:ClusterDetector --out audit
+askance lidar audit DATA --model python:examples/cluster_detector.py:ClusterDetector --out audit
 """
 
 import numpy as np
@@ -51,6 +51,7 @@ def fit_car(xy):
 
 
 class ClusterDetector:
+    name = "cluster"
     classes = ("Car",)
 
     def __call__(self, clouds):

@@ -8,6 +8,7 @@ Written against the source of MMDetection3D 1.4, for LiDAR-only models. It has n
 """
 
 import argparse
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -60,5 +61,6 @@ serve(
     fields=fields,
     intensity_max=INTENSITY_MAX.get(data.type),
     crops_to_view="velodyne_reduced" in data.get("data_prefix", {}).get("pts", ""),
+    weights_sha256=hashlib.sha256(Path(arguments.checkpoint).read_bytes()).hexdigest(),
     runtime="cuda, float32",
 )

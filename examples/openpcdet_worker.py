@@ -4,10 +4,11 @@ Put `askance_worker.py` beside this file (`askance lidar worker > askance_worker
 
     --model "cmd:/envs/pcdet/bin/python openpcdet_worker.py CONFIG.yaml CHECKPOINT.pth"
 
-Written against the source of OpenPCDet 0.6. It has not been run there.
+It has run PointPillars and SECOND in OpenPCDet 0.6 on a CPU, with stand-ins for CUDA, and never on a GPU.
 """
 
 import argparse
+import hashlib
 import os
 from pathlib import Path
 
@@ -34,7 +35,8 @@ cfg_from_yaml_file(str(config), cfg)
 data, logger = cfg.DATA_CONFIG, create_logger()
 preparation = DatasetTemplate(data, cfg.CLASS_NAMES, training=False, root_path=Path(), logger=logger)
 model = build_network(cfg.MODEL, len(cfg.CLASS_NAMES), preparation)
-model.load_params_from_file(str(checkpoint), logger, to_cpu=True)
+# Unlike `load_params_from_file`, this refuses a checkpoint that leaves layers at their random start.
+model.load_params_with_optimizer(str(checkpoint), to_cpu=True, logger=logger)
 model.cuda().eval()
 # OpenPCDet's Waymo reader squashes these columns before the model sees them.
 squashed = (data.get("POINTS_TANH_DIM") or [3]) if data.DATASET == "WaymoDataset" else []
@@ -45,10 +47,14 @@ def prepared(points):
     return preparation.prepare_data({"points": points})
 
 
+def is_filled(frame):
+    """Networks fail on a frame with nothing in range. Only voxels leave out what is too high or low."""
+    return len(frame.get("voxels", frame["points"])) > 0
+
+
 def detect(clouds):
     frames = [prepared(points) for points in clouds]
-    # Sparse convolutions fail on a frame with no points in range.
-    filled = [frame for frame in frames if len(frame["points"])]
+    filled = list(filter(is_filled, frames))
     found = []
     if filled:
         batch = preparation.collate_batch(filled)
@@ -56,7 +62,7 @@ def detect(clouds):
         with torch.no_grad():
             found = list(model(batch)[0])
     for frame in frames:
-        if len(frame["points"]):
+        if is_filled(frame):
             answer = found.pop(0)
             names = [cfg.CLASS_NAMES[label - 1] for label in answer["pred_labels"].tolist()]
             yield answer["pred_boxes"], answer["pred_scores"], names
@@ -73,6 +79,7 @@ serve(
     ],
     intensity_max=INTENSITY_MAX.get(data.DATASET),
     crops_to_view=data.get("FOV_POINTS_ONLY", False),
+    weights_sha256=hashlib.sha256(checkpoint.read_bytes()).hexdigest(),
     runtime="cuda, float32",
     batch_size=arguments.batch_size,
 )

@@ -68,6 +68,19 @@ def test_a_detector_in_another_environment_gives_the_same_audit(command, tmp_pat
         np.testing.assert_array_equal(there.objects()[column], here.objects()[column])
 
 
+def test_a_factory_named_by_its_file_runs_as_it_would_in_this_process(command):
+    Path("models").mkdir()
+    Path("models/net.py").write_text(
+        "import torch\n"
+        "def load():\n"
+        "    dropout = torch.nn.Dropout(1)\n"
+        "    scores = lambda: torch.tensor([float(not torch.is_grad_enabled())])\n"
+        "    return lambda clouds: [([[9, 0, 0, 4, 2, 2, 0]], dropout(scores()), ['Car'])]\n"
+    )
+    detector = CommandDetector(shlex.join([sys.executable, "askance_worker.py", "models/net.py:load"]))
+    assert (detector.card.name, detector([CLOUD])[0].scores.tolist()) == ("models/net.py:load", [1])
+
+
 @pytest.mark.parametrize("wrapper", ["", "env -u ASKANCE_SHARED_FILE ", "env ASKANCE_SHARED_FILE=0:other "])
 def test_the_card_velocities_empty_clouds_and_chatter(command, wrapper):
     """Behind a wrapper such as ssh, the shared file is out of reach and clouds take the pipe."""
@@ -76,7 +89,7 @@ def test_the_card_velocities_empty_clouds_and_chatter(command, wrapper):
         + command(
             "def chatty(clouds):\n"
             "    print('x' * 200_000); os.write(1, b'native chatter'); assert sys.stdin.read() == ''\n"
-            "    for c in clouds: yield dict(boxes=c[:, [0] * 9], scores=c[:, 4], labels=['é\\n'] * len(c))\n"
+            "    for c in clouds: yield dict(boxes=c[:, [0] * 9], scores=c[:, 4], labels=['é {'] * len(c))\n"
             "serve(chatty, fields=['x', 'y', 'z', 'intensity', 'time_lag'], intensity_max=255)"
         )
     )
@@ -86,7 +99,7 @@ def test_the_card_velocities_empty_clouds_and_chatter(command, wrapper):
         None,
     )
     none, found = detector([np.empty((0, 5), np.float32), np.arange(1, 11, dtype=np.float32).reshape(5, 2).T])
-    assert (len(none), found.scores.tolist(), found.labels.tolist()) == (0, [9, 10], ["é\n"] * 2)
+    assert (len(none), found.scores.tolist(), found.labels.tolist()) == (0, [9, 10], ["é {"] * 2)
     assert found.velocities.tolist() == [[1, 1], [2, 2]]
 
 

@@ -21,6 +21,7 @@ import json
 import mmap
 import os
 import sys
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -116,10 +117,23 @@ class SharedFile:
         ]
 
 
+def _for_inference(detector: Any) -> None:
+    """Turn off PyTorch's gradients, and the training mode of the modules that the detector is or holds."""
+    torch, owner = sys.modules.get("torch"), getattr(detector, "__self__", detector)
+    if torch is None:
+        return
+    torch.set_grad_enabled(False)
+    held = [owner, *getattr(owner, "__dict__", {}).values(), *getattr(owner, "__globals__", {}).values()]
+    for part in [*held, *(cell.cell_contents for cell in getattr(owner, "__closure__", None) or ())]:
+        if isinstance(part, torch.nn.Module):
+            part.eval()
+
+
 def serve(detector: Any, **card: Any) -> None:
     """Answer Askance until it closes the connection. `card` takes the names in CARD."""
     if set(card) - set(CARD):
         raise TypeError(f"serve() takes {', '.join(CARD)}; not {', '.join(sorted(set(card) - set(CARD)))}")
+    _for_inference(detector)
     own = getattr(detector, "card", detector)
     stated = {name: card.get(name, getattr(own, name, None)) for name in CARD}
     shared, (requests, replies) = SharedFile.inherited(), _private_streams()
@@ -138,9 +152,18 @@ def serve(detector: Any, **card: Any) -> None:
         send(replies, {"detections": found}, [rows for rows, _ in answers])
 
 
+def _serve_factory(target: str) -> None:
+    """Serve `module:factory` as Askance would run `python:module:factory`."""
+    module, _, factory = target.rpartition(":")
+    path = Path(module).resolve()
+    folder, module = (path.parent, path.stem) if module.endswith(".py") else (Path.cwd(), module)
+    sys.path.insert(0, str(folder))
+    detector = getattr(importlib.import_module(module), factory)()
+    stated = getattr(getattr(detector, "card", detector), "name", None)
+    serve(detector, name=stated or target)
+
+
 if __name__ == "__main__":
     if len(sys.argv) != 2 or ":" not in sys.argv[1]:
         sys.exit(__doc__)
-    sys.path.insert(0, os.getcwd())  # noqa: PTH109
-    module, _, factory = sys.argv[1].rpartition(":")
-    serve(getattr(importlib.import_module(module), factory)())
+    _serve_factory(sys.argv[1])
