@@ -13,7 +13,6 @@ import numpy as np
 from timing import DATA
 
 from askance import lidar
-from askance.lidar.auditing.summary import found_flags
 from askance.lidar.auditing.units import Units
 from askance.lidar.census import Census
 
@@ -93,7 +92,7 @@ class Figures:
         return np.mean([getattr(row, figure) for row in self.rows(model, attack)])
 
     def hits(self, model, attack):
-        return 100 * np.mean([found_flags(row) for row in self.rows(model, attack)], axis=0)
+        return 100 * np.mean([row.found for row in self.rows(model, attack)], axis=0)
 
     def with_interval(self, hits, sign=""):
         value, (low, high) = self.resampling.mean(self.units, hits)

@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -80,12 +81,29 @@ def test_gates_set_the_exit_status(run_cli, data, tmp_path):
     def audit(model, out, *options):
         return run_cli("lidar", "audit", data, "--model", model, "--out", tmp_path / out, *options)
 
-    assert audit(PERFECT, "good", "--attack", "blind:0.1", "--fail-under", "blind:0.2=50").status == 0
+    passed = audit(PERFECT, "good", "--attack", "blind:0.1", "--fail-under", "blind:0.2=50%")
+    assert (passed.status, "Gate passed: every class, blind:0.2: recall is at least 50%" in passed.err) == (
+        0,
+        True,
+    )
     floor = audit(RIGID, "bad", "--attack", "blind:0.1", "--fail-under", "blind:0.2=50")
     assert (floor.status, "blind:0.2: recall 0.0 is under 50" in floor.err) == (1, True)
     baseline = ["--baseline", tmp_path / "good/results.json"]
     assert [audit(model, "bad", *baseline).status for model in (PERFECT, RIGID)] == [0, 1]
     assert "would overwrite the input" in audit(RIGID, "good", *baseline).err
+    assert "the baseline scored 8 frames" in audit(RIGID, "fewer", *baseline, "--limit", 4).err
+    assert not (tmp_path / "fewer").exists()
+
+
+def test_the_recorded_command_finds_weights_from_another_folder(run_cli, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1])
+    options = ["--attack", "blind:0.2", "--limit", 1, "--no-check", "--json", "--out", tmp_path / "first"]
+    first = json.loads(
+        run_cli("lidar", "audit", data, "--model", "samples/network-v1.safetensors", *options).out
+    )
+    monkeypatch.chdir(tmp_path)
+    _, *arguments = shlex.split(first["provenance"]["command"])
+    assert json.loads(run_cli(*arguments, "--json").out) == first
 
 
 def test_the_offline_route(run_cli, data, tmp_path):

@@ -102,10 +102,12 @@ def audit(
     from askance.lidar.detectors.loading import weight_files
     from askance.report.lidar import audit_folder, write_audit
 
-    if bool(model) == bool(predictions) or (predictions and (attack or repair)):
-        raise InputError("give either --model, or --predictions without --attack and --repair")
+    if not (model or predictions):
+        raise InputError("name a detector with --model, or its prediction files with --predictions")
+    if predictions and (model or attack or repair):
+        raise InputError("--predictions goes without --model, --attack and --repair")
     dataset = scans.open()
-    gates, sets = Gates.parse(fail_under or [], baseline), _prediction_sets(predictions or [])
+    gates, sets = Gates.parse(fail_under or [], baseline, dataset), _prediction_sets(predictions or [])
     with quiet_stdout():
         detectors = [runtime.load(text) for text in model or []]
         inputs = [
@@ -140,3 +142,5 @@ def audit(
     if failures := gates.failures(result, listed(rules.classes)):
         typer.echo("\n".join(f"Gate failed: {printable(failure)}" for failure in failures), err=True)
         raise typer.Exit(GATE_FAILED)
+    for demand in gates.demands:
+        typer.echo(f"Gate passed: {printable(demand)}", err=True)

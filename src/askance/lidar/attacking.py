@@ -10,7 +10,6 @@ from askance.arrays import Floats
 from askance.errors import InputError
 from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
 from askance.lidar.attacks.distribution import realised_phi
-from askance.lidar.auditing.spool import abs_sigmas
 from askance.lidar.census import Census, scene_with
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
@@ -18,6 +17,7 @@ from askance.lidar.detectors.oracle import Oracle
 from askance.lidar.export import Manifest, export_scaled
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.scaling import scale_scene
+from askance.lidar.scaling.boxes import abs_sigmas
 from askance.lidar.scene import Scene
 from askance.lidar.stand_ins import stand_in_labels
 from askance.runs.output import whole_folder

@@ -8,10 +8,10 @@ import numpy as np
 from askance.arrays import Array, Floats
 from askance.lidar.auditing.evidence import Evidence
 from askance.lidar.auditing.results import CLEAN
-from askance.lidar.auditing.spool import abs_sigmas
 from askance.lidar.census import scene_with
 from askance.lidar.datasets import Dataset
 from askance.lidar.scaling import scale_scene
+from askance.lidar.scaling.boxes import abs_sigmas
 from askance.lidar.scene import Scene
 
 _SHOWN_PER_KIND = 2

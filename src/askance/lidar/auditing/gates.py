@@ -13,8 +13,8 @@ from askance.errors import InputError
 from askance.lidar.attacks import Rules, default_attacks, parse_attack, parse_attacks
 from askance.lidar.auditing.conclusion import Audit
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
-from askance.lidar.auditing.summary import found_flags
 from askance.lidar.classes import find_class
+from askance.lidar.datasets import Dataset
 
 #: The chance that a model which is no worse fails the baseline gate, over all its rows together.
 FALSE_ALARM_RATE = 0.05
@@ -32,7 +32,7 @@ class RecallFloor:
         subject, _, floor = text.rpartition("=")
         class_name, _, attack = subject.rpartition("/")
         try:
-            recall = float(floor)
+            recall = float(floor.removesuffix("%"))
         except ValueError:
             recall = math.nan
         if not attack or not 0 <= recall <= 100:
@@ -43,12 +43,16 @@ class RecallFloor:
             CLEAN if attack.strip() == CLEAN else parse_attack(attack).name, recall, class_name or None
         )
 
+    def __str__(self) -> str:
+        return f"{self.class_name or 'every class'}, {self.attack}: recall is at least {self.recall:g}%"
+
     def failures(self, results: AuditResults) -> list[str]:
         class_name = self.class_name and (find_class(self.class_name, results.sizes) or self.class_name)
         rows = results.select(class_name=class_name, attack=self.attack)
         if not rows:
             raise InputError(
-                f"the audit has no row for the gate on {self.class_name or 'any class'} under {self.attack}"
+                f"the audit has no row for the gate on {self.class_name or 'any class'} under {self.attack}; "
+                f"it scored {', '.join(results.sizes)}"
             )
         return [
             f"{row.model}, {row.class_name}, {row.attack}: recall {row.recall:.1f} is under {self.recall:g}"
@@ -131,7 +135,7 @@ def regressions(
     _check_comparable(baseline, (row.attack for row in results.rows), rules)
     tests = []
     for row, before in _pairs(results, baseline):
-        changes = found_flags(row).astype(float) - found_flags(before)
+        changes = row.found.astype(float) - before.found
         tests.append((_p_of_drop(changes, audit.units[row.model, row.class_name]), row, before))
     failures = _lost_classes(results, baseline, classes)
     for rank, (p, row, before) in enumerate(sorted(tests, key=lambda test: test[0])):
@@ -150,10 +154,18 @@ class Gates:
     baseline: AuditResults | None
 
     @classmethod
-    def parse(cls, floors: Iterable[str], baseline: Path | None) -> "Gates":
-        return cls(
-            [RecallFloor.parse(text) for text in floors], AuditResults.load(baseline) if baseline else None
-        )
+    def parse(cls, floors: Iterable[str], baseline: Path | None, dataset: Dataset) -> "Gates":
+        earlier = AuditResults.load(baseline) if baseline else None
+        if earlier and (data := earlier.provenance.data).frames != len(dataset):
+            raise InputError(
+                f"the baseline scored {data.frames:,} frames (split {data.split or 'all'}), and this audit "
+                f"has {len(dataset):,}; use the same --split, --limit and --every"
+            )
+        return cls([RecallFloor.parse(text) for text in floors], earlier)
+
+    @property
+    def demands(self) -> list[str]:
+        return [*map(str, self.floors), *(["no significant drop from the baseline"] if self.baseline else [])]
 
     def attacks_to_run(
         self, asked: list[str] | None, protocol: str, scaling: str | None, min_score: float

@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel
 
 from askance.arrays import Floats
 from askance.errors import InputError
+from askance.io.documents import validated
 from askance.lidar.attacks import Plan, Rules, parse_attack
 from askance.lidar.auditing.conclusion import Audit, conclude
 from askance.lidar.auditing.evidence import Evidence, ScanFacts
@@ -24,12 +26,17 @@ from askance.lidar.matching import MIN_SCORE
 from askance.runs.progress import progress_bar
 
 
+class _AttackSettings(BaseModel):
+    attack: str
+    protocol: str
+    classes: dict[str, object]
+
+
 def _manifest(folder: Path | str) -> Manifest:
-    if (
-        not (Path(folder) / MANIFEST).is_file()
-        or "attack" not in (manifest := Manifest.load(folder)).settings
-    ):
+    path = Path(folder) / MANIFEST
+    if not path.is_file() or "attack" not in (manifest := Manifest.load(folder)).settings:
         raise InputError(f"{folder} is neither '{CLEAN}' nor a folder that 'askance lidar attack' wrote")
+    validated(_AttackSettings, manifest.settings, f"{path}: settings")
     return manifest
 
 
@@ -40,6 +47,12 @@ def _scales(manifest: Manifest, census: Census, folder: object) -> Floats:
         if frame is None or frame.labels != census.objects.labels[census.rows(frame_id)].tolist():
             raise InputError(
                 f"{folder} was not made from these frames: frame {frame_id} is missing or has other labels"
+            )
+        if len(frame.scales) != len(frame.labels) or not all(
+            0 < s < 1e3 for own in frame.scales for s in own
+        ):
+            raise InputError(
+                f"the manifest of {folder} lacks a valid scale for each object of frame {frame_id}"
             )
         scales.append(np.reshape(frame.scales, (-1, 3)))
     return np.concatenate(scales)
@@ -111,6 +124,12 @@ def audit_predictions(
                     Trial.judged(census.objects[rows], Plan(scales[rows]), found, rules)
                 )
         evidence.close_spools()
-        flags: Flags = [("--predictions", f"{folder}={path}") for folder, path in predictions.items()]
+        flags: Flags = [
+            (
+                "--predictions",
+                f"{folder if folder == CLEAN else Path(folder).absolute()}={Path(path).absolute()}",
+            )
+            for folder, path in predictions.items()
+        ]
         command = rerun_command(dataset, rules, classes, [*flags, ("--name", name)])
         return conclude(dataset, [evidence], command, progress)

@@ -1,10 +1,13 @@
 """What an audit reports: the content of `results.json`. Rates are percentages, with 95% intervals."""
 
+import base64
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from askance.arrays import Mask
 from askance.io.documents import read_versioned
 from askance.lidar.size_analysis import ClassSizes
 from askance.metrics.intervals import Interval
@@ -74,6 +77,19 @@ class Row(_Record):
     margins: Margins | None
     #: One bit an object, in base64, for paired comparisons with a later audit.
     found_bits: str
+
+    @property
+    def found(self) -> Mask:
+        """Whether each object was found."""
+        bits = np.unpackbits(np.frombuffer(base64.b64decode(self.found_bits), np.uint8))
+        return bits[: self.objects].astype(bool)
+
+    @model_validator(mode="after")
+    def _bits_give_the_recall(self) -> Self:
+        found = self.found
+        if not (0 < self.objects == len(found) and abs(100 * found.mean() - self.recall) < 0.1):
+            raise ValueError("its objects, recall and found_bits do not agree")
+        return self
 
 
 class Edge(_Record):
@@ -174,6 +190,18 @@ class AuditResults(_Record):
     sizes: dict[str, ClassSizes]
     benchmarks: list[Benchmark]
     provenance: Provenance
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        scored = {(finding.model, finding.class_name) for finding in self.findings}
+        counted = {(row.model, row.class_name, row.objects) for row in self.rows}
+        if not (
+            len(scored) == len(counted) > 0
+            and scored == {(row.model, row.class_name) for row in self.select(attack=CLEAN)}
+            and {model for model, _ in scored} == {model.name for model in self.provenance.models}
+        ):
+            raise ValueError("its rows, findings and models do not agree")
+        return self
 
     @classmethod
     def load(cls, path: Path | str) -> "AuditResults":

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from askance.arrays import Array, Floats, Ints
+from askance.arrays import Array, Ints
 from askance.lidar.attacks import Plan, Rules
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import match
@@ -48,11 +48,6 @@ class Trial:
         outcomes["box"], outcomes["score"] = matches.boxes, matches.scores
         outcomes["iou"], outcomes["found"] = matches.ious, matches.found
         return cls(outcomes, found, queries)
-
-
-def abs_sigmas(scales: Floats) -> Floats:
-    """Each object's |σ|: that of the axis which changed most."""
-    return np.asarray(np.abs(scales - 1).max(axis=1))
 
 
 class Spool:

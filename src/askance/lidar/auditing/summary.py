@@ -14,10 +14,10 @@ from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.model_aware import ModelAwareAttack
 from askance.lidar.auditing.evidence import Evidence
 from askance.lidar.auditing.results import CLEAN, Margins, RangeRecall, Row
-from askance.lidar.auditing.spool import abs_sigmas
 from askance.lidar.auditing.units import Units
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Evaluation
+from askance.lidar.scaling.boxes import abs_sigmas
 from askance.lidar.size_analysis import Histogram, size_edges
 from askance.metrics.intervals import Estimate, Interval
 
@@ -137,9 +137,3 @@ class ClassSummary:
             **_with_interval("mean_abs_sigma", self.resampling.mean(self.units, sigmas), 0),
             **_with_interval("asr_per_sigma", self._asr_per_sigma(~found, sigmas), 0),
         )
-
-
-def found_flags(row: Row) -> Mask:
-    return np.unpackbits(np.frombuffer(base64.b64decode(row.found_bits), np.uint8), count=row.objects).astype(
-        bool
-    )

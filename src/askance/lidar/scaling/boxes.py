@@ -2,8 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from askance.arrays import Floats
 from askance.lidar.scene import Scene
+
+
+def abs_sigmas(scales: Floats) -> Floats:
+    """Each object's |σ|: that of the axis which changed most."""
+    return np.asarray(np.abs(scales - 1).max(axis=1))
 
 
 def scaled_boxes(boxes: Floats, scales: Floats, *, grounded: bool) -> Floats:
