@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from askance import lidar
 from askance.errors import InputError
@@ -287,3 +288,10 @@ def test_one_label_behind_the_camera_stops_the_cropping_with_a_note(root):
     dataset = lidar.open_dataset(root)
     assert dataset.scene("000000").view is None
     assert "not cropped" in dataset.notes[-1]
+
+
+def test_a_placeholder_image_says_nothing_of_the_view(root):
+    expected = lidar.open_dataset(root).scene("000001").view.planes
+    (root / "training/image_2").mkdir()
+    Image.new("RGB", (1, 1)).save(root / "training/image_2/000001.png")
+    assert np.array_equal(lidar.open_dataset(root).scene("000001").view.planes, expected)

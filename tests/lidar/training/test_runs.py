@@ -278,3 +278,14 @@ def test_the_cycle_is_pytorchs_one_cycle():
         assert beta == pytest.approx(adam.param_groups[0]["betas"][0], abs=1e-3)
         adam.step()
         cycle.step()
+
+
+def test_a_script_that_workers_cannot_import_fails_and_does_not_hang(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "assert __name__ == '__main__'\nfrom askance import lidar\n"
+        "lidar.train(lidar.SimulatedDataset(4), 'a.pth', arch='compact', steps=1, workers=2, device='cpu')"
+    )
+    run = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert "InputError: a worker died" in run.stderr

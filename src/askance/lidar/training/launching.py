@@ -14,8 +14,8 @@ from askance.errors import InputError
 from askance.lidar.training.loop import Job, run_job
 
 
-def _member(rank: int, size: int, threads: int, packed: bytes, folder: Path) -> None:
-    job = pickle.loads(packed)
+def _member(rank: int, size: int, threads: int, folder: Path) -> None:
+    job = pickle.loads((folder / "job").read_bytes())
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
@@ -39,16 +39,18 @@ def run_in_processes(job: Job, count: int) -> list[float]:
     threads = max(torch.get_num_threads() // count, 1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        # As an argument, the weights would be one copy shared by every process, and sending them to a
+        # process that failed to start would never end.
+        (folder / "job").write_bytes(pickle.dumps(job))
         try:
-            # Packed by hand, since PyTorch would put one shared copy of the weights under every process.
-            multiprocessing.spawn(_member, (count, threads, pickle.dumps(job), folder), count)  # type: ignore[attr-defined, no-untyped-call]
+            multiprocessing.spawn(_member, (count, threads, folder), count)  # type: ignore[attr-defined, no-untyped-call]
         except (ProcessRaisedException, ProcessExitedException) as error:
             if (folder / "refusal").exists():
                 raise InputError((folder / "refusal").read_text("utf-8")) from error
             if isinstance(error, ProcessExitedException):
                 raise InputError(
                     "a worker died, perhaps for lack of memory. The same command carries on from the last "
-                    "saved step; try fewer workers"
+                    "saved step; try fewer workers. A script must train under if __name__ == '__main__'"
                 ) from error
             raise
         return list(map(float, (folder / "losses-0").read_text("utf-8").split()))

@@ -37,6 +37,8 @@ _UNCHANGED = (("image_2", ".png"), ("image_2", ".jpg"), ("planes", ".txt"))
 # Of KITTI's own labels, the hindmost is 3.55 m behind the camera.
 _BEHIND_M = 8.0
 _PROBED_FRAMES = 64
+# Data without a camera is often given tiny images, because other tools need some.
+_PLACEHOLDER_PIXELS = 128
 
 
 class _Written(NamedTuple):
@@ -141,6 +143,8 @@ class KittiDataset(Dataset):
     def _camera(self, frame_id: str) -> Camera:
         image = self._file("image_2", frame_id, ".png")
         size = sidecars.png_size(image) if image.is_file() else self._image_sizes.get(frame_id)
+        if size is not None and max(size) <= _PLACEHOLDER_PIXELS:
+            size = None
         if not (calibration := self._file("calib", frame_id)).is_file():
             raise InputError(f"frame {frame_id} has no calibration: {calibration} is missing")
         return read_camera(calibration, size)
