@@ -24,7 +24,9 @@ class Loading:
             for statement in ast.parse(self.code).body
             if not (isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test))
         ]
-        values = (node.value for part in statements for node in ast.walk(part) if isinstance(node, ast.Constant))
+        values = (
+            node.value for part in statements for node in ast.walk(part) if isinstance(node, ast.Constant)
+        )
         return {os.fsdecode(value) for value in values if isinstance(value, str | bytes)}
 
     def files_read(self) -> set[Path]:
