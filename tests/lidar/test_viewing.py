@@ -1,3 +1,7 @@
+import resource
+import subprocess
+import sys
+
 import pytest
 from rerun.chunk import RrdReader
 
@@ -43,3 +47,15 @@ def test_bad_choices(run_cli, tmp_path, frame, out, message):
         "lidar", "view", write_toy_kitti(tmp_path / "kitti"), "--frame", frame, "--out", tmp_path / out
     )
     assert (run.status, message in run.err) == (2, True)
+
+
+def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
+    root = write_toy_kitti(tmp_path / "kitti")
+    run = subprocess.run(
+        [sys.executable, "-m", "askance", "lidar", "view", root, "--out", tmp_path / "scene.rrd"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)),
+        capture_output=True,
+        timeout=120,
+    )
+    assert (run.returncode, list(tmp_path.iterdir())) == (2, [root])
+    assert b"File too large" in run.stderr

@@ -91,10 +91,12 @@ def _save(rerun: Any, path: Path, panels: Sequence[Panel]) -> None:
         for place, panel in zip(places, panels, strict=True)
     )
     with rerun.RecordingStream("askance") as recording:
-        recording.save(path)
+        # Rerun hangs if its own writing meets a full disk.
+        stream = recording.binary_stream()
         recording.send_blueprint(layout.Blueprint(layout.Horizontal(*views), collapse_panels=True))
         for place, panel in zip(places, panels, strict=True):
             _log_panel(rerun, recording, place, panel)
+    path.write_bytes(stream.read())
     recording.disconnect()
 
 
