@@ -12,7 +12,7 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,11 +53,12 @@ class Activity:
     turned_elsewhere: bool = False
 
     def opened(self, path: Path, writes: bool) -> None:
-        if path.parent.name == "__pycache__":
+        if path.parent.name == "__pycache__" or ".pyc" in path.suffixes:
             if writes or path.suffix != ".pyc":
                 return
             # A module imported from bytecode never opens its source.
-            path = Path(importlib.util.source_from_cache(path))
+            with suppress(ValueError):
+                path = Path(importlib.util.source_from_cache(path))
         name = str(path)
         if name.startswith((*library_folders(), *askance.__path__, "/proc/", "/sys/", "/dev/")):
             return
