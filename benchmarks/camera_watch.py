@@ -12,8 +12,6 @@ from itertools import islice
 
 import cv2
 import numpy as np
-import torch
-from baselines import OpenCvYolo
 from PIL import Image
 from timing import DATA, median_seconds, print_comparison, print_machine
 
@@ -46,7 +44,7 @@ def compare_with_pipeline():
     images = [
         Image.fromarray(image) for own in frames for image in (own, *(view(own).image for view in views))
     ]
-    ours_s, stock_s = median_seconds(lambda: list(watch(monitor, source)), lambda: pipeline(images), rounds=2)
+    ours_s, stock_s = median_seconds(lambda: list(watch(monitor, source)), lambda: pipeline(images), rounds=4)
     print_comparison(
         "watch, DETR at 640 × 360, a frame", ours_s / FRAMES, "transformers' pipeline", stock_s / FRAMES
     )
@@ -65,6 +63,9 @@ def compare_with_pipeline():
 
 
 def compare_with_opencv():
+    import torch
+    from baselines import OpenCvYolo
+
     if not hasattr(cv2.dnn, "readNetFromDarknet"):
         print("Skipped the comparison with OpenCV: this version has no Darknet importer")
         return

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from askance.camera.detectors.rectified import Convolution, suits_our_kernels
-from askance.runs.kernels.threads import borrowing_threads
+from askance.runs.kernels.threads import borrowing_threads, map_whole
 
 #: The blocks in each stage.
 DEPTHS = {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3), "resnet152": (3, 8, 36, 3)}
@@ -56,9 +56,9 @@ class FoldedResNet(nn.Module):
         if not suits_our_kernels(pixels):
             return [self.blocks(self._pooled_stem(pixels))]
         # On a CPU, one image's maps stay in cache and in memory that is reused. A batch's do neither.
-        stems = [self._pooled_stem(image) for image in torch.split(pixels, 1)]
         with borrowing_threads():
-            return [torch.cat([self.blocks(stem) for stem in stems])]
+            maps = map_whole(lambda image: self.blocks(self._pooled_stem(image)), torch.split(pixels, 1))
+            return [torch.cat(maps)]
 
     def _pooled_stem(self, pixels: Tensor) -> Tensor:
         return functional.max_pool2d(self.stem(pixels), 3, 2, 1)
