@@ -9,6 +9,8 @@ import pytest
 from ray.cluster_utils import Cluster
 
 from askance import lidar
+from askance.errors import InputError
+from askance.runs.pool import Pool
 from tests.support import camera as toy
 from tests.support.toy_detector import ToyDetector, write_toy_kitti
 
@@ -97,3 +99,8 @@ def test_a_cluster_writes_exactly_what_one_process_does(run_cli, data, address, 
     alone = written(out)
     shutil.rmtree(out)
     assert written(out, "--ray", address) == alone != {}
+
+
+def test_a_worker_that_keeps_dying_is_named_as_the_cause(address):
+    with pytest.raises(InputError, match="a worker died"):
+        list(Pool(1, address).map(os._exit, [9]))

@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 
 # Items handed out ahead of the result being waited for, per worker. It bounds memory.
 _AHEAD = 4
+_WORKER_DIED = "a worker died, perhaps for lack of memory. Finished work is cached; try fewer workers"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
@@ -136,9 +137,7 @@ class Pool:
             while pending:
                 yield pending.popleft().result()
         except loky.BrokenProcessPool as error:
-            raise InputError(
-                "a worker died, perhaps for lack of memory. Finished work is cached; try fewer workers"
-            ) from error
+            raise InputError(_WORKER_DIED) from error
         finally:
             executor.shutdown(kill_workers=bool(pending))
 
@@ -176,6 +175,8 @@ class Pool:
                 yield pool.get_next()
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
+        except ray.exceptions.RayActorError as error:
+            raise InputError(_WORKER_DIED) from error
         finally:
             for actor in actors:
                 ray.kill(actor)
