@@ -19,7 +19,7 @@ def held_modules(model: Any) -> list[Any]:
         return [owner]
     held = list(getattr(owner, "__dict__", {}).values())
     if isinstance(owner, functools.partial):
-        held += [owner.func, *owner.args, *owner.keywords.values()]
+        held += [*held_modules(owner.func), *owner.args, *owner.keywords.values()]
     for function in filter(inspect.isfunction, [owner, *vars(type(owner)).values()]):
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # A variable that was never assigned.
