@@ -1,5 +1,5 @@
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +7,7 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
+from askance.lidar.attacks import Plan, QueryAttack, parsing
 from askance.lidar.auditing.units import Units
 from askance.lidar.census import Census
 from tests.support.toy_detector import ToyDetector, perfect, rigid, write_toy_kitti
@@ -191,3 +192,17 @@ def test_labels_that_say_vehicle_get_the_benchmarks_figure_for_cars(tmp_path):
         return lidar.audit(dataset, perfect(), []).rows[0].ap
 
     assert clean_ap("Vehicle") == clean_ap("Car") > 0
+
+
+def test_the_margins_of_a_users_own_search_are_reported(dataset, monkeypatch):
+    @dataclass(frozen=True)
+    class Own(QueryAttack):
+        name: str
+
+        def plan(self, scenes, probe, rules):
+            counts = [len(scene.objects) for scene in scenes]
+            return [Plan(np.full((count, 3), 1.2), np.tile([np.inf, 0.2], (count, 1))) for count in counts]
+
+    monkeypatch.setitem(parsing.KINDS, "own", lambda name, values, protocol: Own(name))
+    [row] = lidar.audit(dataset, rigid(), ["own:0.2"]).results.select(attack="own:0.2")
+    assert (row.margins.sigmas, row.margins.growth) == ([0, 0.2], [0, 100])

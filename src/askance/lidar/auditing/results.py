@@ -31,7 +31,7 @@ class RangeRecall(_Record):
 class Margins(_Record):
     """Of the objects found when clean, the percentage broken at or below each |σ|."""
 
-    #: From 0 to the attack's limit.
+    #: From 0 to the attack's limit or, if it states none, to the largest margin.
     sigmas: list[float]
     shrinking: list[float]
     growth: list[float]

@@ -42,9 +42,10 @@ def _sigma(attack: Attack | None) -> float | None:
 
 def _margins(attack: Attack | None, margins: Floats) -> Margins | None:
     searched = margins[~np.isnan(margins).any(axis=1)].astype(float).round(6)
-    if len(searched) == 0 or not isinstance(attack, ModelAwareAttack):
+    if len(searched) == 0:
         return None
-    sigmas = np.union1d([0.0, max(attack.limits)], searched[np.isfinite(searched)])
+    limit = max(attack.limits) if isinstance(attack, ModelAwareAttack) else 0.0
+    sigmas = np.union1d([0.0, limit], searched[np.isfinite(searched)])
     shrinking, growth, either = (
         (100 * np.searchsorted(np.sort(column), sigmas, side="right") / len(searched)).tolist()
         for column in (*searched.T, searched.min(axis=1))
