@@ -19,7 +19,7 @@ from askance import camera
 from askance.camera.auditing.evidence import distances
 from askance.camera.auditing.running import TABLE_ONE
 from askance.camera.sources import Source
-from askance.camera.thresholds import per_frame_threshold
+from askance.monitoring.thresholds import per_frame_threshold
 
 YOLO = DATA / "darknet/yolo-fastest-1.1-xl.weights"
 DESIGN, STILLS = 65, 200

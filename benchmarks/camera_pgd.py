@@ -14,7 +14,7 @@ from askance.camera.attacks.goals import Aim
 from askance.camera.attacks.kinds import Attack
 from askance.camera.attacks.losses import cross_entropy, log_odds
 from askance.camera.attacks.task import Target
-from askance.camera.recipes import Panel
+from askance.camera.recipes import RecipeSet
 
 try:
     from art.attacks.evasion import ProjectedGradientDescent
@@ -50,7 +50,7 @@ def main():
     aim, rng = Aim("car"), np.random.default_rng(0)
     targets = [Target(frame.image, found, aim, rng) for frame, found in frames if len(found.of_class("car"))]
     targets, size = targets[:IMAGES], detector.batch_size
-    attack, panel = Attack.parse(f"pgd:{BOUND}:early"), Panel.of(detector, ["default"], None, 0)
+    attack, panel = Attack.parse(f"pgd:{BOUND}:early"), RecipeSet.of(detector, ["default"], None, 0)
 
     def ours():
         batches = (targets[start : start + size] for start in range(0, IMAGES, size))

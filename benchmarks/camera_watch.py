@@ -16,8 +16,8 @@ from PIL import Image
 from timing import DATA, median_seconds, print_comparison, print_machine
 
 from askance import camera
+from askance.camera.monitor.recording import Timeline
 from askance.camera.recipes import Recipe
-from askance.camera.recording import Timeline
 
 CLIP, FRAMES = DATA / "clips/test_video.mp4", 3
 

@@ -9,7 +9,7 @@ import numpy as np
 from timing import DATA
 
 from askance import lidar
-from askance.lidar.detectors.oracle import Oracle
+from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.matching import match
 
 LIMIT, STEP = 0.2, 0.005
@@ -46,7 +46,7 @@ def compare(name):
         f"mean |σ| {row.mean_abs_sigma:.4f}, {row.queries_per_frame:.1f} queries a frame",
         flush=True,
     )
-    oracle, margins, queries = Oracle.of(detector, ["Car"], cache=True, resume=False), [], 0
+    oracle, margins, queries = DetectorRunner.of(detector, ["Car"], cache=True, resume=False), [], 0
     for frame_ids in oracle.batches(dataset.frame_ids):
         scenes = [dataset.scene(frame_id) for frame_id in frame_ids]
         with oracle.session(scenes) as session:

@@ -13,7 +13,7 @@ from timing import DATA
 from askance.geometry import iou_3d
 from askance.lidar import open_dataset
 from askance.lidar.networks import NetworkDetector, load_network
-from askance.runs.devices import Runtime, has_bfloat16
+from askance.models.devices import Runtime, has_bfloat16
 
 MODELS, CPU = DATA / "openpcdet", torch.device("cpu")
 NETWORKS = {

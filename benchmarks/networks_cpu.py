@@ -18,7 +18,7 @@ from askance.lidar import open_dataset
 from askance.lidar.networks import NetworkDetector, load_network
 from askance.lidar.networks.network import Clouds
 from askance.lidar.networks.sparse.layers import SparseSequence, StridedConv, SubmanifoldConv
-from askance.runs.devices import Runtime, has_bfloat16
+from askance.models.devices import Runtime, has_bfloat16
 
 MODELS = DATA / "openpcdet"
 CPU = Runtime.resolve("cpu")

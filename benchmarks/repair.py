@@ -13,7 +13,7 @@ from timing import DATA
 
 from askance import lidar
 from askance.geometry import iou_3d, iou_bev
-from askance.lidar.detectors.feeding import cloud_for
+from askance.lidar.detectors.inputs import cloud_for
 from askance.lidar.repair.fusion import OPENING_STEPS, Settings, closing_steps, fused
 from askance.lidar.repair.views import LOG_ZOOMS, UNZOOMED, Views, zoomed_cloud
 from askance.metrics.intervals import Resampling

@@ -14,7 +14,7 @@ from timing import DATA
 
 from askance import lidar
 from askance.lidar.auditing.units import Units
-from askance.lidar.census import Census
+from askance.lidar.datasets.label_table import LabelTable
 
 METHODS = {
     "plain": {},
@@ -77,7 +77,7 @@ class Figures:
 
     def __init__(self, out, ending="json"):
         data = lidar.open_dataset(DATA / "kitti", "val")
-        census = Census.of_labels(data)
+        census = LabelTable.of_labels(data)
         units = Units.of(data, census, seed=0)
         self.resampling, self.units = units.resampling, units.of_objects[census.objects.labels == "Car"]
         self.audits = {}

@@ -102,7 +102,7 @@ def test_average_precision_agrees_with_pycocotools():
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    from askance.camera.costs import Matches
+    from askance.camera.attacks.summary import Matches
 
     pairs = [(random_boxes(seed, 12), random_boxes(100 + seed, 10)) for seed in range(30)]
     matches = [Matches.of(found, truth, "car") for found, truth in pairs]

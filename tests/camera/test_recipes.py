@@ -1,13 +1,13 @@
 import pytest
 
-from askance.camera.recipes import DISTANCES, Recipe, Sight
+from askance.camera.recipes import DISTANCES, Recipe, ViewDetections
 from askance.errors import InputError
 from tests.support.camera import boxes
 
 
 def sight_for(recipe):
     found = boxes([[0, 0, 1, 1]])
-    return Sight(found, dict.fromkeys(recipe.views, found), 0.0)
+    return ViewDetections(found, dict.fromkeys(recipe.views, found), 0.0)
 
 
 def test_a_recipe_carries_a_users_distance_to_where_it_is_not_listed(monkeypatch):

@@ -7,8 +7,8 @@ from PIL import Image
 from scipy import ndimage
 
 from askance.camera import Squeezer
-from askance.camera.restoring import noise_level
 from askance.camera.squeezers import STAGES, squeeze_all
+from askance.camera.squeezers.restoring import noise_level
 from askance.errors import InputError
 from tests.support.camera import boxes, hidden, scene
 

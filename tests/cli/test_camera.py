@@ -104,7 +104,7 @@ def test_a_stop_while_a_frame_is_written_keeps_whole_outputs(run_cli, monitor, t
         signal.raise_signal(signal.SIGTERM)
         return image
 
-    monkeypatch.setattr("askance.camera.recording.annotated", interrupted)
+    monkeypatch.setattr("askance.camera.monitor.recording.annotated", interrupted)
     clip, seen = toy.write_video(tmp_path / "drive.mp4", toy.drive(5)), tmp_path / "seen.mp4"
     result = run_cli("camera", "watch", clip, "--monitor", monitor, "--model", toy.MODEL, "--video", seen)
     assert (result.status, len(lines(result)), len(list(camera.open_source(seen)))) == (0, 1, 1)

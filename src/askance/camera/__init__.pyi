@@ -1,8 +1,7 @@
-from .attacking import attack as attack
+from .attacks.export import attack as attack
 from .auditing.results import AuditResults as AuditResults
 from .auditing.running import Audit as Audit
 from .auditing.running import audit as audit
-from .calibration import calibrate as calibrate
 from .detecting import detect as detect
 from .detections import Detections as Detections
 from .detectors import Detector as Detector
@@ -10,12 +9,13 @@ from .detectors import load_detector as load_detector
 from .distances import WapConstants as WapConstants
 from .distances import map_distance as map_distance
 from .distances import wap as wap
-from .guard import Verdict as Verdict
-from .monitor import Monitor as Monitor
+from .monitor.calibration import calibrate as calibrate
+from .monitor.guard import Verdict as Verdict
+from .monitor.monitor import Monitor as Monitor
+from .monitor.tracking import Tracker as Tracker
+from .monitor.tracking import TrackerSettings as TrackerSettings
 from .sources import Frame as Frame
 from .sources import Source as Source
 from .sources import as_source as as_source
 from .sources import open_source as open_source
 from .squeezers import Squeezer as Squeezer
-from .tracking import Tracker as Tracker
-from .tracking import TrackerSettings as TrackerSettings

@@ -6,7 +6,7 @@ from typing import Any
 from askance.camera.detections import Detections
 from askance.camera.detectors import DEFAULT_MODEL, as_detector
 from askance.camera.sources import Frame, as_source
-from askance.camera.sources.runs import batches, placed
+from askance.camera.sources.sequences import batches, placed
 
 
 def detect(

@@ -10,8 +10,9 @@ from askance.arrays import Floats, Ints
 from askance.camera.detections import Detections
 from askance.geometry import iou_2d, iou_3d, nms_2d
 from askance.geometry.boxes2d import pair_iou_2d
-from askance.geometry.jit import as_rows, kernel
 from askance.geometry.matching import best_pairs
+from askance.geometry.validation import as_rows
+from askance.kernels.jit import kernel
 from askance.metrics.average_precision import average_precision, greedy_hits
 
 MIN_OVERLAP = 0.5

@@ -13,10 +13,10 @@ from askance.camera.detections import Detections, plain_class
 from askance.camera.detectors import Detector
 from askance.camera.distances import map_distance, recovery, soft_distance, wap
 from askance.camera.images import keep_freed_memory, size_of
-from askance.camera.restoring import noise_level
 from askance.camera.squeezers import Squeezer, View, squeeze_all
+from askance.camera.squeezers.restoring import noise_level
 from askance.errors import InputError
-from askance.runs.seeds import rng_for
+from askance.execution.seeds import rng_for
 
 ROAD_CLASSES = (
     "car", "truck", "bus", "train", "motorcycle", "bicycle", "person", "traffic light", "stop sign",
@@ -32,7 +32,7 @@ _MOST_PROPOSALS = 1000
 _NOISE_WEIGHT = 0.01
 
 
-class Sight(NamedTuple):
+class ViewDetections(NamedTuple):
     """The proposals in one frame and in views of it, all in fractions of the frame's width and height."""
 
     original: Detections
@@ -42,11 +42,11 @@ class Sight(NamedTuple):
 
 
 #: From a sight with just the recipe's views and classes, and the score from which a box counts as found.
-Distance = Callable[[Sight, float], float]
+Distance = Callable[[ViewDetections, float], float]
 
 
 def _mean_over_views(distance: Callable[[Detections, Detections], float], *, weak_too: bool) -> Distance:
-    def mean(sight: Sight, min_score: float) -> float:
+    def mean(sight: ViewDetections, min_score: float) -> float:
         sets = sight.original, *sight.views.values()
         original, *views = sets if weak_too else (found.confident(min_score) for found in sets)
         return sum(distance(original, view) for view in views) / len(views)
@@ -54,7 +54,7 @@ def _mean_over_views(distance: Callable[[Detections, Detections], float], *, wea
     return mean
 
 
-def _recovery(sight: Sight, _: float) -> float:
+def _recovery(sight: ViewDetections, _: float) -> float:
     return recovery(sight.original, list(sight.views.values())) + _NOISE_WEIGHT * sight.noise
 
 
@@ -91,11 +91,11 @@ class Recipe:
     def __str__(self) -> str:
         return f"{','.join(view.text for view in self.views)}+{self.distance}"
 
-    def measure(self, sight: Sight, min_score: float, classes: Sequence[str] | None = None) -> float:
+    def measure(self, sight: ViewDetections, min_score: float, classes: Sequence[str] | None = None) -> float:
         """The distance, over `classes` or else over all."""
         sets = [sight.original, *(sight.views[view] for view in self.views)]
         original, *views = (found.of_class(*classes) for found in sets) if classes else sets
-        own = Sight(original, dict(zip(self.views, views, strict=True)), sight.noise)
+        own = ViewDetections(original, dict(zip(self.views, views, strict=True)), sight.noise)
         value = float(self.function(own, min_score))
         # NaN is above no threshold, so it would pass for a clean frame.
         if not math.isfinite(value):
@@ -108,7 +108,7 @@ def look(
     images: Sequence[Array],
     squeezers: Sequence[Squeezer],
     draws: Callable[[int, Squeezer], np.random.Generator],
-) -> list[Sight]:
+) -> list[ViewDetections]:
     """One detector pass for each image and for each view of it. `draws` is given the image's index."""
     keep_freed_memory()
     frames = [detector.shrink(image) for image in images]
@@ -119,7 +119,7 @@ def look(
     for frame, group in zip(frames, groups, strict=True):
         to_fractions = [1 / side for side in size_of(frame)]
         original, *views = (view.to_frame(_strongest(next(proposed))).moved(to_fractions) for view in group)
-        sights.append(Sight(original, dict(zip(squeezers, views, strict=True)), noise_level(frame)))
+        sights.append(ViewDetections(original, dict(zip(squeezers, views, strict=True)), noise_level(frame)))
     return sights
 
 
@@ -130,7 +130,7 @@ def _strongest(found: Detections) -> Detections:
 
 
 @dataclass(frozen=True)
-class Panel:
+class RecipeSet:
     """Several recipes on one detector. They share the views that they have in common."""
 
     detector: Detector
@@ -141,7 +141,7 @@ class Panel:
     @classmethod
     def of(
         cls, detector: Detector, names: Sequence[str], classes: Sequence[str] | None, seed: int
-    ) -> "Panel":
+    ) -> "RecipeSet":
         """Without `classes`, all are watched, except that of COCO's only those that belong on a road are."""
         for name in classes or ():
             detector.class_indices(name)
@@ -154,17 +154,17 @@ class Panel:
     def draws(self, name: str, squeezer: Squeezer) -> np.random.Generator:
         return rng_for(self.seed, "view", name, squeezer.text)
 
-    def look(self, images: Sequence[Array], names: Sequence[str]) -> list[Sight]:
+    def look(self, images: Sequence[Array], names: Sequence[str]) -> list[ViewDetections]:
         """Each image's views are drawn from the seed and its name."""
         squeezers = list(dict.fromkeys(view for recipe in self.recipes.values() for view in recipe.views))
         return look(
             self.detector, images, squeezers, lambda index, squeezer: self.draws(names[index], squeezer)
         )
 
-    def measure(self, sight: Sight) -> dict[str, float]:
+    def measure(self, sight: ViewDetections) -> dict[str, float]:
         min_score = self.detector.min_score
         return {name: recipe.measure(sight, min_score, self.classes) for name, recipe in self.recipes.items()}
 
-    def sees_something(self, sight: Sight) -> bool:
+    def sees_something(self, sight: ViewDetections) -> bool:
         found = sight.original.confident(self.detector.min_score)
         return len(found.of_class(*self.classes) if self.classes else found) > 0

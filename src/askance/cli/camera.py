@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askance.cli import camera_monitor
+from askance.cli import camera_calibrate, camera_watch
 from askance.cli import camera_options as opt
 from askance.cli.groups import grouped
 from askance.cli.options import Json, OutFolder, Running
-from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
+from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout, quietly
 
 if TYPE_CHECKING:
     from askance.camera import AuditResults
@@ -27,7 +27,8 @@ _COLUMNS = (
 )
 
 app = typer.Typer(no_args_is_help=True)
-app.add_typer(camera_monitor.app)
+app.add_typer(camera_calibrate.app)
+app.add_typer(camera_watch.app)
 
 
 @app.command()
@@ -36,7 +37,7 @@ def detect(source: opt.Source, model: opt.Model, reading: opt.Reading, json: opt
     """Print the boxes in each frame, as one line of JSON a frame."""
     from askance import camera
 
-    for frame, found in camera_monitor.quietly(camera.detect(reading.open(source), model.load())):
+    for frame, found in quietly(camera.detect(reading.open(source), model.load())):
         print_json(frame.to_json() | found.to_json(), one_line=True)
 
 

@@ -6,10 +6,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from typing import TypeVar
 
 import typer
 
 from askance.text import print_note, printable
+
+Item = TypeVar("Item")
 
 
 def print_json(document: object, *, one_line: bool = False) -> None:
@@ -48,3 +51,13 @@ def quiet_stdout() -> Iterator[None]:
             ctypes.CDLL(None).fflush(None)
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def quietly(items: Iterator[Item]) -> Iterator[Item]:
+    """`items`, with whatever is printed while each is made sent to standard error."""
+    while True:
+        with quiet_stdout():
+            item = next(items, None)
+        if item is None:
+            return
+        yield item

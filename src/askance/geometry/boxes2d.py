@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from askance.arrays import Floats, Ints
-from askance.geometry.jit import as_rows, best_first, kernel
+from askance.geometry.validation import as_rows, best_first
+from askance.kernels.jit import kernel
 
 
 @kernel

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from askance.arrays import Array, Floats, Ints
-from askance.geometry.jit import as_rows, best_first, kernel
+from askance.geometry.validation import as_rows, best_first
+from askance.kernels.jit import kernel
 
 # The footprint counter-clockwise from the front left, at the bottom and then at the top.
 _CORNER_SIGNS = np.array([(x, y, z) for z in (-1, 1) for x, y in ((1, 1), (-1, 1), (-1, -1), (1, -1))])

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from askance.arrays import Floats, Ints, Mask
 from askance.errors import InputError
-from askance.geometry.jit import as_rows, kernel
+from askance.geometry.validation import as_rows
+from askance.kernels.jit import kernel
 
 # Cells along each side of the grid over the boxes, its border included.
 _SIDE = 66

@@ -7,7 +7,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 from askance.limits import MAX_POINTS_PER_SCAN, check_limit
 
 # A point's cell and its row share one integer, so that a plain sort is a stable one.

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib import recfunctions
 
 from askance.arrays import Array
-from askance.geometry.jit import kernel
 from askance.io.clouds import CloudFile, body_bytes, check_size, header_bytes, read_header, read_records
+from askance.kernels.jit import kernel
 
 _MAX_LZF_RATIO = 88
 _LAYOUT: tuple[str, ...] = ("FIELDS", "SIZE", "TYPE", "COUNT")

@@ -10,7 +10,7 @@ import pickletools
 import numpy as np
 
 from askance.arrays import Array, Ints
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 
 # With their shared values written out, pickles of NumPy scalars grow about sevenfold, and others less.
 _MAX_GROWTH, _SPARE_BYTES, _MAX_DEPTH = 32, 16_000_000, 100

@@ -19,8 +19,8 @@ from .export import Manifest as Manifest
 from .hardening import RandomScaling as RandomScaling
 from .hardening import Scar as Scar
 from .hardening import harden as harden
+from .perturbations.scaling import scale_scene as scale_scene
 from .repair import RepairedDetector as RepairedDetector
-from .scaling import scale_scene as scale_scene
 from .scene import Scene as Scene
 from .simulation import SimulatedDataset as SimulatedDataset
 from .size_analysis import sizes as sizes

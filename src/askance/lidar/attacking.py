@@ -8,21 +8,21 @@ import numpy as np
 
 from askance.arrays import Floats
 from askance.errors import InputError
+from askance.execution.pool import Pool
+from askance.execution.progress import progress_bar
+from askance.io.output import whole_folder
 from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
 from askance.lidar.attacks.distribution import realised_phi
-from askance.lidar.census import Census, scene_with
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_table import LabelTable, scene_with
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
-from askance.lidar.detectors.oracle import Oracle
+from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.export import Manifest, export_scaled
 from askance.lidar.matching import MIN_SCORE
-from askance.lidar.scaling import scale_scene
-from askance.lidar.scaling.boxes import abs_sigmas
+from askance.lidar.perturbations.scaling import scale_scene
+from askance.lidar.perturbations.scaling.boxes import abs_sigmas
+from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.scene import Scene
-from askance.lidar.stand_ins import stand_in_labels
-from askance.runs.output import whole_folder
-from askance.runs.pool import Pool
-from askance.runs.progress import progress_bar
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class _Planner:
 
     dataset: Dataset
     attack: Attack
-    census: Census
+    census: LabelTable
     rules: Rules
-    oracle: Oracle | None
+    oracle: DetectorRunner | None
     pool: Pool
     progress: bool
 
@@ -52,7 +52,7 @@ class _Planner:
         progress: bool = False,
     ) -> "_Planner":
         if dataset.labelled and not isinstance(attack, QueryAttack):
-            census = Census.of_labels(dataset, progress)
+            census = LabelTable.of_labels(dataset, progress)
             rules = replace(rules, classes=census.classes(classes, dataset.usual_classes))
             return cls(dataset, attack, census, rules, None, pool, progress)
         if detector is None:
@@ -62,12 +62,12 @@ class _Planner:
                 else "a detector's boxes must stand in for labels"
             )
             raise InputError(f"{reason}; name one with --model")
-        labels = Census.of_labels(dataset, progress) if dataset.labelled else None
-        oracle = Oracle.of(
+        labels = LabelTable.of_labels(dataset, progress) if dataset.labelled else None
+        oracle = DetectorRunner.of(
             as_detector(detector), labels.class_names if labels else (), cache=cache, resume=resume
         )
         census, card = (
-            labels or stand_in_labels(dataset, oracle, rules.min_score, pool, progress),
+            labels or pseudo_labels(dataset, oracle, rules.min_score, pool, progress),
             oracle.detector.card,
         )
         rules = replace(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from askance.arrays import Array, Floats, Names
 from askance.errors import InputError
-from askance.geometry.jit import as_rows
+from askance.geometry.validation import as_rows
 from askance.limits import MAX_BOXES_PER_FRAME, MAX_NAME_CHARACTERS, check_limit
 
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from askance.execution.pool import Pool
+from askance.execution.progress import progress_bar
+from askance.io.output import whole_folder
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
-from askance.lidar.detectors.oracle import Oracle
+from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.repair import RepairedDetector
-from askance.runs.output import whole_folder
-from askance.runs.pool import Pool
-from askance.runs.progress import progress_bar
 
 
 @dataclass(frozen=True)
 class _Detecting:
     dataset: Dataset
-    oracle: Oracle
+    oracle: DetectorRunner
 
     def __call__(self, frame_ids: Sequence[str]) -> list[tuple[str, Detections]]:
         scenes = [self.dataset.scene(frame_id) for frame_id in frame_ids]
@@ -26,7 +26,7 @@ class _Detecting:
 
 
 def detections(
-    dataset: Dataset, oracle: Oracle, pool: Pool, progress: bool
+    dataset: Dataset, oracle: DetectorRunner, pool: Pool, progress: bool
 ) -> Iterator[tuple[str, Detections]]:
     with progress_bar(f"Detecting with {oracle.detector.card.name}", len(dataset), progress) as advance:
         for batch in pool.map(
@@ -50,7 +50,7 @@ def detect(
 ) -> dict[str, Detections]:
     """Each frame's detections. With `out`, they are also written there in the dataset's own format."""
     plain = as_detector(detector)
-    oracle = Oracle.of(
+    oracle = DetectorRunner.of(
         RepairedDetector(plain) if repair else plain, dataset.usual_classes, cache=cache, resume=resume
     )
     stream = detections(dataset, oracle, Pool(workers, ray), progress)

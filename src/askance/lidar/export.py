@@ -8,14 +8,14 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from askance.arrays import Floats
+from askance.execution.pool import Pool
+from askance.execution.progress import progress_bar
+from askance.execution.provenance import Environment
 from askance.io.documents import read_versioned
 from askance.lidar.boxes import Objects
-from askance.lidar.census import Census, scene_with
 from askance.lidar.datasets import Dataset
-from askance.lidar.scaling import ScalingStyle, as_scales, scale_scene
-from askance.runs.pool import Pool
-from askance.runs.progress import progress_bar
-from askance.runs.provenance import Environment
+from askance.lidar.datasets.label_table import LabelTable, scene_with
+from askance.lidar.perturbations.scaling import ScalingStyle, as_scales, scale_scene
 
 MANIFEST = "manifest.json"
 
@@ -50,7 +50,7 @@ class _FrameWriter:
     dataset: Dataset
     folder: Path
     style: ScalingStyle
-    stand_ins: Census | None
+    stand_ins: LabelTable | None
 
     def __call__(self, plan: tuple[str, Iterable[Floats]]) -> list[tuple[ManifestFrame, Any]]:
         frame_id, copies = plan
@@ -77,7 +77,7 @@ def export_scaled(
     style: ScalingStyle,
     settings: Mapping[str, Any],
     pool: Pool,
-    stand_ins: Census | None = None,
+    stand_ins: LabelTable | None = None,
     progress: bool = False,
 ) -> Manifest:
     """Fill the empty `folder`. `plans` gives each frame's id and its objects' scales in each copy.

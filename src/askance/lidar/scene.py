@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
-from askance.geometry.jit import as_rows, kernel
+from askance.geometry.validation import as_rows
+from askance.kernels.jit import kernel
 from askance.lidar.boxes import Objects
 
 XYZI = ("x", "y", "z", "intensity")

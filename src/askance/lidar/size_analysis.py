@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from askance.arrays import Array, Floats, Ints
 from askance.lidar.boxes import Objects
-from askance.lidar.census import Census
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_table import LabelTable
 
 BINS = 20
 #: The Jensen-Shannon distance, in natural logarithms, of distributions that share nothing.
@@ -97,7 +97,7 @@ class SizeAnalysis(BaseModel, frozen=True):
 
 def sizes(dataset: Dataset, classes: Iterable[str] | None = None, *, progress: bool = False) -> SizeAnalysis:
     """The sizes of the labelled objects of `classes`, by default of every class."""
-    census = Census.of_labels(dataset, progress)
+    census = LabelTable.of_labels(dataset, progress)
     objects = census.objects
     names = census.classes(classes, [*dataset.usual_classes, *census.class_names])
     by_class = {name: ClassSizes.of(objects[objects.labels == name]) for name in names}

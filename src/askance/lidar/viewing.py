@@ -13,14 +13,14 @@ import numpy as np
 from askance.arrays import Floats, Mask
 from askance.errors import InputError, needs_extra
 from askance.geometry import box_owners
+from askance.io.output import whole_file
 from askance.lidar.attacking import attack_scene
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
-from askance.lidar.detectors.oracle import Oracle
+from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.matching import MIN_SCORE, match
 from askance.lidar.scene import Scene
-from askance.runs.output import whole_file
 
 _GREY, _YELLOW, _GREEN, _RED, _BLUE = (
     (130, 135, 145),
@@ -32,7 +32,7 @@ _GREY, _YELLOW, _GREEN, _RED, _BLUE = (
 
 
 @dataclass(frozen=True)
-class Panel:
+class SceneView:
     """One side of the view."""
 
     title: str
@@ -56,7 +56,7 @@ def _choose_frame(dataset: Dataset, frame: str | None) -> str:
     raise InputError(f"no frame {frame!r} in {where}, whose frames run from {first} to {last}")
 
 
-def _log_panel(rerun: Any, recording: Any, place: str, panel: Panel) -> None:
+def _log_panel(rerun: Any, recording: Any, place: str, panel: SceneView) -> None:
     def log_boxes(name: str, boxes: Floats, texts: Sequence[str], colour: tuple[int, int, int]) -> None:
         half_turns, zeros = boxes[:, 6] / 2, np.zeros(len(boxes))
         turns = np.column_stack([zeros, zeros, np.sin(half_turns), np.cos(half_turns)])
@@ -84,7 +84,7 @@ def _log_panel(rerun: Any, recording: Any, place: str, panel: Panel) -> None:
         log_boxes("detections", found.boxes, texts, _BLUE)
 
 
-def _save(rerun: Any, path: Path, panels: Sequence[Panel]) -> None:
+def _save(rerun: Any, path: Path, panels: Sequence[SceneView]) -> None:
     places, layout = ("before", "after")[: len(panels)], rerun.blueprint
     views = (
         layout.Spatial3DView(origin=place, name=panel.title, background=(18, 20, 26), line_grid=False)
@@ -120,7 +120,7 @@ def view(
     protocol: str = "default",
     scaling: str | None = None,
     seed: int = 0,
-) -> list[Panel]:
+) -> list[SceneView]:
     """Show a frame (by default the first) until the viewer is closed, or save it as the `.rrd` file `out`.
 
     Labels are green, or red where the detector misses them; detections are blue.
@@ -136,13 +136,14 @@ def view(
         scenes[f"{frame_id}, {attack}"] = attack_scene(
             dataset, frame_id, attack, model, classes=classes, protocol=protocol, scaling=scaling, seed=seed
         )
-    panels = [Panel(title, scene, None) for title, scene in scenes.items()]
+    panels = [SceneView(title, scene, None) for title, scene in scenes.items()]
     if model is not None:
-        oracle = Oracle.of(model, scenes[frame_id].objects.labels.tolist(), cache=False, resume=False)
+        oracle = DetectorRunner.of(model, scenes[frame_id].objects.labels.tolist(), cache=False, resume=False)
         with oracle.session([scenes[frame_id]]) as session:
             answers = (found[found.scores >= MIN_SCORE] for found in session.ask(list(scenes.values())))
             panels = [
-                Panel(panel.title, panel.scene, found) for panel, found in zip(panels, answers, strict=True)
+                SceneView(panel.title, panel.scene, found)
+                for panel, found in zip(panels, answers, strict=True)
             ]
     if out is None:
         with TemporaryDirectory() as folder:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from askance.arrays import Array, Floats, Mask
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 
 
 @kernel

@@ -13,7 +13,7 @@ import numpy as np
 from askance.arrays import Floats, Ints, Mask, Names
 from askance.geometry.boxes2d import area_2d, pair_iou_2d, shared_area_2d
 from askance.geometry.boxes3d import ious_from_footprint, shared_footprint
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 
 CLASSES = ("Car", "Pedestrian", "Cyclist")
 OVERLAPS = ("2d", "bev", "3d")

@@ -11,7 +11,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
 from askance.geometry.boxes3d import ious_from_footprint, shared_footprint
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 
 LEAST_IOU = {"Vehicle": 0.7, "Pedestrian": 0.5, "Sign": 0.5, "Cyclist": 0.5}
 LEVELS = ("L1", "L2")

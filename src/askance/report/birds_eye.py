@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from askance.arrays import Floats
 from askance.geometry import box_corners
-from askance.lidar.auditing.cases import Panel
+from askance.lidar.auditing.cases import CasePicture
 
 _WIDTH, _HEIGHT = 400, 280
 # Points are shaded by height in the object, from its bottom face up.
@@ -13,7 +13,7 @@ _SHADES = ("#b4bcc8", "#667085", "#3b4252", "#11161f")
 LABEL_COLOUR, PREDICTION_COLOUR = "#d62728", "#1f5fd6"
 
 
-def birds_eye(panel: Panel, reach_m: float) -> Markup:
+def birds_eye(panel: CasePicture, reach_m: float) -> Markup:
     """The object lies level in the middle, its front to the right."""
     box, per_metre = panel.box, _WIDTH / (1.7 * reach_m)
     cos, sin = np.cos(box[6]), np.sin(box[6])

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from askance.camera.auditing.running import Audit
+from askance.io.output import whole_folder
 from askance.report import camera_charts, camera_words
 from askance.report.page import render_page
-from askance.runs.output import whole_folder
 
 
 def audit_page(audit: Audit) -> str:

@@ -7,13 +7,13 @@ from typing import Any
 
 from markupsafe import Markup
 
-from askance.camera.recording import Timeline
+from askance.camera.monitor.recording import Timeline
+from askance.camera.monitor.settings import MonitorSettings
 from askance.camera.replacing import refuse_replacing
-from askance.camera.saved import MonitorSettings
 from askance.errors import InputError
+from askance.io.output import whole_file
 from askance.report import camera_words
 from askance.report.page import PALETTE, chart, render_page, translucent
-from askance.runs.output import whole_file
 
 _LAST_LINE = "\n<!-- Askance camera timeline -->\n"
 

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from askance.camera.attacks.summary import AttackSummary
     from askance.camera.auditing.results import AuditResults, Row
-    from askance.camera.costs import AttackSummary
-    from askance.camera.recording import Timeline
-    from askance.camera.saved import MonitorSettings
+    from askance.camera.monitor.recording import Timeline
+    from askance.camera.monitor.settings import MonitorSettings
 
 
 def counted(count: int, noun: str) -> str:

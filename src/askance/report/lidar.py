@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from askance.io.output import whole_folder
 from askance.lidar import Audit
 from askance.report import birds_eye, lidar_charts, lidar_words
 from askance.report.page import render_page
-from askance.runs.output import whole_folder
 
 
 def audit_page(audit: Audit) -> str:

@@ -105,7 +105,7 @@ def test_workers_give_the_same_results():
 
 
 def test_the_samples_open_and_a_newer_one_is_refused(tmp_path):
-    from askance.camera.attacking import Manifest
+    from askance.camera.attacks.export import Manifest
     from askance.io.documents import read_versioned
 
     samples = Path(__file__).parents[2] / "samples"

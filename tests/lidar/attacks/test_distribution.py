@@ -5,12 +5,12 @@ from scipy.spatial.distance import jensenshannon
 from askance import lidar
 from askance.errors import InputError
 from askance.lidar.attacks import Rules, parse_attack
-from askance.lidar.census import Census
+from askance.lidar.datasets.label_table import LabelTable
 
 
 @pytest.fixture(scope="module")
 def cars(real_data):
-    objects = Census.of_labels(lidar.open_dataset(real_data / "kitti-labels")).objects
+    objects = LabelTable.of_labels(lidar.open_dataset(real_data / "kitti-labels")).objects
     return objects[objects.labels == "Car"]
 
 

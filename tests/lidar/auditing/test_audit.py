@@ -9,7 +9,7 @@ from askance import lidar
 from askance.errors import InputError
 from askance.lidar.attacks import Plan, QueryAttack, parsing
 from askance.lidar.auditing.units import Units
-from askance.lidar.census import Census
+from askance.lidar.datasets.label_table import LabelTable
 from tests.support.toy_detector import ToyDetector, perfect, rigid, write_toy_kitti
 
 
@@ -152,7 +152,7 @@ def test_prediction_files_give_the_same_audit(dataset, tmp_path):
 def test_the_unit_of_resampling(tmp_path, drives, tracked, unit, count):
     dataset = lidar.open_dataset(write_toy_kitti(tmp_path / "kitti", frames=20, drives=drives))
     tracks = np.array(["a", "b", "c"]) if tracked else None
-    census = Census.of(
+    census = LabelTable.of(
         {frame: replace(dataset.objects(frame), track_ids=tracks) for frame in dataset.frame_ids}
     )
     units = Units.of(dataset, census, seed=0)

@@ -152,6 +152,6 @@ def test_partial_downloads(tmp_path):
 
 def test_infos_that_name_a_function_are_refused(tmp_path):
     root = write_waymo_processed(tmp_path, toy_drives(1, 1))
-    next(root.glob("*/*/*.pkl")).write_bytes(pickle.dumps([print]))
-    with pytest.raises(InputError, match=r"builtins\.print"):
+    next(root.glob("*/*/*.pkl")).write_bytes(pickle.dumps([len]))
+    with pytest.raises(InputError, match=r"builtins\.len"):
         lidar.open_dataset(root)

@@ -9,7 +9,7 @@ from askance.errors import InputError
 from askance.lidar.networks import NetworkDetector, build_network, save_network, stock_settings
 from askance.lidar.networks.compact import refiner
 from askance.lidar.networks.compact.proposer import Maps
-from askance.runs.devices import Runtime
+from askance.models.devices import Runtime
 from tests.support.training import trainable_settings
 
 

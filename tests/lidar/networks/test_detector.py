@@ -8,7 +8,7 @@ from askance.errors import InputError
 from askance.lidar.networks import NetworkDetector, build_network, load_network_detector, save_network
 from askance.lidar.networks.network import Clouds
 from askance.lidar.networks.settings import Suppression
-from askance.runs.devices import Runtime
+from askance.models.devices import Runtime
 from tests.support.networks import (
     OPENPCDET_ARCHITECTURES,
     assert_same_boxes,

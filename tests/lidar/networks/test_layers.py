@@ -11,7 +11,7 @@ from askance.lidar.networks.anchors import AnchorOutputs, direction_bins, encode
 from askance.lidar.networks.network import Clouds
 from askance.lidar.networks.roi_pooling import pool_cells
 from askance.lidar.networks.suppression import ScoredBoxes
-from askance.runs.devices import true_float32
+from askance.models.devices import true_float32
 from tests.support.networks import OPENPCDET_ARCHITECTURES, clustered_cloud, small_network, small_settings
 
 CLOUDS = Clouds.of([clustered_cloud(0, 60, 30), np.empty((0, 4)), clustered_cloud(1)])

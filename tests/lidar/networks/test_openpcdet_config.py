@@ -7,7 +7,7 @@ import yaml
 from askance.errors import InputError
 from askance.lidar.networks import NetworkDetector, build_network, load_network, stock_settings
 from askance.lidar.networks.openpcdet_config import read_openpcdet_config
-from askance.runs.devices import Runtime
+from askance.models.devices import Runtime
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.nn import functional
 
+from askance.kernels import nonzeros
 from askance.lidar.networks.sparse import products
 from askance.lidar.networks.sparse.layers import InverseConv, StridedConv, SubmanifoldConv, block
 from askance.lidar.networks.sparse.sites import Sites, SparseTensor, Window
-from askance.runs.kernels import nonzeros
 
 WINDOWS = [
     Window(stride=(2, 2, 2)),

@@ -5,10 +5,10 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
+from askance.execution.hashing import fingerprint
 from askance.geometry import box_owners, iou_bev
 from askance.lidar import Detections, SimulatedDataset
 from askance.lidar.simulation.sensor import BEAM_HEIGHTS_M, BEAM_SLOPES
-from askance.runs.hashing import fingerprint
 from tests.support.clouds import car_clouds, car_scales, cars_of
 from tests.support.lasers import kitti_lasers, nearest_lasers, seen_through
 

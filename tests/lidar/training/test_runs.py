@@ -100,7 +100,7 @@ def test_a_run_does_not_resume_in_another_precision_or_from_a_damaged_state(
     interrupted, tmp_path, monkeypatch
 ):
     run, state = interrupted(), tmp_path / "x.pth.unfinished"
-    monkeypatch.setattr("askance.runs.devices.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("askance.models.devices.has_bfloat16", lambda _: True)
     with pytest.raises(InputError, match="other data or options"):
         run(precision="bfloat16")
     with safetensors.safe_open(state, "pt") as file:

@@ -15,7 +15,7 @@ from askance.camera.attacks.task import Attempt, Target
 from askance.camera.detectors.network import NetworkDetector, as_batch, as_images
 from askance.camera.images import size_of
 from askance.errors import InputError
-from askance.runs.devices import true_float32
+from askance.models.devices import true_float32
 
 #: From images and their rows in the whole batch, each one's loss and whether its aim is reached.
 Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]

@@ -15,14 +15,14 @@ from askance.camera.attacks.kinds import GRADIENT_ATTACKS, Attack
 from askance.camera.attacks.task import Attempt, Target
 from askance.camera.detections import Detections
 from askance.camera.images import size_of
-from askance.camera.recipes import Panel, Recipe
+from askance.camera.recipes import Recipe, RecipeSet
 from askance.camera.sources import Frame
-from askance.camera.sources.runs import Place
-from askance.runs.cache import Cache
-from askance.runs.hashing import fingerprint
-from askance.runs.reuse import DetectorCache
-from askance.runs.seeds import rng_for
-from askance.runs.user_code import inspect_user_code
+from askance.camera.sources.sequences import Place
+from askance.execution.cache import Cache
+from askance.execution.hashing import fingerprint
+from askance.execution.reuse import DetectorCache
+from askance.execution.seeds import rng_for
+from askance.execution.user_code import inspect_user_code
 
 Batch = Sequence[tuple[Frame, Place]]
 
@@ -64,14 +64,14 @@ def _recipe_key(recipe: Recipe) -> str:
 
 @dataclass(frozen=True)
 class Harness:
-    panel: Panel
+    panel: RecipeSet
     #: None keeps nothing.
     cache: DetectorCache | None
     #: One for each of the panel's recipes.
     recipe_keys: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, panel: Panel, *, cache: bool, resume: bool) -> "Harness":
+    def of(cls, panel: RecipeSet, *, cache: bool, resume: bool) -> "Harness":
         detector = panel.detector
         if not cache or not ((known := detector.fingerprint()) or detector.reload):
             return cls(panel, None)

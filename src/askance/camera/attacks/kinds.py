@@ -11,7 +11,7 @@ from askance.camera.attacks.goals import Aim, Goal
 from askance.camera.attacks.task import Attempt, Target
 from askance.camera.detections import Detections
 from askance.camera.detectors import Detector
-from askance.camera.recipes import Panel
+from askance.camera.recipes import RecipeSet
 from askance.errors import InputError
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Attack:
             return _EFFECTS[self.variant](target.clean, found, self.goal.target)
         return target.aim.is_met(found)
 
-    def attempt(self, panel: Panel, targets: Sequence[Target]) -> list[Attempt]:
+    def attempt(self, panel: RecipeSet, targets: Sequence[Target]) -> list[Attempt]:
         """Attack images of one size. `adaptive` knows the panel's first monitor."""
         if self.kind in CORRUPTIONS:
             return corruptions.weakest(
@@ -116,7 +116,7 @@ class Attack:
         batches = [targets] if panel.detector.on_gpu else [[target] for target in targets]
         return [attempt for batch in batches for attempt in self._follow_gradient(panel, batch)]
 
-    def _follow_gradient(self, panel: Panel, targets: Sequence[Target]) -> list[Attempt]:
+    def _follow_gradient(self, panel: RecipeSet, targets: Sequence[Target]) -> list[Attempt]:
         from askance.camera.attacks import adaptive, gradient
 
         network: NetworkDetector = panel.detector  # type: ignore[assignment]

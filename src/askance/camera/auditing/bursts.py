@@ -9,12 +9,12 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.camera.attacks.kinds import BURST_FRAMES, Attack
+from askance.camera.attacks.summary import rate
 from askance.camera.auditing.evidence import Evidence, Series, distances
 from askance.camera.auditing.results import BurstRow
 from askance.camera.auditing.separation import Scored
-from askance.camera.costs import rate
-from askance.camera.temporal import COMPARED_RULES, Rule
-from askance.camera.thresholds import alarm_levels, alarms_bound
+from askance.monitoring.temporal import COMPARED_RULES, Rule
+from askance.monitoring.thresholds import alarm_levels, alarms_bound
 
 _IN_TIME_FRAMES = 3
 

@@ -8,13 +8,13 @@ import numpy as np
 from askance.arrays import Ints
 from askance.camera.auditing.evidence import Evidence, Series
 from askance.camera.auditing.observing import Observation, Observer, Trial
+from askance.camera.monitor.tally import Tally
 from askance.camera.sources import Source
-from askance.camera.sources.runs import UNIT_S, batches
-from askance.camera.tally import Tally
+from askance.camera.sources.sequences import UNIT_S, batches
 from askance.errors import InputError
+from askance.execution.pool import Pool
+from askance.execution.progress import progress_bar
 from askance.metrics.intervals import Resampling
-from askance.runs.pool import Pool
-from askance.runs.progress import progress_bar
 
 _FEWEST_UNITS = 5
 _EXAMPLES_PER_ATTACK = 2

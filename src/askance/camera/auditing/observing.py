@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from askance.arrays import Array
 from askance.camera.attacks.harness import Attacked, Batch, Harness, Outcome
 from askance.camera.attacks.kinds import Attack
-from askance.camera.costs import Matches
+from askance.camera.attacks.summary import Matches
 from askance.camera.detections import Detections
-from askance.camera.drawing import thumbnail
 from askance.camera.images import size_of
-from askance.camera.recipes import Sight
+from askance.camera.monitor.drawing import thumbnail
+from askance.camera.recipes import ViewDetections
 from askance.camera.sources import Frame
-from askance.runs.hashing import fingerprint
+from askance.execution.hashing import fingerprint
 
 #: Rivals that never ask the detector, by the attack that each suits.
 METERS = {"brightness": "brightness-meter", "noise": "noise-meter"}
@@ -102,7 +102,7 @@ class Observer:
             sights = panel.look(working, [frame.name for frame in frames])
         return list(map(self._observation, frames, working, sights))
 
-    def _observation(self, frame: Frame, working: Array, sight: Sight) -> Observation:
+    def _observation(self, frame: Frame, working: Array, sight: ViewDetections) -> Observation:
         panel, proposals = self.harness.panel, sight.original.moved(size_of(frame.image))
         found = proposals.confident(panel.detector.min_score)
         meters = {

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from askance.camera.costs import AttackSummary
-from askance.camera.saved import ModelRecord
+from askance.camera.attacks.summary import AttackSummary
+from askance.camera.monitor.settings import ModelRecord
+from askance.execution.provenance import Environment
 from askance.io.documents import read_versioned
 from askance.metrics.intervals import Interval
-from askance.runs.provenance import Environment
 
 
 class Row(BaseModel, frozen=True):

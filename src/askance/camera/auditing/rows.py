@@ -4,11 +4,11 @@ import numpy as np
 
 from askance.arrays import Floats
 from askance.camera.attacks.kinds import Attack
+from askance.camera.attacks.summary import AttackSummary, rate, summarise
 from askance.camera.auditing.evidence import Evidence, distances
 from askance.camera.auditing.observing import METERS
 from askance.camera.auditing.results import Curve, Row
 from askance.camera.auditing.separation import Scored
-from askance.camera.costs import AttackSummary, rate, summarise
 
 
 def _frame_row(

@@ -20,18 +20,18 @@ from askance.camera.auditing.results import AuditResults, Provenance, Thresholds
 from askance.camera.auditing.rows import attack_summary, frame_rows
 from askance.camera.auditing.separation import held_out_thresholds
 from askance.camera.auditing.tracks import track_rows
-from askance.camera.budgets import DEFAULT_FALSE_ALARMS, Budget
 from askance.camera.detectors import DEFAULT_MODEL, as_detector
 from askance.camera.distances import WAP_CONSTANTS
-from askance.camera.recipes import Panel
-from askance.camera.saved import ModelRecord
+from askance.camera.monitor.budgets import DEFAULT_FALSE_ALARMS, Budget
+from askance.camera.monitor.settings import ModelRecord
+from askance.camera.monitor.tally import Tally
+from askance.camera.recipes import RecipeSet
 from askance.camera.sources import Source, as_source
-from askance.camera.tally import Tally
-from askance.camera.temporal import DEFAULT_RULE, Rule
-from askance.camera.thresholds import units_needed
 from askance.errors import InputError
-from askance.runs.pool import Pool
-from askance.runs.provenance import Environment
+from askance.execution.pool import Pool
+from askance.execution.provenance import Environment
+from askance.monitoring.temporal import DEFAULT_RULE, Rule
+from askance.monitoring.thresholds import units_needed
 
 TABLE_ONE = tuple(f"bit{bits}+{distance}" for bits in range(3, 8) for distance in ("map", "wap"))
 DEFAULT_ATTACKS = {"default": ("cw", "pgd", "noise", "brightness"), "paper": ("cw", "noise", "brightness")}
@@ -104,7 +104,7 @@ def audit(
     )
     frames, calibration = as_source(source, limit), None if calibrate_on is None else as_source(calibrate_on)
     frames.require_end()
-    panel = Panel.of(as_detector(detector), monitors or DEFAULT_MONITORS[protocol], classes, seed)
+    panel = RecipeSet.of(as_detector(detector), monitors or DEFAULT_MONITORS[protocol], classes, seed)
     notes: list[str] = []
     chosen = [
         Attack.parse(text, goal, protocol, steps)
@@ -160,7 +160,7 @@ def audit(
 
 
 def _provenance(
-    frames: Source, tally: Tally, evidence: Evidence, panel: Panel, attacks: Sequence[Attack]
+    frames: Source, tally: Tally, evidence: Evidence, panel: RecipeSet, attacks: Sequence[Attack]
 ) -> Provenance:
     return Provenance(
         source=frames.name,
@@ -178,7 +178,7 @@ def _provenance(
     )
 
 
-def _usual_attacks(panel: Panel, protocol: str, goal: str, notes: list[str]) -> list[str]:
+def _usual_attacks(panel: RecipeSet, protocol: str, goal: str, notes: list[str]) -> list[str]:
     usual = DEFAULT_ATTACKS[protocol]
     if not goal.startswith("hide"):
         return [kind for kind in usual if kind in GRADIENT_ATTACKS]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
-from askance.camera.thresholds import per_frame_threshold
 from askance.metrics.intervals import Estimate, Resampling, binomial_interval
+from askance.monitoring.thresholds import per_frame_threshold
 
 FOLDS = 10
 _MOST_CALIBRATION_FOLDS = 250

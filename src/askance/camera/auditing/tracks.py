@@ -7,16 +7,16 @@ import numpy as np
 
 from askance.arrays import Floats
 from askance.camera.attacks.kinds import BURST_FRAMES, Attack
+from askance.camera.attacks.summary import rate
 from askance.camera.auditing.bursts import burst_starts, successful_starts
 from askance.camera.auditing.evidence import Evidence
 from askance.camera.auditing.observing import Observation
 from askance.camera.auditing.results import TrackRow
-from askance.camera.costs import rate
 from askance.camera.detections import plain_class
-from askance.camera.guard import Guard
-from askance.camera.temporal import Rule
-from askance.camera.tracking import Tracks
+from askance.camera.monitor.guard import Guard
+from askance.camera.monitor.tracking import Tracks
 from askance.geometry import iou_2d
+from askance.monitoring.temporal import Rule
 
 #: An attack on a track is kept up for this many frames.
 TRACK_HORIZON = 25

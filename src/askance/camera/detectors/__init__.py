@@ -8,9 +8,9 @@ from askance.camera.detectors.custom import CallableDetector, UsersDetector
 from askance.camera.detectors.protocol import MAX_INPUT_SIDE, MIN_INPUT_SIDE, MIN_SCORE, SCORE_FLOOR, Detector
 from askance.camera.detectors.ultralytics import UltralyticsDetector
 from askance.errors import InputError, needs_extra
-from askance.io.specs import ModelSpec
-from askance.runs.hashing import file_sha256, fingerprint
-from askance.runs.loading import load_user_model
+from askance.execution.hashing import file_sha256, fingerprint
+from askance.execution.loading import load_user_model
+from askance.models.specs import ModelSpec
 
 __all__ = ["DEFAULT_MODEL", "Detector", "as_detector", "load_detector"]
 
@@ -104,7 +104,7 @@ class _Loader:
         return detector
 
     def _load_network(self, spec: ModelSpec) -> Detector:
-        from askance.runs.devices import Runtime
+        from askance.models.devices import Runtime
 
         runtime = Runtime.resolve(self.device, self.precision)
         if spec.kind == "hf":

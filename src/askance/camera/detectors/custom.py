@@ -10,11 +10,11 @@ from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, Detector, select_boxes
 from askance.errors import InputError
-from askance.runs.hashing import fingerprint
-from askance.runs.held_modules import evaluating, held_modules
-from askance.runs.loading import Loading
-from askance.runs.surroundings import Surroundings
-from askance.runs.user_code import inspect_user_code
+from askance.execution.hashing import fingerprint
+from askance.execution.loading import Loading
+from askance.execution.surroundings import Surroundings
+from askance.execution.user_code import inspect_user_code
+from askance.models.torch_modules import evaluating, held_modules
 
 _COLUMNS = ("boxes", "scores", "labels")
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from askance.camera.detectors.custom import UsersDetector, calling, listed_names, wants_bgr
 from askance.camera.detectors.network import Candidates, NetworkDetector
 from askance.errors import InputError
-from askance.runs.devices import Runtime
-from askance.runs.held_modules import held_modules
+from askance.models.devices import Runtime
+from askance.models.torch_modules import held_modules
 
 
 class CustomNetworkDetector(UsersDetector, NetworkDetector):

@@ -16,8 +16,8 @@ from askance.camera.detectors.darknet_cpu import LightNetwork, is_light
 from askance.camera.detectors.network import Candidates, NetworkDetector, corners, frozen
 from askance.camera.detectors.protocol import SCORE_FLOOR
 from askance.errors import InputError
-from askance.runs.devices import Runtime
-from askance.runs.hashing import file_sha256, fingerprint
+from askance.execution.hashing import file_sha256, fingerprint
+from askance.models.devices import Runtime
 
 # What OpenCV's importer adds to the variance. Darknet's forks differ among themselves by less.
 _BATCH_NORM_EPSILON = 1e-6

@@ -10,9 +10,9 @@ from torch import nn
 from askance.arrays import Array, Floats
 from askance.camera.detectors import darknet_config as cfg
 from askance.camera.images import keep_freed_memory
-from askance.runs.kernels.bordered import BorderedConvolution, Map, max_pooled
-from askance.runs.kernels.lanes import padded
-from askance.runs.kernels.threads import share_out
+from askance.kernels.bordered import BorderedConvolution, Map, max_pooled
+from askance.kernels.simd import padded
+from askance.kernels.threads import share_out
 
 _SLOPES = {"leaky": 0.1, "linear": 1.0, "relu": 0.0}
 _IMAGE = -1

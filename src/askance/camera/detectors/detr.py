@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from askance.camera.detectors.rectified import Convolution
 from askance.camera.detectors.resnet import CHANNELS, DEPTHS, FoldedResNet, Weights
-from askance.runs.kernels.threads import borrowing_threads, share_out
+from askance.kernels.threads import borrowing_threads, share_out
 
 _POSITION_PERIOD = 10_000
 

@@ -18,8 +18,8 @@ from askance.camera.detectors.detr import Detr, DetrConfig, replace_backbone
 from askance.camera.detectors.network import Candidates, NetworkDetector, as_images, corners, frozen
 from askance.camera.detectors.resnet import Weights
 from askance.errors import InputError
-from askance.runs.devices import Runtime
-from askance.runs.hashing import fingerprint
+from askance.execution.hashing import fingerprint
+from askance.models.devices import Runtime
 
 #: The longest side, for models that take any size. A 16:9 frame becomes 640 × 360.
 DEFAULT_SIZE = 640

@@ -12,7 +12,7 @@ from askance.arrays import Array, Floats
 from askance.camera.detections import Detections
 from askance.camera.detectors.protocol import NMS_IOU, Detector, select_boxes
 from askance.camera.images import size_of
-from askance.runs.devices import Runtime, true_float32
+from askance.models.devices import Runtime, true_float32
 
 # A live monitor sends a few views of one frame at a time, so on a GPU launching the kernels takes longer
 # than running them. Batches up to this size are recorded as CUDA graphs, once their shape has settled.

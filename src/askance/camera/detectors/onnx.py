@@ -16,9 +16,9 @@ from askance.camera.detectors.class_names import names_beside
 from askance.camera.detectors.protocol import NMS_IOU, Detector, select_boxes
 from askance.camera.images import size_of
 from askance.errors import InputError
+from askance.execution.hashing import file_sha256, fingerprint
 from askance.io.files import path_within
 from askance.limits import MAX_IMAGE_PIXELS, check_limit
-from askance.runs.hashing import file_sha256, fingerprint
 
 _DEFAULT_SIDE = 640
 _PADDING_GREY = 114

@@ -14,9 +14,9 @@ from askance.arrays import Array, Floats
 from askance.camera.detections import Detections, label_array, plain_class, refuse_flipped
 from askance.camera.images import as_rgb, size_of
 from askance.errors import InputError
+from askance.execution.hashing import code_fingerprint, fingerprint
+from askance.execution.surroundings import Surroundings
 from askance.geometry import nms_2d
-from askance.runs.hashing import code_fingerprint, fingerprint
-from askance.runs.surroundings import Surroundings
 
 #: The score from which a box counts as found.
 MIN_SCORE = 0.5
@@ -65,7 +65,7 @@ class Detector(ABC):
         """A hash of everything around the model: its settings, this package's code and the libraries."""
         libraries = [next(metadata.distributions(name=name), None) for name in _LIBRARIES]  # type: ignore[call-overload]
         versions = [library and library.version for library in libraries]
-        code = code_fingerprint("camera", "geometry", "metrics", "runs")
+        code = code_fingerprint("camera", "geometry", "metrics", "kernels", "models")
         return fingerprint(self.input_size, self.min_score, self.runtime, versions, cv2.__version__, code)
 
     def _model_fingerprint(self) -> str | None:

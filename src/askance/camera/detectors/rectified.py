@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from askance.arrays import Floats, Ints
-from askance.runs.kernels.nonzeros import NonzeroProduct
-from askance.runs.kernels.winograd import Winograd
+from askance.kernels.nonzeros import NonzeroProduct
+from askance.kernels.winograd import Winograd
 
 # Past this many channels, Winograd's four times larger weights cost more to read than its products save.
 _WINOGRAD_CHANNELS = 256

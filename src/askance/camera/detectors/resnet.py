@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from askance.camera.detectors.rectified import Convolution, suits_our_kernels
-from askance.runs.kernels.threads import borrowing_threads, map_whole
+from askance.kernels.threads import borrowing_threads, map_whole
 
 #: The blocks in each stage.
 DEPTHS = {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3), "resnet152": (3, 8, 36, 3)}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from askance.errors import InputError
 from askance.io.files import natural_key, visible_names
-from askance.runs.output import RECEIPT
+from askance.io.output import RECEIPT
 
 
 def files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:

@@ -10,7 +10,7 @@ from askance.arrays import Floats, Mask
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import MIN_SCORE
-from askance.lidar.scaling import STYLES, ScalingStyle
+from askance.lidar.perturbations.scaling import STYLES, ScalingStyle
 from askance.lidar.scene import Scene
 
 #: The black box: scenes in, their detections out. Each scene counts as one query of its frame.

@@ -6,10 +6,10 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
+from askance.execution.seeds import rng_for
 from askance.lidar.attacks.base import Rules, SizeAttack
 from askance.lidar.boxes import Objects
 from askance.lidar.size_analysis import BINS, divergence_terms, js_distance, volume_counts, volume_edges
-from askance.runs.seeds import rng_for
 
 # A moved object lands this share of a bin inside it, so that rounding its label cannot move it back.
 _INSET = 0.1

@@ -16,7 +16,7 @@ from askance.geometry.boxes3d import paired_iou_3d
 from askance.lidar.attacks.base import Plan, Rules
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import Matches, match
-from askance.lidar.scaling.boxes import scaled_boxes
+from askance.lidar.perturbations.scaling.boxes import scaled_boxes
 
 _STEP = 0.005
 # The share of a change in size that a detector's box is at first expected to follow.

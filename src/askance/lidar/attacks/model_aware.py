@@ -9,7 +9,7 @@ from askance.arrays import Floats
 from askance.lidar.attacks.base import Plan, Probe, QueryAttack, Rules
 from askance.lidar.attacks.margin_search import MarginSearch
 from askance.lidar.matching import match
-from askance.lidar.scaling import scale_scene
+from askance.lidar.perturbations.scaling import scale_scene
 from askance.lidar.scene import Scene
 
 #: The most queries of one frame, the clean one and the rechecks included.

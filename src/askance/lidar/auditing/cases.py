@@ -8,10 +8,10 @@ import numpy as np
 from askance.arrays import Array, Floats
 from askance.lidar.auditing.evidence import Evidence
 from askance.lidar.auditing.results import CLEAN
-from askance.lidar.census import scene_with
 from askance.lidar.datasets import Dataset
-from askance.lidar.scaling import scale_scene
-from askance.lidar.scaling.boxes import abs_sigmas
+from askance.lidar.datasets.label_table import scene_with
+from askance.lidar.perturbations.scaling import scale_scene
+from askance.lidar.perturbations.scaling.boxes import abs_sigmas
 from askance.lidar.scene import Scene
 
 _SHOWN_PER_KIND = 2
@@ -21,7 +21,7 @@ _MOST_POINTS = 3000
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class CasePicture:
     """The surroundings of one object, as one model saw them."""
 
     model: str
@@ -47,7 +47,7 @@ class Case:
     #: Half the width of the ground that its panels show.
     reach_m: float
     #: Clean, attacked, and then other models on the same attacked scene.
-    panels: list[Panel]
+    panels: list[CasePicture]
 
 
 @dataclass(frozen=True, order=True)
@@ -78,7 +78,7 @@ def candidates(evidence: Evidence, attack: str, outcomes: Array, clean: Array) -
     return worst
 
 
-def _panel(evidence: Evidence, attack: str, scene: Scene, row: int, reach_m: float) -> Panel:
+def _panel(evidence: Evidence, attack: str, scene: Scene, row: int, reach_m: float) -> CasePicture:
     census, spool, rules = evidence.census, evidence.spools[attack], evidence.rules
     outcome, box = spool.outcomes()[row], scene.objects.boxes[row - census.rows(scene.frame_id).start]
     class_name = census.objects.labels[row]
@@ -89,7 +89,7 @@ def _panel(evidence: Evidence, attack: str, scene: Scene, row: int, reach_m: flo
         return rows.compress(np.abs(rows[:, :2] - box[:2]).max(axis=1) < reach_m + slack_m, axis=0)
 
     points = near(scene.points, 0)[:, :3]
-    return Panel(
+    return CasePicture(
         model=evidence.model.name,
         attacked=attack != CLEAN,
         points=points[:: len(points) // _MOST_POINTS + 1].copy(),

@@ -11,10 +11,10 @@ from askance.arrays import Floats
 from askance.errors import InputError
 from askance.lidar.attacks import Rules
 from askance.lidar.boxes import Detections
-from askance.lidar.census import Census
 from askance.lidar.datasets import Dataset
-from askance.lidar.detectors.mix_ups import INPUT_FIXES, InputFix, sample_frames, turned_about_z
-from askance.lidar.detectors.oracle import Oracle
+from askance.lidar.datasets.label_table import LabelTable
+from askance.lidar.detectors.input_fixes import INPUT_FIXES, InputFix, sample_frames, turned_about_z
+from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.matching import match
 
 _ALMOST_NOTHING = 0.05
@@ -48,7 +48,7 @@ _Fix = Callable[[Detections], Detections]
 
 
 def _output_fixes(
-    answers: Sequence[Detections], class_name: str, oracle: Oracle, rules: Rules
+    answers: Sequence[Detections], class_name: str, oracle: DetectorRunner, rules: Rules
 ) -> dict[str, _Fix]:
     def on_boxes(fix: _BoxFix) -> _Fix:
         return lambda found: replace(found, boxes=fix(found.boxes))
@@ -64,7 +64,7 @@ def _output_fixes(
     }
 
 
-def check_against_labels(dataset: Dataset, census: Census, oracle: Oracle, rules: Rules) -> None:
+def check_against_labels(dataset: Dataset, census: LabelTable, oracle: DetectorRunner, rules: Rules) -> None:
     """Raise an InputError that names the likely cause if almost none of the commonest class is found."""
     class_name = max(rules.classes, key=lambda name: int((census.objects.labels == name).sum()))
     frames = np.unique(census.frames[census.objects.labels == class_name])

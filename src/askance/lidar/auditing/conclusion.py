@@ -10,6 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from askance.arrays import Array
+from askance.execution.hashing import fingerprint
+from askance.execution.progress import progress_bar
+from askance.execution.provenance import Environment
 from askance.lidar.auditing.cases import Candidate, Case, candidates, worst_cases
 from askance.lidar.auditing.evidence import REPEAT, Evidence
 from askance.lidar.auditing.findings import HOLDING_PERCENT, Sweep
@@ -28,12 +31,9 @@ from askance.lidar.auditing.table import object_table
 from askance.lidar.auditing.units import Units
 from askance.lidar.classes import iou_threshold
 from askance.lidar.datasets import Dataset, Evaluation, FrameResampling
-from askance.lidar.scaling import scaled_objects
+from askance.lidar.perturbations.scaling import scaled_objects
+from askance.lidar.pseudo_labels import CONFIDENT_SCORE
 from askance.lidar.size_analysis import ClassSizes
-from askance.lidar.stand_ins import CONFIDENT_SCORE
-from askance.runs.hashing import fingerprint
-from askance.runs.progress import progress_bar
-from askance.runs.provenance import Environment
 
 RESULTS, OBJECTS = "results.json", "objects.parquet"
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from askance.arrays import Ints
+from askance.execution.hashing import fingerprint
 from askance.geometry.containment import owned_points
 from askance.lidar.attacks import Attack, Rules
+from askance.lidar.auditing.outcome_store import OutcomeStore
 from askance.lidar.auditing.results import ModelRecord
-from askance.lidar.auditing.spool import Spool
-from askance.lidar.census import Census
+from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.scene import Scene
-from askance.runs.hashing import fingerprint
 
 #: The second clean pass, which shows how much a detector loses with no attack at all.
 REPEAT = "repeat"
@@ -41,11 +41,11 @@ class ScanFacts:
 @dataclass(eq=False)
 class Evidence:
     model: ModelRecord
-    census: Census
+    census: LabelTable
     rules: Rules
     attacks: list[Attack]
     #: By attack name, and for `CLEAN` and, where it was run, `REPEAT`.
-    spools: dict[str, Spool] = field(default_factory=dict)
+    spools: dict[str, OutcomeStore] = field(default_factory=dict)
     scans: list[ScanFacts] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     detector_seconds: float = 0.0
@@ -53,7 +53,7 @@ class Evidence:
     def open_spools(self, names: list[str], cleanup: ExitStack) -> None:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="askance-")))
         for index, name in enumerate(names):
-            self.spools[name] = Spool(folder / str(index))
+            self.spools[name] = OutcomeStore(folder / str(index))
             cleanup.callback(self.spools[name].close)
 
     def close_spools(self) -> None:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from askance.arrays import Array, Floats
+from askance.execution.hashing import fingerprint
 from askance.lidar.auditing.results import Edge, Finding, Row, SizeResponse
 from askance.lidar.auditing.summary import ClassSummary, bounded
-from askance.lidar.census import Census
-from askance.runs.hashing import fingerprint
+from askance.lidar.datasets.label_table import LabelTable
 
 HOLDING_PERCENT = 90.0
 #: With fewer objects than this found when clean, losing one is losing a tenth, and no range is claimed.
@@ -84,7 +84,7 @@ class Sweep:
         true, low, median, high = np.array(points, float).reshape(-1, 4).round(4).T.tolist()
         return SizeResponse(true_m=true, low_m=low, median_m=median, high_m=high)
 
-    def finding(self, model: str, census: Census) -> Finding:
+    def finding(self, model: str, census: LabelTable) -> Finding:
         summary, following = self._summary, np.concatenate([np.empty(0), *self._following])
         frame_ids = [census.frame_ids[frame] for frame in census.frames[summary.members]]
         return Finding(

@@ -5,22 +5,22 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from askance.errors import InputError
+from askance.execution.pool import Pool
 from askance.lidar.attacks import Rules, default_attacks, parse_attacks
 from askance.lidar.auditing.check import check_against_labels
+from askance.lidar.auditing.command_line import Flags, rerun_command
 from askance.lidar.auditing.conclusion import Audit, conclude
 from askance.lidar.auditing.evidence import REPEAT, Evidence
-from askance.lidar.auditing.rerun import Flags, rerun_command
 from askance.lidar.auditing.results import CLEAN, ModelRecord
 from askance.lidar.auditing.trials import run_trials
-from askance.lidar.census import Census
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.loading import AnyDetector, LoadedDetector, as_detector
-from askance.lidar.detectors.oracle import Oracle
 from askance.lidar.detectors.protocol import Detector
+from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.matching import MIN_SCORE
+from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.repair import RepairedDetector
-from askance.lidar.stand_ins import stand_in_labels
-from askance.runs.pool import Pool
 from askance.text import print_note
 
 
@@ -81,15 +81,15 @@ def audit(
     named = _named(detectors)
     if not named:
         raise InputError("there is no detector to audit")
-    labels = Census.of_labels(dataset, progress) if dataset.labelled else None
+    labels = LabelTable.of_labels(dataset, progress) if dataset.labelled else None
     runs = []
     for name, plain in named.items():
         detector = RepairedDetector(plain) if repair else plain
         card = detector.card
-        oracle = Oracle.of(
+        oracle = DetectorRunner.of(
             detector, labels.class_names if labels else (), cache=cache, resume=resume, label=name
         )
-        census = labels or stand_in_labels(dataset, oracle, min_score, pool, progress)
+        census = labels or pseudo_labels(dataset, oracle, min_score, pool, progress)
         own_rules = replace(
             rules, classes=census.classes_for(name, card.classes, classes, dataset.usual_classes)
         )

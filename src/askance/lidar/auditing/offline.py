@@ -10,20 +10,20 @@ from pydantic import BaseModel
 
 from askance.arrays import Floats
 from askance.errors import InputError
+from askance.execution.progress import progress_bar
 from askance.io.documents import validated
 from askance.lidar.attacks import Plan, Rules, parse_attack
+from askance.lidar.auditing.command_line import Flags, rerun_command
 from askance.lidar.auditing.conclusion import Audit, conclude
 from askance.lidar.auditing.evidence import Evidence, ScanFacts
-from askance.lidar.auditing.rerun import Flags, rerun_command
+from askance.lidar.auditing.outcome_store import Trial
 from askance.lidar.auditing.results import CLEAN, ModelRecord
-from askance.lidar.auditing.spool import Trial
-from askance.lidar.census import Census
 from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset
-from askance.lidar.detectors.oracle import renamed
+from askance.lidar.datasets.label_table import LabelTable
+from askance.lidar.detectors.queries import renamed
 from askance.lidar.export import MANIFEST, Manifest
 from askance.lidar.matching import MIN_SCORE
-from askance.runs.progress import progress_bar
 
 
 class _AttackSettings(BaseModel):
@@ -40,7 +40,7 @@ def _manifest(folder: Path | str) -> Manifest:
     return manifest
 
 
-def _scales(manifest: Manifest, census: Census, folder: object) -> Floats:
+def _scales(manifest: Manifest, census: LabelTable, folder: object) -> Floats:
     frames, scales = {frame.source_frame_id: frame for frame in manifest.frames}, [np.empty((0, 3))]
     for frame_id in census.frame_ids:
         frame = frames.get(frame_id)
@@ -77,7 +77,7 @@ def audit_predictions(
     """
     if CLEAN not in predictions:
         raise InputError(f"the predictions on the clean data are missing: add {CLEAN}=PATH")
-    census = Census.of_labels(dataset, progress)
+    census = LabelTable.of_labels(dataset, progress)
     manifests = {folder: _manifest(folder) for folder in predictions if folder != CLEAN}
     made_with = {
         (m.settings["protocol"], m.scaling, tuple(m.settings["classes"])) for m in manifests.values()

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from askance.arrays import Mask
+from askance.execution.provenance import Environment
 from askance.io.documents import read_versioned
 from askance.lidar.size_analysis import ClassSizes
 from askance.metrics.intervals import Interval
-from askance.runs.provenance import Environment
 
 CLEAN = "clean"
 

@@ -17,7 +17,7 @@ from askance.lidar.auditing.results import CLEAN, Margins, RangeRecall, Row
 from askance.lidar.auditing.units import Units
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Evaluation
-from askance.lidar.scaling.boxes import abs_sigmas
+from askance.lidar.perturbations.scaling.boxes import abs_sigmas
 from askance.lidar.size_analysis import Histogram, size_edges
 from askance.metrics.intervals import Estimate, Interval
 

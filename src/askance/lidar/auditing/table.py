@@ -8,8 +8,8 @@ import pyarrow as pa
 from askance.arrays import Array, Ints
 from askance.lidar.auditing.evidence import Evidence
 from askance.lidar.datasets import Dataset
-from askance.lidar.scaling import scaled_objects
-from askance.lidar.scaling.boxes import abs_sigmas
+from askance.lidar.perturbations.scaling import scaled_objects
+from askance.lidar.perturbations.scaling.boxes import abs_sigmas
 
 _BOX = ("x_m", "y_m", "z_m", "length_m", "width_m", "height_m", "yaw")
 _OUTCOMES = ("found", "mis-sized", "vanished")

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from askance.arrays import Floats
+from askance.execution.pool import Pool
+from askance.execution.progress import progress_bar
 from askance.lidar.attacks import Attack, Plan, QueryAttack, Rules, SizeAttack
 from askance.lidar.auditing.evidence import REPEAT, Evidence, ScanFacts
+from askance.lidar.auditing.outcome_store import Trial
 from askance.lidar.auditing.results import CLEAN
-from askance.lidar.auditing.spool import Trial
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.census import scene_with
 from askance.lidar.datasets import Dataset
-from askance.lidar.detectors.oracle import Oracle, Session
-from askance.lidar.scaling import scale_scene
+from askance.lidar.datasets.label_table import scene_with
+from askance.lidar.detectors.queries import DetectorRunner, FrameQueries
+from askance.lidar.perturbations.scaling import scale_scene
 from askance.lidar.scene import Scene
-from askance.runs.pool import Pool
-from askance.runs.progress import progress_bar
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ def _same(first: Detections, second: Detections) -> bool:
 @dataclass(frozen=True)
 class _Trials:
     dataset: Dataset
-    oracle: Oracle
+    oracle: DetectorRunner
     attacks: list[Attack]
     rules: Rules
 
@@ -64,7 +64,12 @@ class _Trials:
         return _Batch([ScanFacts.of(scene) for scene in scenes], trials, session.seconds)
 
     def _plan(
-        self, attack: Attack, tasks: list[_Task], scenes: list[Scene], session: Session, queries: Counter[str]
+        self,
+        attack: Attack,
+        tasks: list[_Task],
+        scenes: list[Scene],
+        session: FrameQueries,
+        queries: Counter[str],
     ) -> list[Plan]:
         def probe(asked: Sequence[Scene]) -> list[Detections]:
             queries.update(scene.frame_id for scene in asked)
@@ -75,7 +80,12 @@ class _Trials:
         return [Plan(task.scales[attack.name]) for task in tasks]
 
     def _judge(
-        self, session: Session, scenes: list[Scene], plans: list[Plan], queries: Counter[str], attempt: int
+        self,
+        session: FrameQueries,
+        scenes: list[Scene],
+        plans: list[Plan],
+        queries: Counter[str],
+        attempt: int,
     ) -> list[Trial]:
         pairs = list(zip(scenes, plans, strict=True))
         answers = session.ask(
@@ -87,7 +97,9 @@ class _Trials:
         ]
 
 
-def run_trials(evidence: Evidence, dataset: Dataset, oracle: Oracle, pool: Pool, progress: bool) -> None:
+def run_trials(
+    evidence: Evidence, dataset: Dataset, oracle: DetectorRunner, pool: Pool, progress: bool
+) -> None:
     """Fill the open spools of `evidence`."""
     census, rules = evidence.census, evidence.rules
     chosen = {a.name: a.scales(census.objects, rules) for a in evidence.attacks if isinstance(a, SizeAttack)}

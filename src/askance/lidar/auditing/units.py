@@ -6,8 +6,8 @@ import numpy as np
 
 from askance.arrays import Array, Ints
 from askance.lidar.auditing.results import Resampled
-from askance.lidar.census import Census
 from askance.lidar.datasets import Dataset, FrameResampling
+from askance.lidar.datasets.label_table import LabelTable
 from askance.metrics.intervals import Resampling
 
 # With fewer drives than this, tracks give the more useful interval.
@@ -47,7 +47,7 @@ class Units:
     by_frame: FrameResampling
 
     @classmethod
-    def of(cls, dataset: Dataset, census: Census, seed: int) -> "Units":
+    def of(cls, dataset: Dataset, census: LabelTable, seed: int) -> "Units":
         by_frame, resampled = frame_resampling(dataset, seed)
         tracks = census.objects.track_ids
         if tracks is None or (resampled.unit == "drive" and resampled.count >= _ENOUGH_DRIVES):

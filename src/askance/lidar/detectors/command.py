@@ -15,13 +15,13 @@ from pydantic import BaseModel, Field
 
 from askance.arrays import Floats
 from askance.errors import InputError
-from askance.io.children import Child
 from askance.io.documents import validated
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors import worker
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.detectors.stated import Stated
 from askance.limits import MAX_BOXES_PER_FRAME, MAX_FRAME_TEXT_BYTES
+from askance.models.child_process import Child
 
 TIMEOUT_VARIABLE = "ASKANCE_COMMAND_TIMEOUT"
 _USUAL_TIMEOUT_S = 180.0

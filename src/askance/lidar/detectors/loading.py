@@ -7,11 +7,11 @@ from typing import Any
 
 from askance.arrays import Floats
 from askance.errors import InputError, needs_extra
-from askance.io.specs import ModelSpec
+from askance.execution.loading import load_user_model
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import Detector, DetectorCard
 from askance.lidar.detectors.python import PythonDetector
-from askance.runs.loading import load_user_model
+from askance.models.specs import ModelSpec
 
 #: Whatever the API takes as a detector: a model's name, a Detector, or a callable on a list of clouds.
 AnyDetector = str | Path | Callable[..., Any]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from askance.arrays import Floats
+from askance.execution.surroundings import Surroundings
 from askance.lidar.boxes import Detections
 from askance.lidar.scene import XYZI
-from askance.runs.surroundings import Surroundings
 
 
 @dataclass(frozen=True)

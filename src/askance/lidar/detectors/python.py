@@ -9,14 +9,14 @@ from typing import Any
 
 from askance.arrays import Floats
 from askance.errors import InputError
+from askance.execution.hashing import code_fingerprint, fingerprint
+from askance.execution.loading import Loading
+from askance.execution.user_code import inspect_user_code
 from askance.io.documents import validated
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.detectors.stated import Stated
-from askance.runs.hashing import code_fingerprint, fingerprint
-from askance.runs.held_modules import evaluating
-from askance.runs.loading import Loading
-from askance.runs.user_code import inspect_user_code
+from askance.models.torch_modules import evaluating
 
 _COLUMNS = ("boxes", "scores", "labels")
 

@@ -7,13 +7,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from askance.arrays import Floats
+from askance.execution.pool import Pool
+from askance.io.output import whole_folder
 from askance.lidar.attacks import Rules
 from askance.lidar.datasets import Dataset
 from askance.lidar.export import Manifest, export_scaled
 from askance.lidar.hardening.sizes import copy_scales, distance_from_uniform, hardened_sizes, training_labels
 from askance.lidar.size_analysis import Histogram
-from askance.runs.output import whole_folder
-from askance.runs.pool import Pool
 
 PAGE = "report.html"
 _BINS_WITHIN, _BINS_BEYOND = 20, 5

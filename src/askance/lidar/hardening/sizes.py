@@ -7,13 +7,13 @@ import numpy as np
 from askance.arrays import Floats
 from askance.errors import InputError
 from askance.lidar.boxes import Objects
-from askance.lidar.census import Census
 from askance.lidar.datasets import Dataset, open_dataset
+from askance.lidar.datasets.label_table import LabelTable
 
 MAX_COPIES = 100
 
 
-def training_labels(dataset: Dataset, progress: bool = False) -> Census:
+def training_labels(dataset: Dataset, progress: bool = False) -> LabelTable:
     """Every label. `open_dataset` prefers the validation split, which must not be trained on unasked."""
     if dataset.options.split is None and dataset.options.usual_split == "val" and dataset.split is not None:
         training = open_dataset(dataset.root, usual_split="train", labels_only=True).split
@@ -22,7 +22,7 @@ def training_labels(dataset: Dataset, progress: bool = False) -> Census:
                 f"{dataset.root} was opened on its {dataset.split} split by default; "
                 f"name the split to train on, as in open_dataset(path, {training!r})"
             )
-    return Census.of_labels(dataset, progress)
+    return LabelTable.of_labels(dataset, progress)
 
 
 def check_sigma(sigma: float) -> None:

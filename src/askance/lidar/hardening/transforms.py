@@ -20,7 +20,7 @@ from askance.lidar.hardening.sizes import (
     training_labels,
     uniform_size,
 )
-from askance.lidar.scaling import ScalingStyle, scale_scene
+from askance.lidar.perturbations.scaling import ScalingStyle, scale_scene
 from askance.lidar.scene import Scene
 
 # Enough to place a size's rank within 0.03%, and small enough to send to every loader.

@@ -12,7 +12,7 @@ from askance.lidar.networks.sparse.layers import freeze_sparse_layers
 from askance.lidar.networks.sparse.sites import SparseTensor
 from askance.lidar.networks.suppression import ScoredBoxes
 from askance.lidar.networks.voxelising import VoxelBatch, voxelize_clouds
-from askance.runs.devices import Runtime
+from askance.models.devices import Runtime
 
 
 class AnchorNetwork(Network):

@@ -11,14 +11,14 @@ import torch
 
 from askance.arrays import Floats
 from askance.errors import InputError
+from askance.execution.hashing import code_fingerprint, file_sha256, fingerprint
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.networks.checkpoints import load_network
 from askance.lidar.networks.network import Clouds, Network
 from askance.lidar.networks.settings import NetworkSettings
 from askance.limits import MAX_POINTS_PER_SCAN, check_limit
-from askance.runs.devices import Runtime
-from askance.runs.hashing import code_fingerprint, file_sha256, fingerprint
+from askance.models.devices import Runtime
 
 _GPU_BATCH = 16
 _SAMPLED_POINTS = 64
@@ -29,7 +29,7 @@ def _fingerprint(network: Network, runtime: Runtime) -> str | None:
     if not all(type(layer).__module__.startswith(("askance.", "torch.nn.")) for layer in network.modules()):
         return None
     weights = (value.cpu().numpy() for value in network.state_dict().values())
-    code = code_fingerprint("lidar/networks", "lidar/boxes.py", "geometry", "runs/devices.py", "runs/kernels")
+    code = code_fingerprint("lidar/networks", "lidar/boxes.py", "geometry", "models/devices.py", "kernels")
     # Vector widths decide how sums round.
     machine = torch.__version__, torch.backends.cpu.get_cpu_capability(), str(runtime)
     return fingerprint(*weights, network.settings.model_dump_json(), code, *machine)

@@ -12,7 +12,7 @@ from askance.arrays import Floats
 from askance.lidar.networks.folding import fold_norms
 from askance.lidar.networks.settings import NetworkSettings
 from askance.lidar.networks.suppression import ScoredBoxes, suppress
-from askance.runs.devices import Runtime
+from askance.models.devices import Runtime
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from askance.lidar.networks.sparse.layers import (
 from askance.lidar.networks.sparse.sites import SparseTensor
 from askance.lidar.networks.suppression import ScoredBoxes, suppress
 from askance.lidar.networks.voxelising import VoxelBatch
-from askance.runs.devices import Runtime
+from askance.models.devices import Runtime
 
 
 class SparseUNet(SparseEncoder):

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from askance.errors import InputError
 from askance.io.documents import check_format
+from askance.io.output import whole_file
 from askance.io.pickles import NamesCodeError
 from askance.lidar.networks.torch_files import TorchFile
-from askance.runs.output import whole_file
 
 FORMAT, FORMAT_VERSION = "askance-lidar-network", 1
 _SUFFIXES = (".pth", ".pt", ".safetensors")

@@ -7,12 +7,12 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
+from askance.execution.hashing import code_fingerprint, fingerprint
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.loading import AnyDetector, as_detector
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.repair.fusion import OPENING_STEPS, Settings, closing_steps, fused
 from askance.lidar.repair.views import Views, zoomed_cloud
-from askance.runs.hashing import code_fingerprint, fingerprint
 
 
 class RepairedDetector:
@@ -23,7 +23,7 @@ class RepairedDetector:
         self.model, card = getattr(self._detector, "model", None), self._detector.card
         if card.fields[:3] != ("x", "y", "z"):
             raise InputError(f"repair needs a detector whose first fields are x, y, z; {card.name}'s are not")
-        code = code_fingerprint("lidar/repair", "lidar/scaling", "geometry")
+        code = code_fingerprint("lidar/repair", "lidar/perturbations", "geometry")
         known = card.fingerprint and fingerprint(card.fingerprint, code)
         self.card = replace(card, name=f"{card.name} + repair", fingerprint=known)
 

@@ -9,8 +9,8 @@ from askance.geometry.boxes3d import best_partners
 from askance.geometry.containment import box_members
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import COVERING_IOU
-from askance.lidar.scaling.boxes import scaled_boxes
-from askance.lidar.scaling.stretch import stretch
+from askance.lidar.perturbations.scaling.boxes import scaled_boxes
+from askance.lidar.perturbations.scaling.stretch import stretch
 from askance.lidar.scene import Scene
 
 #: The logarithms of the zooms that an object can be shown at, 0.76 to 1.31. A *step* indexes them.

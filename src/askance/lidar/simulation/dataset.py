@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from askance.errors import InputError
+from askance.execution.progress import progress_bar
 from askance.geometry import box_corners
+from askance.io.output import whole_folder
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import Dataset, DatasetOptions, splits
 from askance.lidar.datasets.kitti import KittiDataset
@@ -17,13 +19,11 @@ from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.camera import Camera
 from askance.lidar.datasets.kitti.dataset import _Written
 from askance.lidar.datasets.kitti.labels import LabelRows
-from askance.lidar.scaling import scaled_objects
+from askance.lidar.perturbations.scaling import scaled_objects
 from askance.lidar.scene import Scene
 from askance.lidar.simulation.sensor import scan
 from askance.lidar.simulation.streets import MAX_OBJECTS, car_park, street
 from askance.lidar.simulation.world import World
-from askance.runs.output import whole_folder
-from askance.runs.progress import progress_bar
 
 MAX_FRAMES = 1_000_000
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 from askance.lidar.simulation.shapes import Shapes, all_shapes
 from askance.lidar.simulation.world import SENSOR_HEIGHT_M, World
 

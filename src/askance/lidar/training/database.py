@@ -8,7 +8,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints, Names
 from askance.errors import InputError
-from askance.geometry.jit import as_rows
+from askance.geometry.validation import as_rows
 from askance.io.files import path_within, visible_names
 from askance.io.pickles import read_pickle
 from askance.lidar.boxes import Objects

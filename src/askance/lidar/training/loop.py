@@ -14,18 +14,18 @@ from accelerate.state import AcceleratorState
 from torch import nn
 
 from askance.errors import InputError
+from askance.execution.progress import progress_bar
+from askance.execution.seeds import rng_for
 from askance.lidar.networks import save_network
 from askance.lidar.networks.network import Network
 from askance.lidar.training.batches import Batches
+from askance.lidar.training.distributed import join_team, team_mean, team_total
 from askance.lidar.training.objectives import objective_for
 from askance.lidar.training.optimisers import optimiser_for
 from askance.lidar.training.recipe import Schedule
 from askance.lidar.training.resuming import SavedState
 from askance.lidar.training.samples import Samples
-from askance.lidar.training.team import join_team, team_mean, team_total
-from askance.runs.devices import Runtime
-from askance.runs.progress import progress_bar
-from askance.runs.seeds import rng_for
+from askance.models.devices import Runtime
 
 _SECOND_BETA, _MAX_GRADIENT_NORM = 0.99, 10.0
 # Reading a loss makes the host wait for a GPU, so there it is done in bulk.

@@ -13,7 +13,7 @@ import numpy as np
 from askance.arrays import Floats, Ints, Mask
 from askance.geometry import iou_bev, nms_bev
 from askance.geometry.containment import box_members
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 from askance.lidar.boxes import Objects
 from askance.lidar.scene import Scene
 from askance.lidar.training.ground import Ground

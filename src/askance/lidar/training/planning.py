@@ -12,8 +12,9 @@ import torch
 
 from askance.arrays import Array
 from askance.errors import InputError
+from askance.execution.hashing import fingerprint
 from askance.io.documents import validated
-from askance.io.specs import ModelSpec
+from askance.io.output import refuse_overwriting
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import chosen_classes, find_class
 from askance.lidar.datasets import Dataset
@@ -32,9 +33,8 @@ from askance.lidar.training.loop import Job, run_job
 from askance.lidar.training.recipe import Recipe
 from askance.lidar.training.resuming import SavedState
 from askance.lidar.training.samples import Samples
-from askance.runs.devices import Runtime, has_bfloat16, resolve_device
-from askance.runs.hashing import fingerprint
-from askance.runs.output import refuse_overwriting
+from askance.models.devices import Runtime, has_bfloat16, resolve_device
+from askance.models.specs import ModelSpec
 
 _MOST_LOADERS = 8
 # Its second stage learns from objects, not frames, so crowded frames teach it most for their cost.

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from askance.errors import InputError
-from askance.lidar.scaling import ScalingStyle
+from askance.lidar.perturbations.scaling import ScalingStyle
 
 PAPER_EPOCHS, PAPER_LEARNING_RATE = 20, 1.5e-3
 # OpenPCDet's schedule from scratch. A checkpoint is fine-tuned on the paper's.

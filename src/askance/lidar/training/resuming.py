@@ -13,7 +13,7 @@ from torch import nn
 
 from askance.errors import InputError
 from askance.io.documents import check_format, validated
-from askance.runs.output import whole_file
+from askance.io.output import whole_file
 
 FORMAT, FORMAT_VERSION = "askance-training-state", 1
 

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from askance.arrays import Floats, Ints
+from askance.execution.seeds import rng_for
 from askance.geometry.containment import box_members
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
-from askance.lidar.detectors.feeding import cloud_for
+from askance.lidar.detectors.inputs import cloud_for
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.hardening import ObjectScaling
 from askance.lidar.scene import Scene
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.ground import Ground
 from askance.lidar.training.pasting import find_room, paste, uncut
-from askance.runs.seeds import rng_for
 
 _TRIES = 3
 _MAX_TURN = math.pi / 4

@@ -9,8 +9,8 @@ import numpy as np
 
 from askance.arrays import Floats, Names
 from askance.errors import InputError
-from askance.geometry.jit import kernel
 from askance.io.files import read_text
+from askance.kernels.jit import kernel
 from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.labels import LabelRows
 from askance.lidar.scene import FieldOfView

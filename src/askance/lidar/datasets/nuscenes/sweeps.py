@@ -8,8 +8,8 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
-from askance.geometry.jit import kernel
 from askance.io.files import path_within
+from askance.kernels.jit import kernel
 from askance.lidar.datasets.nuscenes.frames import moved_boxes
 from askance.lidar.datasets.nuscenes.tables import NONE, Tables
 from askance.lidar.datasets.raw_scans import read_raw_scan

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from askance.arrays import Floats
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 
 
 class Laser(NamedTuple):

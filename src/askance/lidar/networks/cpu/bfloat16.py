@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from askance.arrays import Floats, Ints
-from askance.runs.kernels.lanes import aligned_rows, padded, widened
+from askance.kernels.simd import aligned_rows, padded, widened
 
 # PyTorch generates code for each new shape, so rows are multiplied in whole blocks, a chunk at a time.
 _BLOCK, _CHUNK = 128, 1024

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from askance.arrays import Floats, Ints
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
+from askance.kernels.products import RowProduct
+from askance.kernels.simd import aligned_rows
+from askance.kernels.winograd import Winograd
 from askance.lidar.networks.cpu.bfloat16 import Bfloat16Product
-from askance.runs.kernels.lanes import aligned_rows
-from askance.runs.kernels.products import RowProduct
-from askance.runs.kernels.winograd import Winograd
 
 
 class Map(NamedTuple):

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from askance.arrays import Floats, Ints
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
+from askance.kernels.products import RowProduct
+from askance.kernels.simd import LANES, aligned_rows, load, padded, store, widened
+from askance.kernels.threads import share_out
 from askance.lidar.networks.anchors import AnchorHead, AnchorOutputs
 from askance.lidar.networks.bev import BevBackbone
 from askance.lidar.networks.cpu.bfloat16 import Bfloat16Product
@@ -16,9 +19,6 @@ from askance.lidar.networks.cpu.maps import Map, MapConv
 from askance.lidar.networks.settings import Suppression
 from askance.lidar.networks.sparse.sites import SparseTensor
 from askance.lidar.networks.suppression import ScoredBoxes
-from askance.runs.kernels.lanes import LANES, aligned_rows, load, padded, store, widened
-from askance.runs.kernels.products import RowProduct
-from askance.runs.kernels.threads import share_out
 
 # Coarse cells upsampled at a time, so that the wide result never leaves the cache.
 _CHUNK = 96

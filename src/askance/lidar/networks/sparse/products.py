@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from askance.kernels.products import RowProduct
 from askance.lidar.networks.gpu import has_triton
 from askance.lidar.networks.sparse.sites import Wiring
-from askance.runs.kernels.products import RowProduct
 
 #: Features and a table in, features out.
 Product = Callable[[Tensor, Tensor], Tensor]

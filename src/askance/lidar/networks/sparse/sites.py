@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from askance.arrays import Ints
-from askance.geometry.jit import kernel
+from askance.kernels.jit import kernel
 from askance.lidar.networks.constants import constant
 
 Triple = tuple[int, ...]

@@ -11,7 +11,7 @@ from askance.lidar.networks.compact.network import padded
 from askance.lidar.networks.compact.proposer import Maps, peaks
 from askance.lidar.networks.compact.refiner import Refined
 from askance.lidar.training.batches import Batch
-from askance.lidar.training.team import team_count, team_uniform
+from askance.lidar.training.distributed import team_count, team_uniform
 
 # Boxes that the second stage sees in each frame: on objects, and the first stage's worst false alarms.
 _ON_OBJECTS, _FALSE_ALARMS = 64, 8

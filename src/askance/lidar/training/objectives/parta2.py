@@ -16,8 +16,8 @@ from askance.lidar.networks.refinement import refined_boxes
 from askance.lidar.networks.roi_pooling import turned
 from askance.lidar.networks.suppression import ScoredBoxes
 from askance.lidar.training.batches import Batch
+from askance.lidar.training.distributed import team_count, team_uniform
 from askance.lidar.training.objectives.anchors import CODE_BETA, anchor_loss, focal_loss
-from askance.lidar.training.team import team_count, team_uniform
 
 # Voxels this close outside a box are neither foreground nor background.
 _DOUBT_M = 0.1

@@ -1,0 +1,1 @@
+"""The camera monitor: its checks, its calibration, its tracker and what it records."""

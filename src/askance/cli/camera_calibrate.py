@@ -1,0 +1,68 @@
+"""`askance camera calibrate`."""
+
+from typing import Annotated
+
+import typer
+
+from askance.cli import camera_options as opt
+from askance.cli.groups import grouped
+from askance.cli.options import Json, OutFile, Ray, Workers
+from askance.cli.printing import print_json, print_notes, quiet_stdout
+
+app = typer.Typer()
+
+
+@app.command()
+@grouped
+def calibrate(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help=f"Clean driving. {opt.SOURCE_HELP}")
+    ],
+    *,
+    out: OutFile,
+    model: opt.Model,
+    false_alarms: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PERCENT", help="The share of clean frames that may be suspicious; 1 by default."
+        ),
+    ] = None,
+    alarms_per_hour: Annotated[
+        float | None, typer.Option(metavar="N", help="A budget of false alarms in time.")
+    ] = None,
+    recipe: opt.Recipe = None,
+    rule: opt.Rule = "3of3",
+    reading: opt.Reading,
+    monitoring: opt.Monitoring,
+    workers: Workers = None,
+    ray: Ray = None,
+    json: Json = False,
+) -> None:
+    """Make a monitor from clean driving, to a budget of false alarms."""
+    from askance import camera
+
+    frames = reading.open(*sources)
+    from askance.camera.monitor.settings import MonitorSettings
+
+    MonitorSettings.check_destination(out)
+    with quiet_stdout():
+        monitor = camera.calibrate(
+            frames,
+            model.load(),
+            false_alarms=false_alarms,
+            alarms_per_hour=alarms_per_hour,
+            recipe=recipe,
+            rule=rule,
+            workers=workers,
+            ray=ray,
+            progress=True,
+            **monitoring.arguments,
+        )
+    monitor.save(out)
+    if json:
+        print_json(monitor.settings.model_dump(mode="json"))
+    else:
+        from askance.report.camera_words import calibration_sentences
+
+        typer.echo("\n".join([*calibration_sentences(monitor.settings), f"Monitor: {out}"]))
+    print_notes(monitor.settings.calibration.notes)

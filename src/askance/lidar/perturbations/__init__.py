@@ -1,0 +1,1 @@
+"""Changes to a LiDAR scene. Each maps a scene to a scene."""

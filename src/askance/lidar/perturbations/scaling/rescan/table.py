@@ -1,0 +1,132 @@
+"""The rays of one sweep that come near an object, listed by azimuth, and changed object by object."""
+
+import math
+
+import numpy as np
+
+from askance.arrays import Floats, Ints, Mask
+from askance.kernels.jit import kernel
+from askance.lidar.perturbations.scaling.rescan.rays import (
+    NONE,
+    Lasers,
+    Rays,
+    aim,
+    as_int,
+    azimuth_of,
+    in_view,
+    laser_at,
+    wrapped,
+)
+from askance.lidar.perturbations.scaling.rescan.rows import BIN, Sightings, Window
+from askance.lidar.perturbations.scaling.stretch import copy_rows
+
+SECTORS = 2048
+_PER_RADIAN = SECTORS / math.tau
+
+
+@kernel
+def sector_of(azimuth: float) -> int:
+    """Any azimuth's sector, before it is wrapped into the range of `SECTORS`."""
+    return int((azimuth + 2 * math.tau) * _PER_RADIAN)
+
+
+@kernel
+def list_rays(
+    points: Floats,
+    origin: Floats,
+    lasers: Lasers,
+    windows: Floats,
+    owners: Ints,
+    table: Rays,
+    count: int,
+    heads: Ints,
+) -> int:
+    """Append the rays that lie in any of the (N, 5) `windows` to the `count` in `table`; count them all."""
+    lows, highs = np.zeros(SECTORS), np.zeros(SECTORS)
+    for sector in range(SECTORS):
+        lows[sector], highs[sector] = math.inf, -math.inf
+    for index in range(len(windows)):
+        centre = windows[index, 0]
+        for turned in range(sector_of(centre + windows[index, 1]), sector_of(centre + windows[index, 2]) + 1):
+            sector = turned % SECTORS
+            lows[sector], highs[sector] = (
+                min(lows[sector], windows[index, 3]),
+                max(highs[sector], windows[index, 4]),
+            )
+    for row in range(len(points)):
+        x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]
+        sector = sector_of(azimuth_of(x, y)) % SECTORS
+        if (
+            lows[sector] < math.inf
+            and lows[sector] <= laser_at(lasers, z, 1 / math.sqrt(x * x + y * y))[1] <= highs[sector]
+        ):
+            ray = table[count]
+            aim(ray, points, row, origin, lasers)
+            ray.owner, ray.slot, ray.next = owners[row], count, heads[sector]
+            heads[sector], count = count, count + 1
+    return count
+
+
+@kernel
+def gather(table: Rays, heads: Ints, window: Window, found: Sightings) -> int:
+    """Note the rays of a window in `found`, by nearly ascending azimuth, and count them."""
+    first, count = sector_of(window.centre + window.left), 0
+    for turned in range(first, min(sector_of(window.centre + window.right) + 1, first + SECTORS)):
+        slot = heads[turned % SECTORS]
+        while slot != NONE:
+            ray = table[slot]
+            azimuth = wrapped(ray.azimuth - window.centre)
+            if window.low <= ray.elevation < window.high and window.left <= azimuth <= window.right:
+                sighting, count = found[count], count + 1
+                sighting.slot, sighting.azimuth = slot, azimuth
+                sighting.bin = int((ray.elevation - window.low) * (1 / BIN))
+            slot = ray.next
+    return count
+
+
+@kernel
+def store(rays: Rays, centre: float, table: Rays, count: int, heads: Ints) -> int:
+    """Keep how the rays end now. Gives the new count of the table, which must have room for them all."""
+    for index in range(len(rays)):
+        ray = rays[index]
+        if ray.new_reach == ray.reach and ray.new_seen == ray.seen and ray.new_owner == ray.owner:
+            continue
+        kept = table[count if ray.slot == NONE else ray.slot]
+        if ray.slot == NONE:
+            table[count], sector = ray, sector_of(centre + ray.azimuth) % SECTORS
+            kept.azimuth, kept.slot, kept.next = wrapped(centre + ray.azimuth), count, heads[sector]
+            heads[sector], count = count, count + 1
+        kept.reach, kept.seen, kept.owner, kept.surface = (
+            ray.new_reach,
+            ray.new_seen,
+            ray.new_owner,
+            ray.new_surface,
+        )
+        kept.changed = True
+    return count
+
+
+@kernel
+def write_cloud(
+    points: Floats, origin: Floats, rays: Rays, real: int, view: Floats, of_laser: Mask
+) -> tuple[Floats, Ints]:
+    """The old points in their order, then those of the restored `rays`, which follow the `real` ones."""
+    cloud = np.empty((len(points) + len(rays) - real, points.shape[1]), np.float32)
+    sources = np.empty(len(cloud), np.int32)
+    count = done = as_int(0)
+    for slot in range(len(rays)):
+        ray = rays[slot]
+        if not ray.changed:
+            continue
+        stop = ray.source if slot < real else len(points)
+        if stop > done:
+            count = copy_rows(points, done, stop, cloud, sources, count)
+        done = min(stop + 1, len(points))
+        if ray.surface != NONE and in_view(ray, ray.reach + 0.0, view):
+            cloud[count, 0], cloud[count, 1] = origin[0] + ray.x * ray.reach, origin[1] + ray.y * ray.reach
+            cloud[count, 2] = origin[2] + ray.height + ray.slope * ray.reach
+            for field in range(3, points.shape[1]):
+                cloud[count, field] = points[ray.source if of_laser[field] else ray.surface, field]
+            sources[count], count = ray.source, count + 1
+    count = copy_rows(points, done, len(points), cloud, sources, count)
+    return cloud[:count], sources[:count]

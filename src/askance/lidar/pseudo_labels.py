@@ -1,0 +1,39 @@
+"""For data without labels: a detector's own confident boxes stand in for them."""
+
+from askance.errors import InputError
+from askance.execution.pool import Pool
+from askance.lidar.boxes import Objects
+from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_table import LabelTable
+from askance.lidar.detecting import detections
+from askance.lidar.detectors.input_fixes import INPUT_FIXES, sample_frames
+from askance.lidar.detectors.queries import DetectorRunner
+
+CONFIDENT_SCORE = 0.5
+# Some fix or other yields a box or two by luck.
+_TELLING_BOXES = 3
+
+
+def _likely_cause(dataset: Dataset, oracle: DetectorRunner) -> str:
+    scenes = [dataset.scene(frame_id) for frame_id in sample_frames(dataset.frame_ids)]
+    confident = {
+        fix.cause: sum(int((fix.detect(oracle, scene).scores >= CONFIDENT_SCORE).sum()) for scene in scenes)
+        for fix in INPUT_FIXES
+    }
+    cause = max(confident, key=confident.__getitem__)
+    return f". Likely cause: {cause}" if confident[cause] >= _TELLING_BOXES else ""
+
+
+def pseudo_labels(
+    dataset: Dataset, oracle: DetectorRunner, min_score: float, pool: Pool, progress: bool
+) -> LabelTable:
+    frames = {}
+    for frame_id, found in detections(dataset, oracle, pool, progress):
+        confident = found[found.scores >= max(CONFIDENT_SCORE, min_score)]
+        frames[frame_id] = Objects(confident.boxes, confident.labels)
+    if not any(frames.values()):
+        raise InputError(
+            f"the data has no labels, and {oracle.detector.card.name} has no box with a score of "
+            f"{CONFIDENT_SCORE} or more to stand in for them{_likely_cause(dataset, oracle)}"
+        )
+    return LabelTable.of(frames)

@@ -1,5 +1,0 @@
-"""Applying scales to the objects of a scene. Attacks and hardening only choose the scales."""
-
-from askance.lidar.scaling.apply import STYLES, ScalingStyle, as_scales, scale_scene, scaled_objects
-
-__all__ = ["STYLES", "ScalingStyle", "as_scales", "scale_scene", "scaled_objects"]

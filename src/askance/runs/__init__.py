@@ -1,1 +1,0 @@
-"""Running work over frames: caching, whole outputs, progress, seeds and provenance."""
