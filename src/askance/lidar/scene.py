@@ -5,13 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from askance.arrays import Floats, Ints, Mask
+from askance.errors import InputError
 from askance.geometry.validation import as_rows
 from askance.kernels.jit import kernel
 from askance.lidar.boxes import Objects
 
 XYZI = ("x", "y", "z", "intensity")
+#: In `Scene.source_rows`, marks a point that a perturbation added.
+ADDED = -1
+#: The columns of a box that make its pose: x, y, z and yaw.
+POSE = [0, 1, 2, 6]
 
 
 @kernel
@@ -36,7 +42,7 @@ def _touching(boxes: Floats, planes: Floats) -> Mask:
 
 @dataclass(frozen=True, eq=False)
 class FieldOfView:
-    """The part of space that was labelled: where a·x + b·y + c·z + d >= 0 for each of the (K, 4) planes."""
+    """The labelled part of space: where a·x + b·y + c·z + d >= 0 for each of the (K, 4) planes."""
 
     planes: Floats
 
@@ -50,7 +56,7 @@ class FieldOfView:
 
 @dataclass(frozen=True, eq=False)
 class Sweeps:
-    """How a cloud is made of several turns of the sensor, between which it and the objects moved."""
+    """The sweeps that were merged into one cloud, newest first. The sensor and objects move between them."""
 
     #: (S + 1,): sweep s is the rows starts[s]:starts[s + 1] of the cloud.
     starts: Ints
@@ -62,7 +68,11 @@ class Sweeps:
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """Points and objects in one frame of reference: x forward, y left, z up, in metres."""
+    """Points and objects in one frame of reference: x forward, y left, z up, in metres.
+
+    `keeping`, `adding`, `with_points` and `with_boxes` return a changed scene that can still be written
+    back in its dataset's format.
+    """
 
     frame_id: str
     #: (P, len(fields)) float32, contiguous and finite, with x, y and z first. Values are as stored.
@@ -78,7 +88,7 @@ class Scene:
     view: FieldOfView | None = None
     drive_id: str | None = None
     sweeps: Sweeps | None = None
-    #: The row of the stored cloud that each point came from, for writers; None while nothing has moved rows.
+    #: Each point's row in the stored cloud, or `ADDED`. None means that point i is stored row i.
     source_rows: Ints | None = None
     #: Stored points that were left out because they were not finite.
     invalid_points: int = 0
@@ -90,32 +100,82 @@ class Scene:
             return
         for index, pose in enumerate(self.sweeps.poses):
             boxes = self.objects.boxes.copy()
-            boxes[:, [0, 1, 2, 6]] = pose
+            boxes[:, POSE] = pose
             yield slice(*self.sweeps.starts[index : index + 2]), boxes, self.sweeps.origins[index]
 
+    def stored_rows(self, rows: Ints) -> Ints:
+        """Translate rows of `points` into rows of the stored cloud. `ADDED` stays `ADDED`."""
+        if self.source_rows is None:
+            return rows
+        # ADDED is -1, so it indexes the appended element.
+        return np.append(self.source_rows, np.int32(ADDED)).take(rows)
+
     def with_sweep_points(self, clouds: Sequence[Floats], rows: Sequence[Ints]) -> "Scene":
-        """The scene with new points: for each sweep a cloud, and the row here that each came from."""
+        """Replace the points, given each sweep's new cloud and each point's old row, or `ADDED`."""
         single = len(clouds) == 1
         points, sources = (clouds[0], rows[0]) if single else (np.concatenate(clouds), np.concatenate(rows))
         return replace(
             self,
             points=points,
-            source_rows=sources if self.source_rows is None else self.source_rows[sources],
+            source_rows=self.stored_rows(sources),
             sweeps=self.sweeps and replace(self.sweeps, starts=np.cumsum([0, *map(len, clouds)])),
         )
 
     def keeping(self, kept: Mask) -> "Scene":
-        """The scene with only the points that the mask keeps."""
+        """The scene with only the points for which the boolean mask `kept` is true."""
+        kept = np.asarray(kept)
+        if kept.dtype != bool or kept.shape != (len(self.points),):
+            raise InputError(
+                f"keeping() takes {len(self.points)} booleans, one a point, not {kept.dtype} {kept.shape}"
+            )
         rows = np.flatnonzero(kept)
         return replace(
             self,
             points=self.points.take(rows, axis=0),
-            source_rows=rows if self.source_rows is None else self.source_rows[rows],
+            source_rows=self.stored_rows(rows),
             sweeps=self.sweeps and replace(self.sweeps, starts=np.searchsorted(rows, self.sweeps.starts)),
         )
 
+    def _leading_fields(self, points: ArrayLike) -> Floats:
+        values = np.asarray(points, np.float32)
+        if values.ndim != 2 or not 3 <= values.shape[1] <= len(self.fields):
+            raise InputError(
+                f"points are rows of {', '.join(self.fields)}, or of the first three or more of those; "
+                f"these have shape {values.shape}"
+            )
+        return values
+
+    def with_points(self, points: ArrayLike) -> "Scene":
+        """The scene with each point moved or changed. Given only the leading fields, it keeps the rest."""
+        values, changed = self._leading_fields(points), self.points.copy()
+        if len(values) != len(changed):
+            raise InputError(
+                f"with_points() takes {len(changed)} points, not {len(values)}; use keeping() or adding()"
+            )
+        changed[:, : values.shape[1]] = values
+        return replace(self, points=changed)
+
+    def adding(self, points: ArrayLike) -> "Scene":
+        """The scene with more points, at the end of its newest sweep. Fields that they lack are 0."""
+        values = self._leading_fields(points)
+        added = np.pad(values, [(0, 0), (0, len(self.fields) - values.shape[1])])
+        spans = [span for span, _, _ in self.each_sweep()]
+        clouds, rows = [self.points[span] for span in spans], [np.arange(s.start, s.stop) for s in spans]
+        clouds[0] = np.concatenate([clouds[0], added])
+        rows[0] = np.concatenate([rows[0], np.full(len(added), ADDED)])
+        return self.with_sweep_points(clouds, rows)
+
+    def with_boxes(self, boxes: ArrayLike) -> "Scene":
+        """The scene with a new (x, y, z, length, width, height, yaw) for each label. No point moves."""
+        new, old, sweeps = as_rows(boxes, 7), self.objects.boxes, self.sweeps
+        if len(new) != len(old):
+            raise InputError(f"with_boxes() takes {len(old)} boxes, one a label, not {len(new)}")
+        if sweeps is not None:
+            sweeps = replace(sweeps, poses=sweeps.poses + (new - old)[:, POSE])
+        return replace(self, objects=replace(self.objects, boxes=new), sweeps=sweeps)
+
     def without_invalid_points(self) -> "Scene":
-        """The scene less its NaN and infinite points, which are counted. Every reader ends with this."""
+        """Drop the NaN and infinite points, and count them. Every dataset reader calls this last."""
         if np.isfinite(self.points).all():
             return self
         valid = np.asarray(np.isfinite(self.points).all(axis=1))
