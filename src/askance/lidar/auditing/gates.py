@@ -1,27 +1,66 @@
-"""Gates for CI: a floor on recall, and no significant drop from a baseline."""
+"""The gates of a LiDAR audit: requirements on its rows, and no significant drop from a baseline."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-import scipy
-
-from askance.arrays import Floats, Ints
 from askance.errors import InputError
+from askance.gates.baseline import PairedOutcomes, drops
+from askance.gates.requirements import Measurement, Requirement, split_subject
+from askance.gates.verdict import AuditVerdict, judge
 from askance.lidar.attacks import Rules, default_attacks, parse_attack, parse_attacks
 from askance.lidar.auditing.conclusion import Audit
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
 
-#: The chance that a model which is no worse fails the baseline gate, over all its rows together.
-FALSE_ALARM_RATE = 0.05
+# The figures that can be gated. The first are shares of the objects found in the clean scene.
+_OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
+_FIGURES = ("recall", "recall_change", "ap", "mean_abs_sigma", *_OF_FOUND_OBJECTS)
+
+
+def _with_usual_spelling(requirement: Requirement) -> Requirement:
+    """The requirement with its attack spelt as rows spell it: `blind:0.2` for `blind:+0.20`."""
+    attack = requirement.attack
+    return replace(requirement, attack=CLEAN if attack == CLEAN else parse_attack(attack).name)
+
+
+def _refuse_without_labels(requirement: Requirement) -> None:
+    if requirement.key == "ap" or (requirement.attack == CLEAN and requirement.key not in _OF_FOUND_OBJECTS):
+        raise InputError(
+            f"the gate '{requirement}' needs labels. This data has none, so the detector would be compared "
+            "with its own boxes, and could not fail"
+        )
+
+
+def _failures(requirement: Requirement, results: AuditResults) -> list[str]:
+    if results.provenance.data.reference != "labels":
+        _refuse_without_labels(requirement)
+    class_name = requirement.prefix and find_class(requirement.prefix, results.sizes)
+    if requirement.prefix and not class_name:
+        raise InputError(
+            f"the audit has no row for the gate on {requirement.prefix}; it scored {', '.join(results.sizes)}"
+        )
+    measurements = []
+    for row in results.select(class_name=class_name, attack=requirement.attack):
+        samples = row.objects, "objects"
+        if requirement.key in _OF_FOUND_OBJECTS:
+            [clean] = results.select(row.model, row.class_name, CLEAN)
+            samples = int(clean.found.sum()), "objects found when clean"
+        measurements.append(Measurement(_row_name(row), getattr(row, requirement.key), *samples))
+    return requirement.failures(measurements)
+
+
+def _row_name(row: Row) -> str:
+    return f"{row.model}, {row.class_name}, {row.attack}"
 
 
 @dataclass(frozen=True)
 class RecallFloor:
+    """The least recall, in percent, that an attack may leave: what `--fail-under` states."""
+
     attack: str
     recall: float
     class_name: str | None = None
@@ -30,49 +69,24 @@ class RecallFloor:
     def parse(cls, text: str) -> "RecallFloor":
         """From `blind:0.2=50`, `clean=60`, or `Car/blind:0.2=50` for one class."""
         subject, _, floor = text.rpartition("=")
-        class_name, _, attack = subject.rpartition("/")
         try:
             recall = float(floor.removesuffix("%"))
         except ValueError:
             recall = math.nan
-        if not attack or not 0 <= recall <= 100:
+        if not subject or not 0 <= recall <= 100:
             raise InputError(
                 f"{text!r} is no gate. Write ATTACK=RECALL with a percentage, as in blind:0.2=50"
             )
-        return cls(
-            CLEAN if attack.strip() == CLEAN else parse_attack(attack).name, recall, class_name or None
-        )
+        class_name, attack = split_subject(subject)
+        return cls(attack, recall, class_name)
 
-    def __str__(self) -> str:
-        return f"{self.class_name or 'every class'}, {self.attack}: recall is at least {self.recall:g}%"
+    @property
+    def requirement(self) -> Requirement:
+        return _with_usual_spelling(Requirement(self.attack, "recall", True, self.recall, self.class_name))
 
     def failures(self, results: AuditResults) -> list[str]:
-        class_name = self.class_name and (find_class(self.class_name, results.sizes) or self.class_name)
-        rows = results.select(class_name=class_name, attack=self.attack)
-        if not rows:
-            raise InputError(
-                f"the audit has no row for the gate on {self.class_name or 'any class'} under {self.attack}; "
-                f"it scored {', '.join(results.sizes)}"
-            )
-        return [
-            f"{row.model}, {row.class_name}, {row.attack}: recall {row.recall:.1f} is under {self.recall:g}"
-            for row in rows
-            if row.recall < self.recall
-        ]
-
-
-def _p_of_drop(changes: Floats, units: Ints) -> float:
-    """One-sided p of a mean change below 0, by a t test whose variance is taken between units."""
-    if changes.mean() >= 0:
-        return 1.0
-    _, numbers = np.unique(units, return_inverse=True)
-    # A single unit says nothing of the spread between units; its objects are then the best evidence.
-    numbers = numbers if numbers.any() else np.arange(len(changes))
-    residuals = np.bincount(numbers, changes - changes.mean())
-    count = len(residuals)
-    error = math.sqrt((residuals**2).sum() * count / max(count - 1, 1)) / len(changes)
-    # Units that happen to agree do not make the estimate surer than one more object would.
-    return float(scipy.special.stdtr(max(count - 1, 1), changes.mean() / max(error, 1 / len(changes))))
+        """One sentence for each row that is under the floor, or that has too few objects to judge."""
+        return _failures(self.requirement, results)
 
 
 def _check_comparable(baseline: AuditResults, attacks: Iterable[str], rules: Rules) -> None:
@@ -125,62 +139,73 @@ def _lost_classes(results: AuditResults, baseline: AuditResults, classes: Sequen
 def regressions(
     audit: Audit, baseline: AuditResults | Audit, classes: Sequence[str] | None = None
 ) -> list[str]:
-    """The rows whose recall is significantly below the baseline's, paired by object, by Holm's procedure.
+    """One sentence for each row whose recall is significantly below the baseline's, paired by object.
 
-    A baseline of one model is compared with every model; otherwise models are paired by name. A class of the
-    baseline that the audit lacks is a regression too, unless `classes` leaves it out.
+    A baseline of one model is compared with every model; otherwise models are paired by name. Too little data
+    to judge is a failure too, and so is a class that the audit lacks, unless `classes` leaves it out.
     """
     results, baseline = audit.results, baseline.results if isinstance(baseline, Audit) else baseline
     rules = Rules.checked(results.protocol, results.scaling, results.thresholds.min_score)
     _check_comparable(baseline, (row.attack for row in results.rows), rules)
-    tests = []
+    models: dict[str, dict[str, list[PairedOutcomes]]] = {}
     for row, before in _pairs(results, baseline):
-        changes = row.found.astype(float) - before.found
-        tests.append((_p_of_drop(changes, audit.units[row.model, row.class_name]), row, before))
-    failures = _lost_classes(results, baseline, classes)
-    for rank, (p, row, before) in enumerate(sorted(tests, key=lambda test: test[0])):
-        if p > FALSE_ALARM_RATE / (len(tests) - rank):
-            break
-        failures.append(
-            f"{row.model}, {row.class_name}, {row.attack}: "
-            f"recall fell from {before.recall:.1f} to {row.recall:.1f} (p = {p:.1g})"
-        )
-    return failures
+        units = audit.units[row.model, row.class_name]
+        paired = PairedOutcomes(f"{_row_name(row)}: recall", before.found, row.found, units)
+        models.setdefault(row.model, {}).setdefault(row.class_name, []).append(paired)
+    return _lost_classes(results, baseline, classes) + drops(models)
 
 
 @dataclass(frozen=True)
 class Gates:
-    floors: list[RecallFloor]
+    requirements: list[Requirement]
     baseline: AuditResults | None
 
     @classmethod
-    def parse(cls, floors: Iterable[str], baseline: Path | None, dataset: Dataset) -> "Gates":
+    def parse(
+        cls, floors: Iterable[str], baseline: Path | None, dataset: Dataset, require: Iterable[str] = ()
+    ) -> "Gates":
+        """From `--fail-under`, `--baseline` and `--require`. Refuses gates that `dataset` cannot answer."""
         earlier = AuditResults.load(baseline) if baseline else None
         if earlier and (data := earlier.provenance.data).frames != len(dataset):
             raise InputError(
                 f"the baseline scored {data.frames:,} frames (split {data.split or 'all'}), and this audit "
                 f"has {len(dataset):,}; use the same --split, --limit and --every"
             )
-        return cls([RecallFloor.parse(text) for text in floors], earlier)
-
-    @property
-    def demands(self) -> list[str]:
-        return [*map(str, self.floors), *(["no significant drop from the baseline"] if self.baseline else [])]
+        requirements = [RecallFloor.parse(text).requirement for text in floors]
+        requirements += [_with_usual_spelling(Requirement.parse(text, _FIGURES)) for text in require]
+        for requirement in () if dataset.labelled else requirements:
+            _refuse_without_labels(requirement)
+        return cls(requirements, earlier)
 
     def attacks_to_run(
         self, asked: list[str] | None, protocol: str, scaling: str | None, min_score: float
     ) -> list[str]:
-        """Those `asked` for, else the baseline's, else the default set; and whichever a floor names.
+        """Those `asked` for, else the baseline's, else the default set; and whichever a requirement names.
 
         A baseline that could not be compared is refused here, before the work.
         """
         usual = [row.attack for row in self.baseline.rows] if self.baseline else default_attacks(protocol)
-        texts = [*(asked or usual), *(floor.attack for floor in self.floors)]
+        texts = [*(asked or usual), *(requirement.attack for requirement in self.requirements)]
         names = [attack.name for attack in parse_attacks((text for text in texts if text != CLEAN), protocol)]
         if self.baseline is not None:
             _check_comparable(self.baseline, names, Rules.checked(protocol, scaling, min_score))
         return names
 
+    def judge(self, audit: Audit, classes: Sequence[str] | None = None) -> AuditVerdict:
+        gates = {str(each): partial(_failures, each, audit.results) for each in self.requirements}
+        if self.baseline:
+            gates["no significant drop from the baseline"] = partial(
+                regressions, audit, self.baseline, classes
+            )
+        return judge(gates)
+
+    @property
+    def demands(self) -> list[str]:
+        return [
+            *map(str, self.requirements),
+            *(["no significant drop from the baseline"] if self.baseline else []),
+        ]
+
     def failures(self, audit: Audit, classes: Sequence[str] | None) -> list[str]:
-        below = [failure for floor in self.floors for failure in floor.failures(audit.results)]
+        below = [failure for each in self.requirements for failure in _failures(each, audit.results)]
         return below + (regressions(audit, self.baseline, classes) if self.baseline else [])
