@@ -26,7 +26,7 @@ class PairedOutcomes(NamedTuple):
 
     @property
     def changes(self) -> Floats:
-        return self.now.astype(float) - self.before
+        return np.asarray(self.now.astype(float) - self.before)
 
     def __str__(self) -> str:
         return f"{self.name} fell from {100 * self.before.mean():.1f} to {100 * self.now.mean():.1f}"
