@@ -26,6 +26,7 @@ def open_source(
     topic: str | None = None,
     labels: str | Path | bool = True,
     fps: float | None = None,
+    reconnect_s: float = 30.0,
 ) -> Source:
     """A video, an image, a folder of either, a dataset's root, a robot log, a stream's URL or a camera.
 
@@ -73,7 +74,7 @@ def _joined(parts: Sequence[Source]) -> Source:
     def read() -> Iterator[Frame]:
         # Two sources may well hold files of one name.
         for number, part in enumerate(parts, 1):
-            for frame in part:
+            for frame in part.with_stalls():
                 name = f"{number}/{frame.id}" if isinstance(frame.id, str) else frame.id
                 yield replace(frame, id=name, sequence=f"{number}/{frame.sequence}")
 

@@ -1,17 +1,17 @@
-"""What every source gives."""
+"""`Frame` and `Source`, the two types that every kind of camera input is read into."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
 from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.errors import InputError
+from askance.text import print_note
 
 
-def _storable(name: str) -> str:
-    """A file's name need not be UTF-8, and what is written in JSON, Parquet and pages must be."""
+def _as_utf8(name: str) -> str:
+    """Escapes the bytes of a file name that are not UTF-8, which JSON, Parquet and HTML cannot hold."""
     return name.encode(errors="backslashreplace").decode()
 
 
@@ -22,17 +22,19 @@ class Frame:
     image: Array
     #: The video or folder that the frame belongs to.
     sequence: str = ""
-    #: Whether it was taken just after the frame before it. A still was not.
+    #: True for consecutive frames of a video; False for a still, and for the first frame of a connection.
     follows: bool = False
     time_s: float | None = None
     labels: Detections | None = None
     #: How many frames a live source has dropped so far.
     dropped: int = 0
+    #: True for a stall marker: a live source is silent, and `image` is a black placeholder.
+    stalled: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "sequence", _storable(self.sequence))
+        object.__setattr__(self, "sequence", _as_utf8(self.sequence))
         if isinstance(self.id, str):
-            object.__setattr__(self, "id", _storable(self.id))
+            object.__setattr__(self, "id", _as_utf8(self.id))
 
     @property
     def name(self) -> str:
@@ -45,20 +47,31 @@ class Frame:
 
 @dataclass(frozen=True)
 class Source:
-    """Frames, read afresh and one at a time whenever it is iterated."""
+    """A sequence of frames. Each iteration reads it again from the start, one frame at a time."""
 
     name: str
     read: Callable[[], Iterator[Frame]]
     count: int | None = None
-    #: A camera or a stream, which has no end and does not wait.
+    #: True for a camera or a URL, which may never end.
     live: bool = False
-    #: What no output may overwrite.
+    #: The files and folders that it reads, which no output may overwrite.
     paths: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", _storable(self.name))
+        object.__setattr__(self, "name", _as_utf8(self.name))
 
     def __iter__(self) -> Iterator[Frame]:
+        """The pictures. While a live source is silent this waits, and says so on standard error."""
+        stalled = False
+        for frame in self.read():
+            if not frame.stalled:
+                yield frame
+            elif not stalled:
+                print_note(f"{self.name} is silent; waiting for it")
+            stalled = frame.stalled
+
+    def with_stalls(self) -> Iterator[Frame]:
+        """The pictures, and a marker (`Frame.stalled`) twice a second while a live source is silent."""
         return self.read()
 
     def require_end(self) -> None:
@@ -66,13 +79,24 @@ class Source:
             raise InputError(f"{self.name} may never end; say how many frames to take with --limit")
 
     def first(self, limit: int | None) -> "Source":
+        """The source cut to `limit` frames. Stall markers do not count."""
         if limit is None:
             return self
         if limit < 1:
             raise InputError(f"the limit must be at least one frame, not {limit}")
-        return replace(self, read=lambda: islice(self, limit), count=min(self.count or limit, limit))
+
+        def read() -> Iterator[Frame]:
+            taken = 0
+            for frame in self.read():
+                yield frame
+                taken += not frame.stalled
+                if taken == limit:
+                    return
+
+        return replace(self, read=read, count=min(self.count or limit, limit))
 
 
 def total_count(counts: Iterable[int | None]) -> int | None:
+    """The sum of `counts`, or None if any is unknown."""
     known = list(counts)
     return None if None in known else sum(filter(None, known))
