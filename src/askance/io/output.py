@@ -1,142 +1,253 @@
-"""Outputs that appear whole or not at all, and never replace what Askance did not write."""
+"""Outputs that appear whole or not at all, from one run at a time, and that replace nothing of the user's."""
 
-import glob
-import json
+import errno
+import functools
 import os
-import secrets
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from askance.errors import InputError
-from askance.io.files import read_text
+from askance.io.links import refuse_overwriting
+from askance.io.receipts import RECEIPT, STAGING, Receipt, checksums, file_receipt
 
-# Says which command made a folder and lists the files that it wrote there.
-RECEIPT = ".askance-output.json"
-_PARTIAL = ".askance-partial"
+__all__ = ["RECEIPT", "refuse_overwriting"]
 
-
-def refuse_overwriting(out: Path, inputs: Iterable[Path | str]) -> None:
-    target = out.resolve()
-    for source in inputs:
-        if Path(source).resolve().is_relative_to(target):
-            raise InputError(f"the output {out} would overwrite the input {source}; choose another place")
-
-
-def _clear_abandoned(home: Path, out: Path) -> None:
-    """Remove what killed runs left half written. A live run holds its lock."""
-    for staging in home.glob(f"{_PARTIAL}-{glob.escape(out.name)}-{'?' * 12}"):
-        with suppress(OSError), FileLock(staging / "lock", blocking=False):
-            shutil.rmtree(staging, ignore_errors=True)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def _staging(home: Path, out: Path) -> Iterator[Path]:
-    """A hidden folder in `home`, in which `out` is prepared."""
-    home.mkdir(parents=True, exist_ok=True)
-    for place in {home, out.parent}:
-        _clear_abandoned(place, out)
-    staging = home / f"{_PARTIAL}-{out.name}-{secrets.token_hex(6)}"
-    staging.mkdir()
-    try:
-        with FileLock(staging / "lock"):
-            yield staging
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+def output_folder(
+    out: Path | str, kind: str, inputs: Iterable[Path | str] = (), *, derived: Collection[str] = ()
+) -> Iterator[Path]:
+    """Lock `out`, and yield an empty folder whose content appears there if the block succeeds.
+
+    Enter it before the work. `out` may be new, empty, or an unedited earlier output of the same `kind` (a
+    command's name). That output is replaced, and whatever the user has put beside it stays.
+
+    Args:
+        inputs: Files and folders that the run reads. They may not lie in `out`, or link into it.
+        derived: Patterns for the names of what other programs make from the output. If any of those lie
+            beside it, they would be out of date, so it is not replaced.
+    """
+    out = _real(out)
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; name a folder")
+    refuse_overwriting(out, inputs)
+    # An existing folder may be a mount point or the current folder, so it is filled, not renamed.
+    inside, beside = out / STAGING, _beside(out)
+    staging, other = (inside, beside) if out.exists() else (beside, inside)
+    with _staging(staging, out) as new:
+        if other.exists():
+            # Another run began before the folder was made, or after: it is either going or was killed.
+            with _staging(other, out):
+                pass
+        earlier = _EarlierOutput(out, out / RECEIPT, kind)
+        earlier.check(_replaced_in_folder(earlier, set(), derived))
+        yield new
+        files = checksums(new, _files_below(new))
+        if not out.exists():
+            Receipt(kind, {**files}).write(new / RECEIPT, staging)
+            new.rename(out)
+            return
+        entries = {entry.name for entry in new.iterdir()}
+        with earlier.swapping(_replaced_in_folder(earlier, entries, derived), files, staging):
+            (staging / "old").mkdir()
+            for name in {*entries, *map(_top, earlier.names)}:
+                with suppress(FileNotFoundError):
+                    (out / name).rename(staging / "old" / name)
+            for name in entries:
+                (new / name).rename(out / name)
+
+
+@contextmanager
+def output_file(out: Path | str, kind: str, inputs: Iterable[Path | str] = ()) -> Iterator[Path]:
+    """Lock `out`, and yield a path of the same name to write, which becomes `out` if the block succeeds.
+
+    Enter it before the work. `out` may be new, empty, or an unedited earlier output of the same `kind`.
+    """
+    out = _real(out)
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file")
+    refuse_overwriting(out, inputs)
+
+    def replaced() -> list[str]:
+        if not out.exists() or (out.is_file() and out.stat().st_size == 0):
+            return []
+        if not earlier.names:
+            raise InputError(
+                f"{out} exists, and has no receipt to show that Askance wrote it as it is; "
+                "delete it, or name another file"
+            )
+        return [out.name]
+
+    with _staging(_beside(out), out) as new:
+        if not out.exists():
+            file_receipt(out).unlink(missing_ok=True)
+        earlier = _EarlierOutput(out, file_receipt(out), kind)
+        earlier.check(replaced())
+        yield new / out.name
+        with earlier.swapping(replaced(), checksums(new, [out.name]), new.parent):
+            (new / out.name).replace(out)
+
+
+@contextmanager
+def atomic_file(out: Path) -> Iterator[Path]:
+    """Yield a path to write that replaces `out`, unchecked. For working files, which get no receipt."""
+    with _staging(_beside(out), out) as new:
+        yield new / out.name
+        (new / out.name).replace(out)
+
+
+whole_folder = output_folder
 
 
 @contextmanager
 def whole_file(out: Path, inputs: Iterable[Path | str] = ()) -> Iterator[Path]:
-    """Yield a path to write, with the suffix of `out`, that becomes `out` if the block succeeds."""
     refuse_overwriting(out, inputs)
     if out.is_dir():
         raise InputError(f"{out} is a folder; name a file")
-    with _staging(out.parent, out) as staging:
-        yield (new := staging / f"new{out.suffix}")
-        new.replace(out)
+    with atomic_file(out) as partial:
+        yield partial
+
+
+def _real(out: Path | str) -> Path:
+    """`out` with its links followed. A loop of links, or a file in place of a parent folder, is an error."""
+    with suppress(FileNotFoundError):
+        Path(out).stat()
+    return Path(os.path.realpath(out))
+
+
+def _beside(out: Path) -> Path:
+    return out.parent / f"{STAGING}-{out.name}"
 
 
 @contextmanager
-def whole_folder(out: Path, kind: str, inputs: Iterable[Path | str] = ()) -> Iterator[Path]:
-    """Yield an empty folder whose content appears in `out` if the block succeeds.
+def _locked(staging: Path, out: Path) -> Iterator[None]:
+    lock = staging / "lock"
+    staging.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        try:
+            opened = held.enter_context(lock.open("ab"))
+            held.enter_context(FileLock(lock, blocking=False))
+            # A run deletes the lock's file as it ends, and a lock on a deleted file keeps nobody out.
+            free = os.path.samestat(os.fstat(opened.fileno()), lock.stat())
+        except (Timeout, FileNotFoundError):
+            free = False
+        if not free:
+            raise InputError(f"another run is writing {out}; wait for it, or name another place")
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
+                staging.rmdir()
 
-    `out` may be new, empty, or an earlier output of the same `kind` (a command's name). That output is
-    replaced, and whatever the user has put beside it stays.
-    """
-    refuse_overwriting(out, inputs)
-    out = out.resolve()
-    _written_before(out, kind)
-    # An existing folder may be a mount point or the current folder, so it is filled, not renamed.
-    with _staging(out if out.exists() else out.parent, out) as staging:
-        (staging / "new").mkdir()
-        yield staging / "new"
-        _publish(staging, out, kind)
+
+@contextmanager
+def _staging(staging: Path, out: Path) -> Iterator[Path]:
+    """Lock the hidden folder in which `out` is prepared, and yield an empty folder within it."""
+    new = staging / "new"
+
+    def clear() -> None:
+        for folder in (new, staging / "old"):
+            shutil.rmtree(folder, ignore_errors=True)
+        (staging / RECEIPT).unlink(missing_ok=True)
+
+    try:
+        with _locked(staging, out):
+            try:
+                clear()
+                new.mkdir()
+                yield new
+            finally:
+                clear()
+    except OSError as error:
+        # A failed write names no path, and the user knows nothing of the staging folder.
+        if str(error.filename).startswith(str(staging)) or (error.errno in _NO_ROOM and not error.filename):
+            raise OSError(error.errno, os.strerror(error.errno or errno.EIO), str(out)) from error
+        raise
+
+
+class _EarlierOutput:
+    """What a receipt says is in the place of an output."""
+
+    def __init__(self, out: Path, receipt_path: Path, kind: str) -> None:
+        self.out, self._receipt_path, self._kind = out, receipt_path, kind
+        self._receipt = Receipt.read(receipt_path) or Receipt(kind, {})
+        self.names, self.exists = self._receipt.names, receipt_path.exists()
+        self._read: dict[str, tuple[tuple[int, ...], str]] = {}
+        if self._receipt.kind != kind:
+            raise InputError(
+                f"{out} holds the output of '{self._receipt.kind}', not '{kind}'; name another place"
+            )
+
+    def check(self, names: Collection[str]) -> dict[str, str]:
+        """Refuse if any of these files was edited, else give their checksums. Each is read only once."""
+        folder = self._receipt_path.parent
+        if names and self._receipt.version == 1:
+            raise InputError(
+                f"{self.out} was written by an earlier Askance, whose receipt cannot show whether you have "
+                "edited it since; delete it, or name another place"
+            )
+        stats = {name: os.lstat(f"{folder}/{name}") for name in names}
+        states = {name: (stat.st_ino, stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()}
+        changed = [name for name in names if self._read.get(name, [None])[0] != states[name]]
+        self._read |= {name: (states[name], own) for name, own in checksums(folder, changed).items()}
+        found = {name: self._read[name][1] for name in names}
+        _refuse(folder, self._receipt.edited(found), "edited since Askance wrote there, and would be lost")
+        return found
+
+    @contextmanager
+    def swapping(self, replaced: Collection[str], files: dict[str, str], staging: Path) -> Iterator[None]:
+        """Until the block ends, the receipt covers both outputs, so that a rerun may replace either."""
+        Receipt(self._kind, {**files}, self.check(replaced)).write(self._receipt_path, staging)
+        yield
+        Receipt(self._kind, {**files}).write(self._receipt_path, staging)
+
+
+def _replaced_in_folder(earlier: _EarlierOutput, entries: set[str], derived: Collection[str]) -> set[str]:
+    """The earlier output's files. Refuses if others would be lost with them, or to the new `entries`."""
+    out, present = earlier.out, _files_below(earlier.out)
+    foreign = {name for name in present - earlier.names - {RECEIPT} if not name.endswith(".DS_Store")}
+    if foreign and not earlier.exists:
+        raise InputError(f"{out} is not empty and Askance did not make it; name a new or empty folder")
+
+    @functools.cache
+    def derived_part(name: str) -> str | None:
+        parent, _, last = name.rpartition("/")
+        matches = any(fnmatchcase(last, pattern) for pattern in derived)
+        return (derived_part(parent) if parent else None) or (name if matches else None)
+
+    stale = {part for name in foreign if (part := derived_part(name))}
+    _refuse(out, stale, "made by another program from the earlier output, and would not match the new one")
+    replaced = {*entries, *map(_top, earlier.names)}
+    lost = [name for name in foreign if _top(name) in replaced]
+    _refuse(out, lost, "not written by Askance, and would be lost")
+    return present & earlier.names
+
+
+def _refuse(folder: Path, names: Collection[str], reason: str) -> None:
+    if names:
+        listed = "".join(f"\n  {folder / name}" for name in sorted(names)[:20])
+        more = f"\n  and {len(names) - 20:,} more" if len(names) > 20 else ""
+        raise InputError(f"these were {reason}. Move or delete them, or name another place:{listed}{more}")
 
 
 def _files_below(folder: Path) -> set[str]:
+    """Paths from `folder` to its files and links, without those in staging folders."""
     found: set[str] = set()
     for parent, folders, names in os.walk(folder):
-        base = Path(parent).relative_to(folder)
+        base = Path(parent).relative_to(folder).as_posix()
+        folders[:] = [name for name in folders if not name.startswith(STAGING)]
         links = [name for name in folders if Path(parent, name).is_symlink()]
-        found.update((base / name).as_posix() for name in (*names, *links))
+        found.update(f"{base}/{name}".removeprefix("./") for name in (*names, *links))
     return found
 
 
 def _top(name: str) -> str:
     return name.partition("/")[0]
-
-
-def _written_before(out: Path, kind: str) -> set[str]:
-    """The files of an earlier output in `out`. A folder that may not be replaced is refused."""
-    if not out.exists():
-        return set()
-    if not out.is_dir():
-        raise InputError(f"{out} is a file; name a folder")
-    if not (out / RECEIPT).exists():
-        if any(not entry.name.startswith((_PARTIAL, ".DS_Store")) for entry in out.iterdir()):
-            raise InputError(f"{out} is not empty and Askance did not make it; name a new or empty folder")
-        return set()
-    try:
-        receipt = json.loads(read_text(out / RECEIPT))
-        made_by, written = receipt["kind"], set(map(str, receipt["files"]))
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{out / RECEIPT} is damaged; name a new or empty folder") from error
-    if made_by != kind:
-        raise InputError(f"{out} holds the output of '{made_by}', not '{kind}'; name another folder")
-    _refuse_foreign_files(out, written, set(map(_top, written)))
-    return written
-
-
-def _refuse_foreign_files(out: Path, written: set[str], replaced: set[str]) -> None:
-    for name in sorted(_files_below(out) - written):
-        if _top(name) in replaced and not name.endswith(".DS_Store"):
-            raise InputError(f"{out / name} was not written by Askance and would be lost; move it away first")
-
-
-def _publish(staging: Path, out: Path, kind: str) -> None:
-    def write_receipt(folder: Path, files: set[str]) -> None:
-        receipt = {"version": 1, "kind": kind, "files": sorted(files)}
-        (staging / RECEIPT).write_text(json.dumps(receipt), "utf-8")
-        (staging / RECEIPT).replace(folder / RECEIPT)
-
-    new = staging / "new"
-    files = _files_below(new)
-    if not out.exists():
-        write_receipt(new, files)
-        new.rename(out)
-        return
-    written, entries = _written_before(out, kind), {entry.name for entry in new.iterdir()}
-    replaced = entries | set(map(_top, written))
-    _refuse_foreign_files(out, written, replaced)
-    (staging / "old").mkdir()
-    # Until the swap ends the receipt covers both outputs, so that a rerun may replace either.
-    write_receipt(out, written | files)
-    for entry in list(out.iterdir()):
-        if entry.name in replaced:
-            entry.rename(staging / "old" / entry.name)
-    for name in entries:
-        (new / name).rename(out / name)
-    write_receipt(out, files)

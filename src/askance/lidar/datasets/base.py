@@ -22,6 +22,17 @@ from askance.lidar.scene import Scene
 
 Stored = TypeVar("Stored")
 
+#: Names of the info files, object databases and converted scans that OpenPCDet, MMDetection3D and CenterPoint
+#: make from a dataset, and keep in its folder.
+TRAINER_FILES = (
+    "*infos*",
+    "*gt_database*",
+    "*_withvelo*",
+    "velodyne_reduced",
+    "waymo_processed_data*",
+    "kitti_format",
+)
+
 
 @dataclass(frozen=True)
 class DatasetOptions:
