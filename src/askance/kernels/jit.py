@@ -8,7 +8,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Kernel:
-    """Imports Numba at the first call, which spares the commands that make none."""
+    """Imports Numba at the first call, so that commands which run no kernel start faster."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
@@ -18,7 +18,13 @@ class _Kernel:
     def _compiled(self) -> Any:
         import numba
 
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(self._function)
+        jit = functools.partial(numba.njit, self._function, nogil=True, error_model="numpy")
+        try:
+            return jit(cache=True)
+        except RuntimeError:
+            # Numba can write to none of NUMBA_CACHE_DIR, the install and the user's cache folder. A shared
+            # temporary folder is no substitute: the cache is made of pickles, which run code when read.
+            return jit(cache=False)
 
     @property
     def _numba_type_(self) -> Any:
@@ -30,5 +36,8 @@ class _Kernel:
 
 
 def kernel(function: Function) -> Function:
-    """Compile with Numba, once per install. Kernels release the GIL and do not check bounds."""
+    """Compile a function with Numba at its first call, and cache the result on disk where that is possible.
+
+    Kernels release the GIL and do not check bounds.
+    """
     return cast(Function, _Kernel(function))

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 
@@ -13,7 +14,7 @@ _PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": 
 
 
 def resolve_device(name: str | None) -> torch.device:
-    """`cpu`, `cuda` or `cuda:N` as a device, a GPU with its index. None is a GPU if there is one."""
+    """The device named `cpu`, `cuda` or `cuda:N`. None means a GPU if there is one, else the CPU."""
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
@@ -30,7 +31,7 @@ def resolve_device(name: str | None) -> torch.device:
 
 
 def resolve_precision(name: str, device: torch.device) -> torch.dtype:
-    """A number format that `device` has instructions for. An emulated one is slower and less exact."""
+    """The dtype of that name. Refuses one that `device` would have to emulate, which is slow."""
     if name not in _PRECISIONS:
         raise InputError(f"the precision {name!r} is not one of {', '.join(_PRECISIONS)}")
     if name == "float16" and device.type == "cpu":
@@ -52,13 +53,23 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @contextmanager
 def true_float32() -> Iterator[None]:
-    """Within the block, GPUs do not round float32 products to TF32, as cuDNN does by default."""
-    before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    try:
+    """Within the block, PyTorch does not round float32 products to TF32 or bfloat16, whatever is set.
+
+    Afterwards every setting is as it was, including whether it follows the level above it.
+    """
+    # The public attributes call these two, but `mkldnn.fp32_precision = ...` writes to the wrong level.
+    read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
+    backends = ("mkldnn", "cuda") if torch.cuda.is_available() else ("mkldnn",)
+    levels = [("generic", "all"), *product(backends, ("all", "matmul", "conv", "rnn"))]
+    with ExitStack() as restore:
+        if any(read(*level) in ("tf32", "bf16") for level in levels):
+            # A level with no value of its own reads as its parent. So parents go first: a level that still
+            # differs after that has its own value, and only then is it safe to write that value back.
+            for level in levels:
+                if (value := read(*level)) != "ieee":
+                    restore.callback(write, *level, value)
+                    write(*level, "ieee")
         yield
-    finally:
-        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = before
 
 
 @dataclass(frozen=True)
