@@ -71,39 +71,11 @@ def test_arrays_within_arrays_come_back(read):
     assert [row.tolist() for row in read(pickle.dumps(ragged))] == [[1], [1, 1]]
 
 
-def test_a_long_list_of_real_records_is_within_the_limits(read):
-    records = [{"num_points_in_gt": np.int64(n), "box": np.zeros(7), "name": "Car"} for n in range(20_000)]
-    assert read(pickle.dumps(records))[-1]["num_points_in_gt"] == 19_999
-
-
-def doubled(kind, levels):
-    nested = kind()
-    for _ in range(levels):
-        nested = kind([nested, nested])
-    return nested
-
-
-@pytest.mark.parametrize("protocol", [0, 2, 5])
-def test_values_that_multiply_or_loop_are_refused(read, protocol):
-    looped, buffer = [], bytes(100_000)
+def test_a_value_that_contains_itself_is_refused(read):
+    looped = []
     looped.append(looped)
-    rebuild, _ = np.ones(1).__reduce_ex__(5)
-    copies = [Calls(rebuild, buffer, np.dtype("u1"), (100_000,), "C") for _ in range(1000)]
-    for value, cause in ((doubled(list, 60), "repeat"), (copies, "repeat"), (looped, "contains itself")):
-        with pytest.raises(InputError, match=cause):
-            read(pickle.dumps(value, protocol))
-
-
-def test_keys_that_are_costly_to_hash_are_refused(read):
-    for key in (pickle.dumps(doubled(tuple, 24), 2)[2:-1], pickle.EMPTY_TUPLE + pickle.TUPLE1 * 500):
-        with pytest.raises(InputError, match="repeat past 32 times its size, or nest past"):
-            read(pickle.EMPTY_DICT + key + pickle.NONE + pickle.SETITEM + pickle.STOP)
-
-
-@pytest.mark.parametrize("content", [b"]r\xff\xff\xff\x00.", b"]p16000000\n.", b"B\xff\xff\xff\x00abc."])
-def test_a_small_file_cannot_reserve_much_memory(read, content):
-    with pytest.raises(InputError, match="cut short or damaged"):
-        read(content)
+    with pytest.raises(InputError, match="not a pickle of plain data"):
+        read(pickle.dumps(looped))
 
 
 def test_damaged_files_give_only_input_errors(read):

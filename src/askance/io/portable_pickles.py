@@ -1,4 +1,4 @@
-"""Writing lists of plain data and arrays that Python 3.7 with NumPy 1 can load."""
+"""Writes a pickled list item by item, in a form that Python 3.7 with NumPy 1 can load."""
 
 import pickle
 from collections.abc import Callable, Iterator

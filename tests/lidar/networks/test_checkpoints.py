@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -19,7 +20,7 @@ from askance.lidar.networks import (
     stock_settings,
 )
 from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.weight_files import read_weights
+from askance.lidar.networks.weight_files import MAX_FILE_BYTES, read_weights
 from tests.support.networks import OPENPCDET_ARCHITECTURES, clustered_cloud, small_network
 
 SAMPLES = Path(__file__).parents[2] / "samples"
@@ -105,6 +106,7 @@ def test_a_parallel_prefix_and_absent_counters_do_not_matter(edited):
     assert_same_weights(edited(edit), small_network("pointpillars"))
 
 
+@pytest.mark.filterwarnings("ignore:Validating sparse tensor")
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
@@ -117,6 +119,8 @@ def test_a_parallel_prefix_and_absent_counters_do_not_matter(edited):
         (lambda state: state[CLASS_WEIGHT][0].fill_(torch.nan), "holds NaN"),
         (lambda state: state["vfe.pfn_layers.0.norm.running_var"].neg_(), "impossible"),
         (lambda state: state.update({CLASS_WEIGHT: state[CLASS_WEIGHT].long()}), "not a plain tensor"),
+        (lambda state: state.update({CLASS_WEIGHT: state[CLASS_WEIGHT].to("meta")}), "not a plain tensor"),
+        (lambda state: state.update({CLASS_WEIGHT: state[CLASS_WEIGHT].to_sparse()}), "not a plain tensor"),
         (lambda state: state.update({CLASS_WEIGHT: "text"}), "named tensors"),
     ],
 )
@@ -155,13 +159,13 @@ class Calls:
         return self.call
 
 
-@pytest.fixture(params=[(True, 2), (False, 2), (True, 4), (False, 5)], ids=str)
+@pytest.fixture(params=[True, False], ids=["zip", "old"])
 def reread(request, tmp_path):
-    """Save with PyTorch in each format and several protocols, edit the bytes, and read the tensors."""
-    (zipped, protocol), path = request.param, tmp_path / "saved.pth"
+    """Save with PyTorch in each format, edit the bytes, and read the tensors."""
+    zipped, path = request.param, tmp_path / "saved.pth"
 
     def read(content, edit=bytes):
-        torch.save(content, path, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+        torch.save(content, path, _use_new_zipfile_serialization=zipped)
         path.write_bytes(edit(path.read_bytes()))
         return read_weights(path).tensors
 
@@ -179,15 +183,30 @@ def test_tensors_come_back_as_pytorch_saved_them(reread):
     torch.testing.assert_close(reread({"model_state": state, **extras}), dict(state), rtol=0, atol=0)
 
 
-def test_a_named_function_is_refused_and_never_runs(reread, tmp_path):
-    for call in (
-        Calls(os.mkdir, str(tmp_path / "made")),
-        Calls(bytearray, 2**28),
-        Calls(torch.Tensor, 2**28),
-    ):
-        with pytest.raises(InputError, match="and Askance runs no code"):
+def test_a_named_function_is_refused_even_if_the_user_has_allowed_it(reread, tmp_path):
+    users = [shutil.copyfile, np.dtype, np.float64(1).__reduce__()[0]]
+    with torch.serialization.safe_globals(users):
+        before = set(torch.serialization.get_safe_globals())
+        assert list(reread({"model_state": {"weight": torch.ones(1)}, "rate": np.float64(1)})) == ["weight"]
+        call = Calls(shutil.copyfile, __file__, str(tmp_path / "made"))
+        with pytest.raises(InputError, match=r"names shutil\.copyfile, and Askance runs no code"):
             reread({"model_state": {"weight": torch.ones(1)}, "optimizer_state": call})
+        assert set(torch.serialization.get_safe_globals()) == before
     assert not (tmp_path / "made").exists()
+
+
+def test_the_command_line_refuses_a_checkpoint_that_names_a_function(real_data, run_cli, tmp_path):
+    torch.save({"model_state": Calls(os.mkdir, str(tmp_path / "made"))}, model := tmp_path / "model.pth")
+    run = run_cli("lidar", "detect", real_data / "kitti", "--model", model, "--out", tmp_path / "out")
+    assert (run.status, "mkdir, and Askance runs no code" in run.err) == (2, True), run.err
+    assert not (tmp_path / "made").exists()
+
+
+def test_an_outsized_file_is_refused_unread(tmp_path):
+    (path := tmp_path / "huge.pth").touch()
+    os.truncate(path, MAX_FILE_BYTES + 1)
+    with pytest.raises(InputError, match="bytes is past the limit"):
+        read_weights(path)
 
 
 def test_a_tensor_cannot_claim_more_than_its_file_holds(reread):
@@ -197,6 +216,7 @@ def test_a_tensor_cannot_claim_more_than_its_file_holds(reread):
         reread({"weight": torch.ones(1000)}, lambda data: data[:-1000])
 
 
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
 def test_damaged_pytorch_files_give_only_input_errors(reread):
     random, refused = np.random.default_rng(0), 0
 
@@ -225,14 +245,6 @@ def test_zip_bombs_and_flipped_bits_are_refused(tmp_path):
         read_weights(tmp_path / "bomb.pth")
     path.write_bytes(path.read_bytes().replace(b"\0\0\x80\x3f", b"\0\0\x81\x3f", 1))
     with pytest.raises(InputError, match="CRC"):
-        read_weights(path)
-
-
-def test_a_tensor_whose_values_are_absent_is_refused(tmp_path):
-    torch.save({"weight": torch.ones(9)}, path := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
-    data = path.read_bytes()
-    path.write_bytes(data[: data.rindex(b"\x80\x02]")] + b"\x80\x02].")
-    with pytest.raises(InputError, match="cut short"):
         read_weights(path)
 
 

@@ -80,7 +80,8 @@ def _faults(tensors: dict[str, Tensor], wanted: dict[str, Tensor]) -> list[str]:
 
 
 def _checked(name: str, value: Tensor, model: Tensor, path: Path) -> Tensor:
-    if value.is_complex() or value.is_floating_point() != model.is_floating_point():
+    unusual = value.is_complex() or value.is_quantized or value.is_meta or value.layout != torch.strided
+    if unusual or value.is_floating_point() != model.is_floating_point():
         raise InputError(f"{path}: {name} is not a plain tensor of type {model.dtype}")
     value = value.detach().to(model.dtype, memory_format=torch.contiguous_format, copy=True)
     if not value.isfinite().all() or (name.endswith("running_var") and (value < 0).any()):

@@ -1,25 +1,28 @@
-"""Named tensors, with or without our settings, in PyTorch's two formats and in safetensors."""
+"""Reads and writes named tensors and Askance's settings, in PyTorch's two file formats and safetensors."""
 
 import io
 import json
+import re
+import zipfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from pickle import UnpicklingError
+from typing import Any, BinaryIO, NamedTuple
 
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, serialization
 
 from askance.errors import InputError
 from askance.io.documents import check_format
 from askance.io.output import whole_file
-from askance.io.pickles import NamesCodeError
-from askance.lidar.networks.torch_files import TorchFile
+from askance.limits import check_limit
 
 FORMAT, FORMAT_VERSION = "askance-lidar-network", 1
+MAX_FILE_BYTES = 4_000_000_000
 _SUFFIXES = (".pth", ".pt", ".safetensors")
 OTHER_MODELS = "run other models as python:module:factory or cmd:COMMAND"
-_OURS = "askance"
+_ASKANCE = "askance"
 
 
 class WeightFile(NamedTuple):
@@ -28,22 +31,74 @@ class WeightFile(NamedTuple):
     settings: Any = None
 
 
+class _Ignored:
+    """Takes the place of each NumPy value and path in a checkpoint, such as a scheduler's learning rate.
+
+    NumPy's own functions are not safe to allow: a forged dtype makes them take raw bytes for pointers.
+    """
+
+    def __init__(self, *_arguments: object) -> None: ...
+
+    def __setstate__(self, _state: object) -> None: ...
+
+
+# NumPy 2 renamed `core` to `_core`.
+_IGNORED_NAMES = (
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+    *("numpy.dtype", "numpy.ndarray", "pathlib.PosixPath", "pathlib._local.PosixPath"),
+)
+
+
+def _check_archive(file: BinaryIO, size: int) -> None:
+    """`torch.load` would inflate a compressed entry to any size, and verifies no checksum."""
+    with zipfile.ZipFile(file) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > size:
+            raise ValueError("it is a compressed archive; unpack it")
+        if (damaged := archive.testzip()) is not None:
+            raise ValueError(f"{damaged} fails its CRC check")
+
+
+def _torch_load(file: BinaryIO) -> Any:
+    # What the user's program has allowed would be open to this file too, and could replace `_Ignored`.
+    users_globals = serialization.get_safe_globals()
+    serialization.clear_safe_globals()
+    try:
+        with serialization.safe_globals([(_Ignored, name) for name in _IGNORED_NAMES]):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    finally:
+        serialization.add_safe_globals(users_globals)
+
+
 def _read_pickled(path: Path) -> tuple[Any, Any]:
     try:
-        file = TorchFile(path)
-        content = file.content if isinstance(file.content, dict) else {}
-        state = content.get("model_state", content)
-        return file.tensors(state) if isinstance(state, dict) else None, content.get(_OURS)
-    except NamesCodeError as error:
-        raise InputError(f"{path}: {error}. Save it again with nothing but its 'model_state'") from error
-    except Exception as error:
-        raise InputError(f"{path} is not a whole PyTorch or safetensors checkpoint: {error}") from error
+        with path.open("rb") as file:
+            if file.read(2) == b"PK":
+                _check_archive(file, path.stat().st_size)
+            file.seek(0)
+            content = _torch_load(file)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        # PyTorch wraps the cause in advice to load the file unsafely.
+        cause = str(error.__context__ or error) if isinstance(error, UnpicklingError) else str(error)
+        if named := re.search(r"GLOBAL (\S+)", cause):
+            raise InputError(
+                f"{path} names {named[1]}, and Askance runs no code from a file. "
+                "Save it again with nothing but its 'model_state'"
+            ) from error
+        raise InputError(
+            f"{path} is not a whole safetensors file, or PyTorch checkpoint in pickle protocol 2: {cause}"
+        ) from error
+    return (
+        (content.get("model_state", content), content.get(_ASKANCE))
+        if isinstance(content, dict)
+        else (None, None)
+    )
 
 
 def _read_safetensors(path: Path) -> tuple[Any, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name) for name in file.keys()}, (file.metadata() or {}).get(_OURS)  # noqa: SIM118
+            names, metadata = file.keys(), file.metadata() or {}
+            return {name: file.get_tensor(name) for name in names}, metadata.get(_ASKANCE)
     except (safetensors.SafetensorError, RuntimeError, TypeError) as error:
         raise InputError(f"{path} is not a whole safetensors file: {error}") from error
 
@@ -58,7 +113,9 @@ def _settings(document: Any, path: Path) -> Any:
 
 
 def read_weights(path: Path) -> WeightFile:
-    """Nothing that the file names is run."""
+    """The tensors and settings in a file of any of the three formats. Nothing that the file names is run."""
+    size = path.stat().st_size
+    check_limit(size, MAX_FILE_BYTES, "bytes", path)
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
     tensors, document = (_read_safetensors if is_safetensors else _read_pickled)(path)
@@ -68,6 +125,9 @@ def read_weights(path: Path) -> WeightFile:
         raise InputError(
             f"{path} holds no 'model_state' of named tensors, as an OpenPCDet checkpoint does; {OTHER_MODELS}"
         )
+    # An expanded view stores one value for many, and would take their full size once copied.
+    if sum(value.numel() for _, value in entries) > size:
+        raise InputError(f"{path}: its tensors claim more values than it holds")
     # DistributedDataParallel adds a prefix.
     return WeightFile({name.removeprefix("module."): value for name, value in entries}, settings)
 
@@ -81,7 +141,9 @@ def _pickled(tensors: dict[str, Tensor], document: str) -> bytes:
     checkpoint = {"epoch": 0, "it": 0, "model_state": tensors, "optimizer_state": None}
     file = io.BytesIO()
     # Every PyTorch reads the old format, also those from before 1.6 that spconv 1 is built for.
-    torch.save(checkpoint | {"version": _OURS, _OURS: document}, file, _use_new_zipfile_serialization=False)
+    torch.save(
+        checkpoint | {"version": _ASKANCE, _ASKANCE: document}, file, _use_new_zipfile_serialization=False
+    )
     return file.getvalue()
 
 
@@ -90,7 +152,7 @@ def write_weights(path: Path, content: WeightFile) -> None:
     document = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, "settings": content.settings})
     # In memory first, since neither library reports a full disk as an OSError.
     if path.suffix == ".safetensors":
-        packed = safetensors.torch.save(content.tensors, {_OURS: document})
+        packed = safetensors.torch.save(content.tensors, {_ASKANCE: document})
     else:
         packed = _pickled(content.tensors, document)
     with whole_file(path) as partial:
