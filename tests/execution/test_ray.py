@@ -68,7 +68,7 @@ from tests.support.toy_detector import ToyDetector
 FOLLOWING = float(os.environ.get("MY_FOLLOWING", 0))
 
 def make():
-    assert os.getpid() == int(pathlib.Path("driver").read_text()) or "MY_" + "SECRET" not in os.environ
+    assert os.getpid() == int(pathlib.Path("driver").read_text()) or "MY_SECRET" not in os.environ
     return ToyDetector(FOLLOWING)
 """
 
@@ -86,6 +86,7 @@ def make():
 def test_a_cluster_writes_exactly_what_one_process_does(run_cli, data, address, monkeypatch, command):
     monkeypatch.chdir(data)
     monkeypatch.setenv("MY_FOLLOWING", "1")
+    monkeypatch.setenv("ASKANCE_RAY_ENV", "MY_FOLLOWING")
     monkeypatch.setenv("MY_SECRET", "stays here")
     Path("configured.py").write_text(CONFIGURED)
     Path("driver").write_text(str(os.getpid()))

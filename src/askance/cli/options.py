@@ -25,7 +25,9 @@ Ray = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster; 'local' starts one."),
 ]
-NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
+NoCache = Annotated[
+    bool, typer.Option("--no-cache", help="Compute every answer again, and replace those stored.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 # Absolute at once, since loading a user's detector may change the current folder.
 OutFolder = Annotated[
@@ -36,9 +38,7 @@ OutFile = Annotated[
 ]
 Resume = Annotated[
     bool,
-    typer.Option(
-        "--resume", help="Reuse the last run's answers from a detector that cannot be fingerprinted."
-    ),
+    typer.Option("--resume", help="Reuse the last run's answers, even from code that states no fingerprint."),
 ]
 
 

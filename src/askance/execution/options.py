@@ -1,9 +1,13 @@
 """The options that say how a run is carried out. None of them changes its result."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypedDict
 
 from askance.execution.pool import Pool
+from askance.execution.reuse_count import counting
 
 
 class RunArguments(TypedDict, total=False):
@@ -22,13 +26,38 @@ class RunOptions:
     workers: int | None = None
     #: The address of a Ray cluster to run the workers on, or "local" to start one.
     ray: str | None = None
-    #: Whether stored answers may be reused.
+    #: False computes every answer again, and discards the detector's stored ones.
     cache: bool = True
-    #: Reuse the last run's answers, even those of a detector that states no fingerprint.
+    #: Reuse the last run's answers, even those of user code that states no fingerprint.
     resume: bool = False
-    #: Show progress on standard error.
+    #: Show progress, and how many answers were reused, on standard error.
     progress: bool = False
 
     @property
     def pool(self) -> Pool:
         return Pool(self.workers, self.ray)
+
+
+@contextmanager
+def started(run: RunArguments) -> Iterator[RunOptions]:
+    """Wrap a run. At its end, say how many answers it reused or, if it broke off, how to resume it."""
+    options = RunOptions(**run)
+    with counting() as count:
+        try:
+            yield options
+        except BaseException:
+            if options.progress and count.cache_opened:
+                flag = "--resume" if options.cache else "--resume in place of --no-cache"
+                print(
+                    "The run did not finish. Its answers so far are stored: if the model stays as it is, "
+                    f"repeat the command with {flag} to continue.",
+                    file=sys.stderr,
+                )
+            raise
+    if options.progress and count.cache_opened:
+        why = " User code that states no `fingerprint` is reused only with --resume."
+        explained = count.lacks_fingerprint and options.cache and not options.resume
+        print(
+            f"Reused {count.reused:,} of {count.needed:,} answers from the cache.{why if explained else ''}",
+            file=sys.stderr,
+        )

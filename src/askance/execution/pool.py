@@ -1,9 +1,9 @@
 """Doing the same work on many items: in this process, in several, or on a Ray cluster."""
 
+import io
 import logging
 import os
 import pickle
-import re
 import sys
 import threading
 import time
@@ -15,33 +15,39 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from askance.errors import InputError, needs_extra
-from askance.execution.surroundings import library_folders
-from askance.models.specs import model_sources
+from askance.execution.reuse_count import ReuseCount, counting, record
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Items handed out ahead of the result being waited for, per worker. It bounds memory.
 _AHEAD = 4
-_WORKER_DIED = "a worker died, perhaps for lack of memory. Finished work is cached; try fewer workers"
+_WORKER_DIED = "a worker died, perhaps for lack of memory. Try fewer workers"
+#: Names the environment variables, separated by commas, that are sent to a running Ray cluster.
+RAY_VARIABLES = "ASKANCE_RAY_ENV"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
 class _Worker:
     """Holds one copy of the work, and with it one detector, for the life of a process."""
 
-    def __init__(self, packed: bytes, folder: str = ".", variables: Mapping[str, str] = {}) -> None:
+    def __init__(self, packed: bytes, folder: str = ".", variables: Mapping[str, str | None] = {}) -> None:
         with suppress(OSError):
             os.chdir(folder)
-        os.environ.update({**variables, **os.environ})
+        for name, value in variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         self._packed = packed
         self._work: Callable[[Any], Any] | None = None
 
-    def run(self, item: Any) -> Any:
+    def run(self, item: Any) -> tuple[Any, ReuseCount]:
         # Unpacked at first use, so that a model which fails to load reports why.
         if self._work is None:
             self._work = pickle.loads(self._packed)
-        return self._work(item)
+        with counting() as count:
+            return self._work(item), count
 
 
 _local_worker: _Worker
@@ -68,22 +74,43 @@ def _run_locally(item: Any) -> Any:
     return _local_worker.run(item)
 
 
-def _packed(work: object) -> bytes:
-    from loky.backend.reduction import dumps
+def _packed(work: object) -> tuple[bytes, bool]:
+    """`work` as a pickle, and whether it holds a detector that is marked as `user_code`."""
+    import cloudpickle  # type: ignore[import-untyped]
+
+    marks = []
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, part: Any) -> Any:
+            if hasattr(type(part), "user_code"):
+                marks.append(part.user_code)
+            return super().reducer_override(part)
 
     try:
-        return bytes(dumps(work))
+        Pickler(packed := io.BytesIO()).dump(work)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise InputError(
             f"the work cannot be sent to workers ({error}); name the detector as python:..."
         ) from error
+    return packed.getvalue(), any(marks)
 
 
-def _models_variables() -> dict[str, str]:
-    """The environment variables that users' models name. A cluster gets no others, which may be secrets."""
-    sources = (path for path in model_sources() if not str(path).startswith(library_folders()))
-    quoted = {word for path in sources for word in re.findall(rb"(?<=['\"])\w+(?=['\"])", path.read_bytes())}
-    return {name: value for name, value in os.environ.items() if os.fsencode(name) in quoted}
+def _cluster_variables(required: bool) -> dict[str, str | None]:
+    """The environment variables that the user chose to send. No others are sent, as they may be secrets."""
+    names = os.environ.get(RAY_VARIABLES)
+    if names is None and required:
+        raise InputError(
+            "a running Ray cluster does not have your environment variables, so your model could load other "
+            f"weights there. Name those that it needs, as in {RAY_VARIABLES}=CHECKPOINT,CONFIG, "
+            f"or set {RAY_VARIABLES}=none"
+        )
+    return {name: os.environ.get(name) for name in (names or "").replace(",", " ").split()}
+
+
+def _counted(outcome: tuple[Result, ReuseCount]) -> Result:
+    """A worker's result. Its count of reused answers is added to this process's."""
+    record(outcome[1])
+    return outcome[0]
 
 
 def _visible_gpus() -> list[str]:
@@ -111,9 +138,9 @@ class Pool:
         With `gpu`, the GPUs are shared out among the workers, and each sees its own as "cuda".
         """
         if self.ray is not None:
-            return self._on_ray(self.ray, _packed(work), items, gpu)
+            return self._on_ray(self.ray, *_packed(work), items, gpu)
         if self.workers is not None and self.workers > 1:
-            return self._on_processes(self.workers, _packed(work), items, gpu)
+            return self._on_processes(self.workers, _packed(work)[0], items, gpu)
         return map(work, items)
 
     def _on_processes(self, count: int, packed: bytes, items: Iterable[Any], gpu: bool) -> Iterator[Any]:
@@ -133,20 +160,24 @@ class Pool:
             for item in items:
                 pending.append(executor.submit(_run_locally, item))
                 if len(pending) >= _AHEAD * count:
-                    yield pending.popleft().result()
+                    yield _counted(pending.popleft().result())
             while pending:
-                yield pending.popleft().result()
+                yield _counted(pending.popleft().result())
         except loky.BrokenProcessPool as error:
             raise InputError(_WORKER_DIED) from error
         finally:
             executor.shutdown(kill_workers=bool(pending))
 
-    def _on_ray(self, address: str, packed: bytes, items: Iterable[Any], gpu: bool) -> Iterator[Any]:
+    def _on_ray(
+        self, address: str, packed: bytes, user_code: bool, items: Iterable[Any], gpu: bool
+    ) -> Iterator[Any]:
         with needs_extra("ray", "--ray"):
             import ray
             from ray.util import ActorPool
 
         started_here = not ray.is_initialized()
+        # A cluster that is started here inherits this process's environment.
+        variables = _cluster_variables(required=user_code and not (started_here and address == "local"))
         if started_here:
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             private: dict[str, Any] = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
@@ -161,8 +192,8 @@ class Pool:
             actor_type: Any = ray.remote(
                 num_cpus=0 if gpu else share, num_gpus=share if gpu else 0, max_restarts=3, max_task_retries=3
             )(_Worker)
-            # A running cluster has its own folder and environment, and would load another model in those.
-            start = ray.put(packed), str(Path.cwd()), _models_variables()
+            # Workers move to this folder, so that relative paths name the same files.
+            start = ray.put(packed), str(Path.cwd()), variables
             actors = [actor_type.remote(*start) for _ in range(count)]
             pool, pending = ActorPool(actors), 0
             for item in items:
@@ -170,9 +201,9 @@ class Pool:
                 pending += 1
                 if pending >= _AHEAD * count:
                     pending -= 1
-                    yield pool.get_next()
+                    yield _counted(pool.get_next())
             for _ in range(pending):
-                yield pool.get_next()
+                yield _counted(pool.get_next())
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
         except ray.exceptions.RayActorError as error:

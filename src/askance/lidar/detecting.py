@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
+from askance.execution.options import RunArguments, started
 from askance.execution.pool import Pool
 from askance.execution.progress import progress_bar
 from askance.io.output import whole_folder
@@ -17,20 +19,20 @@ from askance.lidar.repair import RepairedDetector
 @dataclass(frozen=True)
 class _Detecting:
     dataset: Dataset
-    oracle: DetectorRunner
+    runner: DetectorRunner
 
     def __call__(self, frame_ids: Sequence[str]) -> list[tuple[str, Detections]]:
         scenes = [self.dataset.scene(frame_id) for frame_id in frame_ids]
-        with self.oracle.session(scenes) as session:
+        with self.runner.session(scenes) as session:
             return list(zip(frame_ids, session.ask(scenes), strict=True))
 
 
 def detections(
-    dataset: Dataset, oracle: DetectorRunner, pool: Pool, progress: bool
+    dataset: Dataset, runner: DetectorRunner, pool: Pool, progress: bool
 ) -> Iterator[tuple[str, Detections]]:
-    with progress_bar(f"Detecting with {oracle.detector.card.name}", len(dataset), progress) as advance:
+    with progress_bar(f"Detecting with {runner.detector.card.name}", len(dataset), progress) as advance:
         for batch in pool.map(
-            _Detecting(dataset, oracle), oracle.batches(dataset.frame_ids), gpu=oracle.on_gpu
+            _Detecting(dataset, runner), runner.batches(dataset.frame_ids), gpu=runner.on_gpu
         ):
             yield from batch
             advance(len(batch))
@@ -42,21 +44,17 @@ def detect(
     out: Path | str | None = None,
     *,
     repair: bool = False,
-    cache: bool = True,
-    resume: bool = False,
-    workers: int | None = None,
-    ray: str | None = None,
-    progress: bool = False,
+    **run: Unpack[RunArguments],
 ) -> dict[str, Detections]:
     """Each frame's detections. With `out`, they are also written there in the dataset's own format."""
     plain = as_detector(detector)
-    oracle = DetectorRunner.of(
-        RepairedDetector(plain) if repair else plain, dataset.usual_classes, cache=cache, resume=resume
-    )
-    stream = detections(dataset, oracle, Pool(workers, ray), progress)
-    if out is None:
-        return dict(stream)
-    with whole_folder(Path(out), "lidar detect", [dataset.root, *weight_files(plain)]) as folder:
-        found = dict(stream)
-        dataset.write_predictions(folder, found.items())
-    return found
+    model = RepairedDetector(plain) if repair else plain
+    with started(run) as options:
+        runner = DetectorRunner.cached(model, dataset.usual_classes, options)
+        stream = detections(dataset, runner, options.pool, options.progress)
+        if out is None:
+            return dict(stream)
+        with whole_folder(Path(out), "lidar detect", [dataset.root, *weight_files(plain)]) as folder:
+            found = dict(stream)
+            dataset.write_predictions(folder, found.items())
+        return found

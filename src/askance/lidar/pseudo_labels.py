@@ -14,10 +14,10 @@ CONFIDENT_SCORE = 0.5
 _TELLING_BOXES = 3
 
 
-def _likely_cause(dataset: Dataset, oracle: DetectorRunner) -> str:
+def _likely_cause(dataset: Dataset, runner: DetectorRunner) -> str:
     scenes = [dataset.scene(frame_id) for frame_id in sample_frames(dataset.frame_ids)]
     confident = {
-        fix.cause: sum(int((fix.detect(oracle, scene).scores >= CONFIDENT_SCORE).sum()) for scene in scenes)
+        fix.cause: sum(int((fix.detect(runner, scene).scores >= CONFIDENT_SCORE).sum()) for scene in scenes)
         for fix in INPUT_FIXES
     }
     cause = max(confident, key=confident.__getitem__)
@@ -25,15 +25,15 @@ def _likely_cause(dataset: Dataset, oracle: DetectorRunner) -> str:
 
 
 def pseudo_labels(
-    dataset: Dataset, oracle: DetectorRunner, min_score: float, pool: Pool, progress: bool
+    dataset: Dataset, runner: DetectorRunner, min_score: float, pool: Pool, progress: bool
 ) -> LabelTable:
     frames = {}
-    for frame_id, found in detections(dataset, oracle, pool, progress):
+    for frame_id, found in detections(dataset, runner, pool, progress):
         confident = found[found.scores >= max(CONFIDENT_SCORE, min_score)]
         frames[frame_id] = Objects(confident.boxes, confident.labels)
     if not any(frames.values()):
         raise InputError(
-            f"the data has no labels, and {oracle.detector.card.name} has no box with a score of "
-            f"{CONFIDENT_SCORE} or more to stand in for them{_likely_cause(dataset, oracle)}"
+            f"the data has no labels, and {runner.detector.card.name} has no box with a score of "
+            f"{CONFIDENT_SCORE} or more to stand in for them{_likely_cause(dataset, runner)}"
         )
     return LabelTable.of(frames)

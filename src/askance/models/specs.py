@@ -12,7 +12,6 @@ from typing import Any, Literal
 from askance.errors import InputError
 
 _model_folders: set[Path] = set()
-_model_modules: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,6 @@ def call_factory(target: str) -> tuple[Any, Path | None]:
     module_name, _, factory_name = target.rpartition(":")
     if not module_name or not factory_name:
         raise InputError(f"'python:{target}' is not of the form python:module:factory")
-    before = set(sys.modules)
     try:
         module = _import(module_name)
         model = getattr(module, factory_name)()
@@ -69,15 +67,8 @@ def call_factory(target: str) -> tuple[Any, Path | None]:
             f"python:{target} failed to load: {type(error).__name__}: {error} "
             "(ASKANCE_DEBUG=1 shows the traceback)"
         ) from error
-    _model_modules.update({module.__name__}, sys.modules.keys() - before)
     file = getattr(module, "__file__", None)
     return model, Path(file) if file else None
-
-
-def model_sources() -> list[Path]:
-    """The source files that were imported with users' Python models."""
-    files = (getattr(sys.modules.get(name), "__file__", None) or "" for name in _model_modules)
-    return [Path(file) for file in files if file.endswith(".py")]
 
 
 def _import(name: str) -> ModuleType:

@@ -34,12 +34,12 @@ def calls(dataset, detector, **options):
 
 
 def test_a_stopped_audit_resumes_and_a_repeated_one_asks_nothing(dataset):
-    attacks, unbroken, resumed, repeated = ["blind:0.2", "model:0.2"], Counting(), Counting(), Counting()
+    attacks, unbroken, resumed, repeated = ["blind:0.2", "model:0.2"], Counting("v0"), Counting(), Counting()
     expected = lidar.audit(dataset, unbroken, attacks, cache=False, check=False)
     with pytest.raises(InputError, match="RuntimeError: out of memory"):
         lidar.audit(dataset, Counting(fail_after=9), attacks)
-    assert lidar.audit(dataset, resumed, attacks).results == expected.results
-    assert lidar.audit(dataset, repeated, attacks).results == expected.results
+    assert lidar.audit(dataset, resumed, attacks).rows == expected.rows
+    assert lidar.audit(dataset, repeated, attacks).rows == expected.rows
     assert (resumed.calls, repeated.calls) == (unbroken.calls - 9, 0)
 
 
@@ -57,7 +57,7 @@ def test_another_detector_or_a_changed_scan_misses(dataset):
 
 def test_a_damaged_entry_is_worked_out_again(dataset, cache_folder):
     calls(dataset, Counting())
-    entry = next(cache_folder.rglob("*.npz"))
+    entry = next((cache_folder / "lidar-detections").rglob("*.npz"))
     entry.write_bytes(entry.read_bytes()[:300])
     assert calls(dataset, Counting()) == 1
 
@@ -68,16 +68,14 @@ def test_a_cache_that_cannot_be_written_does_not_stop_the_work(dataset, cache_fo
         assert calls(dataset, Counting()) == 4
 
 
-def test_an_opaque_detector_is_reused_only_on_request_and_only_from_its_last_run(dataset):
-    def opaque():
-        detector = Counting(fingerprint=None)
-        detector.connection = (part for part in ())
-        return detector
+def test_a_detector_without_a_fingerprint_is_reused_only_on_request_and_only_from_its_last_run(dataset):
+    def unmarked():
+        return Counting(fingerprint=None)
 
-    assert calls(dataset, opaque()) == calls(dataset, opaque()) == 4
-    assert calls(dataset, opaque(), resume=True) == 0
-    calls(lidar.open_dataset(dataset.root, limit=1), opaque())
-    assert calls(dataset, opaque(), resume=True) == 3
+    assert calls(dataset, unmarked()) == calls(dataset, unmarked()) == 4
+    assert calls(dataset, unmarked(), resume=True) == 0
+    calls(lidar.open_dataset(dataset.root, limit=1), unmarked())
+    assert calls(dataset, unmarked(), resume=True) == 3
 
 
 def test_boxes_outside_the_labelled_view_are_dropped(dataset):

@@ -66,6 +66,7 @@ class UsersDetector(Detector):
 
     def _adopt(self, model: Any, name: str, size: int | None) -> None:
         self._model, self.name, self.input_size = model, name, size
+        self.user_model = model
         self.surroundings = Surroundings({})
         if (own := getattr(model, "sha256", None)) is not None:
             self.sha256 = str(own)

@@ -14,9 +14,14 @@ from askance.arrays import Array, Floats
 from askance.camera.detections import Detections, label_array, plain_class, refuse_flipped
 from askance.camera.images import as_rgb, size_of
 from askance.errors import InputError
+from askance.execution.answers import AnswerCache
+from askance.execution.cache import Cache
 from askance.execution.hashing import code_fingerprint, fingerprint
+from askance.execution.options import RunOptions
 from askance.execution.surroundings import Surroundings
 from askance.geometry import nms_2d
+from askance.models.metadata import is_user_code, stated_fingerprint
+from askance.models.record import ModelRecord
 
 #: The score from which a box counts as found.
 MIN_SCORE = 0.5
@@ -50,6 +55,39 @@ class Detector(ABC):
     surroundings: Surroundings | None = None
     #: Loads the same detector again. Workers are sent this, rather than the weights.
     reload: Callable[[], "Detector"] | None = None
+    #: The user's own object that this detector runs, or that a `python:` factory returned.
+    user_model: Any = None
+
+    @property
+    def user_code(self) -> bool:
+        return self.user_model is not None or is_user_code(self)
+
+    def cache_fingerprint(self) -> str | None:
+        """A hash of all that the answers depend on. None for user code that states no `fingerprint`."""
+        if not self.user_code:
+            model = self._model_fingerprint()
+        elif model := stated_fingerprint(self if self.user_model is None else self.user_model):
+            # A stated fingerprint such as "v1" need not be unique among a user's detectors.
+            model = fingerprint(model, self.name, self.files, self.sha256)
+        return model and fingerprint(model, self.settings_fingerprint())
+
+    def open_cache(self, options: RunOptions) -> AnswerCache:
+        """This detector's stored answers. Call it once a run, in the main process."""
+        name = self.name, self.sha256, self.source_sha256, self.settings_fingerprint()
+        return AnswerCache.open(Cache.named("camera", compress=True), name, self.cache_fingerprint(), options)
+
+    def record(self) -> ModelRecord:
+        """What results, manifests and monitors record about this detector."""
+        return ModelRecord(
+            name=self.name,
+            spec=getattr(self.reload, "model", None),
+            weights_sha256=self.sha256,
+            source_sha256=self.source_sha256,
+            fingerprint=self.cache_fingerprint(),
+            runtime=self.runtime,
+            input_size=self.input_size,
+            min_score=self.min_score,
+        )
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self.reload is None:

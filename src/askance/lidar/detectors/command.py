@@ -118,6 +118,8 @@ class _Connection:
 class CommandDetector:
     """Runs `command` until closed. After a failure, or in another process, the next call starts it again."""
 
+    user_code = True
+
     def __init__(self, command: str) -> None:
         self._command, self._folder = command, Path.cwd()
         self._connection: _Connection | None = _Connection(command, self._folder)

@@ -32,18 +32,18 @@ class InputFix:
     lift_m: float = 0.0
     gain: float = 1.0
 
-    def detect(self, oracle: DetectorRunner, scene: Scene) -> Detections:
-        card = oracle.detector.card
+    def detect(self, runner: DetectorRunner, scene: Scene) -> Detections:
+        card = runner.detector.card
         cloud = turned_about_z(cloud_for(scene, card), self.turn)
         cloud[:, 2] += self.lift_m
         cloud[:, [name == "intensity" for name in card.fields]] *= self.gain
         try:
-            [found] = oracle.detector([cloud])
+            [found] = runner.detector([cloud])
         except InputError:
             # It took the scan as it was, so what it refuses is the fix.
             return Detections.none()
         boxes = turned_about_z(found.boxes, -self.turn) - [0, 0, self.lift_m, 0, 0, 0, self.turn]
-        return renamed(replace(found, boxes=boxes), oracle.class_names)
+        return renamed(replace(found, boxes=boxes), runner.class_names)
 
 
 INPUT_FIXES = (

@@ -1,17 +1,18 @@
 """From the text that names a model to a detector."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from askance.arrays import Floats
 from askance.errors import InputError, needs_extra
-from askance.execution.loading import load_user_model
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import Detector, DetectorCard
 from askance.lidar.detectors.python import PythonDetector
-from askance.models.specs import ModelSpec
+from askance.models.metadata import is_user_code
+from askance.models.record import ModelRecord
+from askance.models.specs import ModelSpec, call_factory
 
 #: Whatever the API takes as a detector: a model's name, a Detector, or a callable on a list of clouds.
 AnyDetector = str | Path | Callable[..., Any]
@@ -25,10 +26,11 @@ class LoadedDetector:
     device: str | None
     precision: str
     detector: Detector = field(repr=False)
+    card: DetectorCard
 
     @property
-    def card(self) -> DetectorCard:
-        return self.detector.card
+    def user_code(self) -> bool:
+        return self.model.startswith(("python:", "cmd:"))
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
         return self.detector(clouds)
@@ -63,8 +65,7 @@ def load_detector(model: str | Path, device: str | None = None, precision: str =
                 Path(spec.target), spec.config, device=device, precision=precision
             )
     elif spec.kind == "python":
-        function, loading = load_user_model(spec.target)
-        detector = PythonDetector(function, spec.target, loading)
+        detector = PythonDetector(call_factory(spec.target)[0], spec.target)
     elif spec.kind == "cmd":
         from askance.lidar.detectors.command import CommandDetector
 
@@ -73,15 +74,30 @@ def load_detector(model: str | Path, device: str | None = None, precision: str =
         raise InputError(
             f"{model} names a camera model; a LiDAR model is a weights file, python:... or cmd:..."
         )
-    return LoadedDetector(str(model), device, precision, detector)
+    return LoadedDetector(
+        str(model), device, precision, detector, replace(detector.card, made_by_askance=True)
+    )
 
 
 def as_detector(detector: AnyDetector) -> Detector:
     if isinstance(detector, str | Path):
         return load_detector(detector)
-    if type(detector).__module__.startswith("askance.") and hasattr(detector, "card"):
+    if not is_user_code(detector) and hasattr(detector, "card"):
         return detector
     return PythonDetector(detector)
+
+
+def model_record(detector: Detector, name: str | None = None) -> ModelRecord:
+    """What results record about a detector. `name` replaces its own."""
+    card = detector.card
+    return ModelRecord(
+        name=name or card.name,
+        spec=getattr(detector, "model", None),
+        weights_sha256=card.weights_sha256,
+        fingerprint=card.fingerprint,
+        runtime=card.runtime,
+        repaired=getattr(detector, "repaired", False),
+    )
 
 
 def weight_files(detector: Detector) -> list[Path]:

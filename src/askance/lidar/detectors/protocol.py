@@ -1,11 +1,10 @@
 """What Askance asks of a 3D detector."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from askance.arrays import Floats
-from askance.execution.surroundings import Surroundings
 from askance.lidar.boxes import Detections
 from askance.lidar.scene import XYZI
 
@@ -26,7 +25,7 @@ class DetectorCard:
     #: Whether it was trained on scans cropped to the labelled view, and so is given those.
     crops_to_view: bool = False
     #: A hash of all that its answers depend on: weights, settings, code, device and precision.
-    #: None if that cannot be known; its answers are then reused only on request.
+    #: None if that cannot be known; its answers are then reused only with --resume.
     fingerprint: str | None = None
     #: SHA-256 of the weights file, for the record.
     weights_sha256: str | None = None
@@ -36,8 +35,8 @@ class DetectorCard:
     on_gpu: bool = False
     #: How many clouds it likes to get in one call.
     batch_size: int = 1
-    #: Set by Askance for a Python detector whose fingerprint it worked out: what else it depends on.
-    surroundings: Surroundings | None = field(default=None, repr=False)
+    #: True on the cards of loaded detectors. A wrapper that copies one does not inherit its fingerprint.
+    made_by_askance: bool = False
 
 
 class Detector(Protocol):

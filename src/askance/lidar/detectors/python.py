@@ -1,6 +1,5 @@
 """Any Python callable as a detector."""
 
-import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +9,11 @@ from typing import Any
 from askance.arrays import Floats
 from askance.errors import InputError
 from askance.execution.hashing import code_fingerprint, fingerprint
-from askance.execution.loading import Loading
-from askance.execution.user_code import inspect_user_code
 from askance.io.documents import validated
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.detectors.stated import Stated
+from askance.models.metadata import owner_of, stated_fingerprint
 from askance.models.torch_modules import evaluating
 
 _COLUMNS = ("boxes", "scores", "labels")
@@ -44,21 +42,11 @@ def _as_detections(answer: Any, source: str) -> Detections:
 
 
 class _Attributes(Stated):
-    fingerprint: str | None = None
     on_gpu: bool = False
 
 
-def _owner(function: Any) -> Any:
-    """The object behind a bound method or a partial."""
-    return (
-        _owner(function.func)
-        if isinstance(function, functools.partial)
-        else getattr(function, "__self__", function)
-    )
-
-
-def _card_of(function: Any, spec: str | None, loading: Loading | None) -> DetectorCard:
-    owner = _owner(function)
+def _card_of(function: Any, spec: str | None) -> DetectorCard:
+    owner = owner_of(function)
     holder, usual_name = (
         getattr(owner, "card", owner),
         spec or getattr(owner, "__name__", type(owner).__name__),
@@ -69,14 +57,12 @@ def _card_of(function: Any, spec: str | None, loading: Loading | None) -> Detect
     given = {key: value for key, value in found.items() if value is not None}
     stated = validated(_Attributes, given, f"the attributes of the detector {usual_name}")
     name = stated.name or usual_name
-    settings = stated.model_dump(exclude={"name", "fingerprint"})
-    if not stated.fingerprint:
-        if code := inspect_user_code(function, loading):
-            settings |= {"fingerprint": code.fingerprint, "surroundings": code.surroundings}
+    settings: dict[str, Any] = stated.model_dump(exclude={"name"}) | {"made_by_askance": True}
+    if not (own := stated_fingerprint(function)):
         return DetectorCard(name, **settings)
     # A stated fingerprint such as "v1" need not be unique among a user's detectors.
     source = getattr(inspect.getmodule(owner), "__file__", None)
-    known = fingerprint(stated.fingerprint, name, usual_name, source, code_fingerprint(""))
+    known = fingerprint(own, name, usual_name, source, code_fingerprint(""))
     return DetectorCard(name, fingerprint=known, **settings)
 
 
@@ -86,15 +72,15 @@ class PythonDetector:
     The callable may carry a whole `card`, or any of a card's fields as attributes.
     """
 
-    def __init__(
-        self, function: Callable[[list[Floats]], Any], name: str | None = None, loading: Loading | None = None
-    ) -> None:
+    user_code = True
+
+    def __init__(self, function: Callable[[list[Floats]], Any], name: str | None = None) -> None:
         if not callable(function):
             raise InputError(
                 f"{name or 'the detector'} is a {type(function).__name__}, which cannot be called"
             )
         self._function = function
-        self.card = _card_of(function, name, loading)
+        self.card = _card_of(function, name)
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
         source, torch = f"the detector {self.card.name}", sys.modules.get("torch")

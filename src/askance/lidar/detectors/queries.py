@@ -1,35 +1,48 @@
-"""Asking a detector about scenes: in batches, never twice, and in the dataset's terms."""
+"""Runs a detector on scenes: in batches, through the cache, and with the dataset's class names."""
 
 import functools
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from askance.arrays import Array, Floats
+from askance.execution.answers import AnswerCache
 from askance.execution.cache import Cache
 from askance.execution.hashing import fingerprint
-from askance.execution.reuse import DetectorCache
+from askance.execution.options import RunOptions
+from askance.execution.reuse_count import ReuseCount, record
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import find_class
 from askance.lidar.detectors.inputs import cloud_for
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.scene import Scene
 
-_Answers = dict[str, Detections]
 _class_among = functools.lru_cache(maxsize=1024)(find_class)
 
 
+class _Answer(NamedTuple):
+    found: Detections
+    #: The run that computed it.
+    run_id: str
+
+
+#: One frame's answers, by the hash of the cloud that the detector was given.
+_Answers = dict[str, _Answer]
+
+
 def _packed(answers: _Answers) -> dict[str, Array]:
-    found = list(answers.values())
+    found, run_ids = zip(*answers.values(), strict=True)
     moving = [part.velocities is not None for part in found]
     velocities = [np.zeros((len(part), 2)) if part.velocities is None else part.velocities for part in found]
     joined = Detections.joined(found)
     return {
-        "index": np.array(list(zip(answers, map(len, found), moving, strict=True)), "S64, i8, ?"),
+        "index": np.array(
+            list(zip(answers, map(len, found), moving, run_ids, strict=True)), "S64, i8, ?, S16"
+        ),
         "numbers": np.column_stack([joined.boxes, joined.scores, np.concatenate(velocities)]),
         "labels": joined.labels,
     }
@@ -37,35 +50,41 @@ def _packed(answers: _Answers) -> dict[str, Array]:
 
 def _unpacked(entry: dict[str, Array]) -> _Answers:
     answers, start = {}, 0
-    for key, count, moving in entry["index"].tolist():
+    for key, count, moving, run_id in entry["index"].tolist():
         numbers, labels = entry["numbers"][start : start + count], entry["labels"][start : start + count]
-        answers[key.decode()] = Detections(
+        found = Detections(
             numbers[:, :7].copy(), numbers[:, 7].copy(), labels, numbers[:, 8:].copy() if moving else None
         )
+        answers[key.decode()] = _Answer(found, run_id.decode())
         start += count
     return answers
 
 
 @dataclass(frozen=True)
 class DetectorRunner:
-    """A detector with its cache. All answers about one frame, however scaled, share a cache entry."""
+    """A detector with its cache. All answers about one frame, however perturbed, share a cache entry."""
 
     detector: Detector
-    #: The dataset's class names, into which the detector's are put where that is plain.
+    #: The dataset's class names. The detector's labels are respelt as these where they mean the same.
     class_names: tuple[str, ...]
-    cache: DetectorCache | None
+    #: None neither reads nor stores anything.
+    cache: AnswerCache | None = None
+
+    @classmethod
+    def cached(
+        cls, detector: Detector, class_names: Sequence[str], options: RunOptions, label: str = ""
+    ) -> "DetectorRunner":
+        """`label` tells apart detectors that have neither a fingerprint nor a name of their own."""
+        card = detector.card
+        name = getattr(detector, "model", None), card.name, card.weights_sha256, label
+        cache = AnswerCache.open(Cache.named("lidar-detections"), name, card.fingerprint, options)
+        return cls(detector, tuple(class_names), cache)
 
     @classmethod
     def of(
         cls, detector: Detector, class_names: Sequence[str], *, cache: bool, resume: bool, label: str = ""
     ) -> "DetectorRunner":
-        """`label` tells apart detectors that have neither a fingerprint nor a name of their own."""
-        if not cache:
-            return cls(detector, tuple(class_names), None)
-        card, store = detector.card, Cache.named("lidar-detections")
-        name = repr((getattr(detector, "model", None), card.name, label, Path.cwd()))
-        answers = DetectorCache(store, name, card.fingerprint, card.surroundings, resume=resume)
-        return cls(detector, tuple(class_names), answers)
+        return cls.cached(detector, class_names, RunOptions(cache=cache, resume=resume), label)
 
     @property
     def on_gpu(self) -> bool:
@@ -83,7 +102,7 @@ class DetectorRunner:
             yield FrameQueries(self, {scene.frame_id: {} for scene in scenes})
             return
         entries = {scene.frame_id: self.cache.entry(scene.frame_id, scene.points) for scene in scenes}
-        stored = {frame_id: self.cache.get(entry) for frame_id, entry in entries.items()}
+        stored = {frame_id: self.cache.get(entry, answers=0) for frame_id, entry in entries.items()}
         answers = {frame_id: _unpacked(entry) if entry else {} for frame_id, entry in stored.items()}
         counts = {frame_id: len(known) for frame_id, known in answers.items()}
         try:
@@ -95,14 +114,17 @@ class DetectorRunner:
 
 
 class FrameQueries:
-    def __init__(self, oracle: DetectorRunner, answers: dict[str, _Answers]) -> None:
-        self._oracle, self._answers = oracle, answers
+    """Asks the detector about the frames of one session, and keeps its answers."""
+
+    def __init__(self, runner: DetectorRunner, answers: dict[str, _Answers]) -> None:
+        self._runner, self._answers = runner, answers
+        self._run_id = runner.cache.run_id if runner.cache else ""
         #: Time spent inside the detector.
         self.seconds = 0.0
 
     def ask(self, scenes: Sequence[Scene], attempt: int = 0) -> list[Detections]:
         """Each scene's detections within its labelled view. Another `attempt` asks the detector afresh."""
-        card = self._oracle.detector.card
+        card = self._runner.detector.card
         keys, unknown = [], {}
         for scene in scenes:
             cloud = cloud_for(scene, card)
@@ -110,28 +132,26 @@ class FrameQueries:
             if keys[-1] not in self._answers[scene.frame_id]:
                 unknown[scene.frame_id, keys[-1]] = cloud
         self._detect(unknown)
-        return [
-            self._for_dataset(self._answers[scene.frame_id][key], scene)
-            for scene, key in zip(scenes, keys, strict=True)
-        ]
+        answers = [self._answers[scene.frame_id][key] for scene, key in zip(scenes, keys, strict=True)]
+        record(ReuseCount(len(answers), sum(answer.run_id != self._run_id for answer in answers)))
+        return [self._for_dataset(answer.found, scene) for answer, scene in zip(answers, scenes, strict=True)]
 
     def _detect(self, clouds: dict[tuple[str, str], Floats]) -> None:
-        detector, cache, waiting = self._oracle.detector, self._oracle.cache, list(clouds)
+        detector, waiting = self._runner.detector, list(clouds)
         size = max(detector.card.batch_size, 1)
         for start in range(0, len(waiting), size):
             batch, began = waiting[start : start + size], time.perf_counter()
-            with nullcontext() if cache is None else cache.watching():
-                answers = detector([clouds[place] for place in batch])
+            answers = detector([clouds[place] for place in batch])
             self.seconds += time.perf_counter() - began
             for (frame_id, key), found in zip(batch, answers, strict=True):
                 # In the types that the cache gives back, so that a resumed run computes the same.
                 numbers = {"boxes": found.boxes.astype(float), "scores": found.scores.astype(float)}
-                self._answers[frame_id][key] = replace(found, **numbers)
+                self._answers[frame_id][key] = _Answer(replace(found, **numbers), self._run_id)
 
     def _for_dataset(self, found: Detections, scene: Scene) -> Detections:
         if scene.view is not None:
             found = found[scene.view.touches_boxes(found.boxes)]
-        return renamed(found, self._oracle.class_names)
+        return renamed(found, self._runner.class_names)
 
 
 def renamed(found: Detections, class_names: tuple[str, ...]) -> Detections:

@@ -18,6 +18,8 @@ from askance.lidar.repair.views import Views, zoomed_cloud
 class RepairedDetector:
     """Any detector, with its boxes resized to fit. It finds no new objects, and uses no labels."""
 
+    repaired = True
+
     def __init__(self, detector: AnyDetector) -> None:
         self._detector = as_detector(detector)
         self.model, card = getattr(self._detector, "model", None), self._detector.card
@@ -25,7 +27,7 @@ class RepairedDetector:
             raise InputError(f"repair needs a detector whose first fields are x, y, z; {card.name}'s are not")
         code = code_fingerprint("lidar/repair", "lidar/perturbations", "geometry")
         known = card.fingerprint and fingerprint(card.fingerprint, code)
-        self.card = replace(card, name=f"{card.name} + repair", fingerprint=known)
+        self.card = replace(card, name=f"{card.name} + repair", fingerprint=known, made_by_askance=True)
 
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
         answers = self._detector(clouds)

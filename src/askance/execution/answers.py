@@ -1,0 +1,78 @@
+"""The rules for reusing a detector's stored answers, on both sensors."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from askance.arrays import Array
+from askance.execution.cache import Cache
+from askance.execution.hashing import fingerprint
+from askance.execution.options import RunOptions
+from askance.execution.reuse_count import ReuseCount, record
+from askance.models.metadata import is_user_code, stated_fingerprint
+
+
+def _generation(name: str, *, keep: bool) -> str:
+    """The id that is stored under `name` if we `keep` it; otherwise a new one, which replaces it."""
+    ids = Cache.named("generations")
+    if keep and (stored := ids.get(name)) is not None:
+        return str(stored["id"])
+    ids.put(name, {"id": np.array(new := secrets.token_hex(16))})
+    return new
+
+
+@dataclass(frozen=True)
+class AnswerCache:
+    """One detector's stored answers. Open it in the main process; workers get pickled copies.
+
+    Each entry is stamped with a generation, and only entries of the current one are read. Starting a new
+    generation therefore discards all earlier answers, even those that this run does not ask for again.
+    """
+
+    store: Cache
+    detector_key: str
+    generation: str
+    #: The generation of work without a fingerprint. It is new in every run that is not resumed.
+    resumable_generation: str
+    #: Tells this run's own answers from those of earlier runs, for the count.
+    run_id: str
+
+    @classmethod
+    def open(cls, store: Cache, name: object, known: str | None, options: RunOptions) -> "AnswerCache":
+        """`known` is the detector's fingerprint. Without one, --resume finds its last run by `name`."""
+        key = fingerprint(store.folder.name, known or (name, Path.cwd()))
+        resumable = _generation(fingerprint(key, Path.cwd()), keep=options.cache and options.resume)
+        generation = _generation(key, keep=options.cache) if known else resumable
+        record(ReuseCount(cache_opened=True, lacks_fingerprint=not known))
+        return cls(store, key, generation, resumable, secrets.token_hex(8))
+
+    def involving(self, *code: object) -> "AnswerCache":
+        """The cache for work that also runs these attacks, squeezers, distances or checks.
+
+        Built-in ones change nothing. A user's own must state a `fingerprint`, or needs --resume.
+        """
+        stated = [stated_fingerprint(part) for part in code if is_user_code(part)]
+        if not stated:
+            return self
+        record(ReuseCount(lacks_fingerprint=not all(stated)))
+        generation = self.generation if all(stated) else self.resumable_generation
+        return replace(self, detector_key=fingerprint(self.detector_key, stated), generation=generation)
+
+    def entry(self, *parts: object) -> str:
+        """The key of the entry that depends on `parts`: arrays, or values with a stable `repr`."""
+        return fingerprint(self.detector_key, *parts)
+
+    def get(self, key: str, answers: int = 1) -> dict[str, Array] | None:
+        """The entry's arrays, or None. It counts as this many `answers` in the run's summary."""
+        entry = self.store.get(key)
+        if entry is None or (stamp := entry.pop("_stamp").tolist())[0] != self.generation:
+            record(ReuseCount(answers))
+            return None
+        record(ReuseCount(answers, 0 if stamp[1] == self.run_id else answers))
+        return entry
+
+    def put(self, key: str, arrays: Mapping[str, Array]) -> None:
+        self.store.put(key, {**arrays, "_stamp": np.array([self.generation, self.run_id])})
