@@ -10,10 +10,10 @@ from .distances import WapConstants as WapConstants
 from .distances import map_distance as map_distance
 from .distances import wap as wap
 from .monitor.calibration import calibrate as calibrate
-from .monitor.guard import Verdict as Verdict
 from .monitor.monitor import Monitor as Monitor
 from .monitor.tracking import Tracker as Tracker
 from .monitor.tracking import TrackerSettings as TrackerSettings
+from .monitor.verdict import Verdict as Verdict
 from .sources import Frame as Frame
 from .sources import Source as Source
 from .sources import as_source as as_source

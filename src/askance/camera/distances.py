@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from askance.arrays import Floats, Ints
+from askance.arrays import Floats, Ints, Mask
 from askance.camera.detections import Detections
 from askance.geometry import iou_2d, iou_3d, nms_2d
 from askance.geometry.boxes2d import pair_iou_2d
@@ -43,6 +43,18 @@ def same_class_overlaps(first: Detections, second: Detections) -> Floats:
     differ = first.labels[rows] != second.labels[columns]
     overlaps[rows[differ], columns[differ]] = 0
     return overlaps
+
+
+def disputed_boxes(original: Detections, views: Sequence[Detections], min_score: float) -> Floats:
+    """The boxes of the objects that every view finds and the frame does not, or that only the frame finds."""
+    frame, first, *others = (found[found.scores >= min_score] for found in (original, *views))
+
+    def also_in(found: Detections, other: Detections) -> Mask:
+        return np.asarray((same_class_overlaps(found, other) > SAME_OBJECT_IOU).any(axis=1))
+
+    gained = np.all([~also_in(first, frame), *(also_in(first, other) for other in others)], axis=0)
+    kept = np.any([also_in(frame, view) for view in (first, *others)], axis=0)
+    return np.concatenate([first.boxes[gained], frame.boxes[~kept]])
 
 
 def wap(original: Detections, squeezed: Detections, constants: WapConstants = WAP_CONSTANTS) -> float:

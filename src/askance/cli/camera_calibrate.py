@@ -31,6 +31,7 @@ def calibrate(
         float | None, typer.Option(metavar="N", help="A budget of false alarms in time.")
     ] = None,
     recipe: opt.Recipe = None,
+    checks: opt.Checks = None,
     rule: opt.Rule = "3of3",
     reading: opt.Reading,
     monitoring: opt.Monitoring,
@@ -40,25 +41,26 @@ def calibrate(
 ) -> None:
     """Make a monitor from clean driving, to a budget of false alarms."""
     from askance import camera
+    from askance.io.output import output_file
 
     frames = reading.open(*sources)
-    from askance.camera.monitor.settings import MonitorSettings
+    from askance.camera.monitor.monitor import OUTPUT_KIND
 
-    MonitorSettings.check_destination(out)
-    with quiet_stdout():
+    with output_file(out, OUTPUT_KIND, frames.paths) as partial, quiet_stdout():
         monitor = camera.calibrate(
             frames,
             model.load(),
             false_alarms=false_alarms,
             alarms_per_hour=alarms_per_hour,
             recipe=recipe,
+            checks=checks or (),
             rule=rule,
             workers=workers,
             ray=ray,
             progress=True,
             **monitoring.arguments,
         )
-    monitor.save(out)
+        partial.write_text(monitor.settings.to_text(), "utf-8")
     if json:
         print_json(monitor.settings.model_dump(mode="json"))
     else:

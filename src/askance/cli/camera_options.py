@@ -30,6 +30,22 @@ RECIPE_HELP = "default, paper, or squeezers and a distance, as in bit5+map."
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
 Labels = Annotated[Path | None, typer.Option(metavar="PATH", help="Scalabel labels for a folder of images.")]
 Recipe = Annotated[str | None, typer.Option(metavar="NAME", help=f"The monitor: {RECIPE_HELP}")]
+Checks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--check",
+        metavar="NAME",
+        help="A check: a recipe such as default, noise, brightness or python:module:factory. Repeat it for "
+        "several, which share the budget. The default is the protocol's recipe alone.",
+        show_default=False,
+    ),
+]
+NamedChecks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--check", metavar="NAME", help="Name again each of the monitor's checks that has python: in it."
+    ),
+]
 Rule = Annotated[
     str, typer.Option(metavar="KofN", help="An alarm needs K suspicious frames among the last N.")
 ]
@@ -53,12 +69,26 @@ class Reading:
         ),
     ] = None
     limit: Limit = None
+    reconnect: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            help="How long to wait for a silent camera or stream before giving up; inf waits for ever.",
+        ),
+    ] = 30.0
 
     def open(self, *sources: str, labels: Path | bool = False) -> "camera.Source":
         from askance import camera
 
         parts = [
-            camera.open_source(text, split=self.split, topic=self.topic, labels=labels, fps=self.fps)
+            camera.open_source(
+                text,
+                split=self.split,
+                topic=self.topic,
+                labels=labels,
+                fps=self.fps,
+                reconnect_s=self.reconnect,
+            )
             for text in sources
         ]
         return camera.as_source(parts, self.limit)
@@ -69,7 +99,8 @@ class Model:
     model: Annotated[
         str,
         typer.Option(
-            metavar="M", help="hf:NAME, Darknet WEIGHTS[@CONFIG], an .onnx file or python:module:factory."
+            metavar="M",
+            help="hf:NAME, Darknet WEIGHTS[@CONFIG], an .onnx file, python:module:factory or cmd:COMMAND.",
         ),
     ] = "hf:facebook/detr-resnet-50"
     size: Annotated[

@@ -1,6 +1,7 @@
-"""From suspicious frames to an alarm."""
+"""The temporal rule, which turns suspicious frames into an alarm."""
 
 import re
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,11 +33,28 @@ class Rule:
     def __str__(self) -> str:
         return f"{self.needed}of{self.window}"
 
-    def levels(self, distances: Floats) -> Floats:
-        """For each of some consecutive frames, the value that a threshold must lie below for an alarm."""
-        padded = np.concatenate([np.full(self.window - 1, -np.inf), distances])
+    def levels(self, scores: Floats) -> Floats:
+        """Each frame's alarm level, for consecutive frames: the alarm is on if the threshold is below it."""
+        padded = np.concatenate([np.full(self.window - 1, -np.inf), scores])
         windows = np.lib.stride_tricks.sliding_window_view(padded, self.window)
         return np.partition(windows, -self.needed, axis=1)[:, -self.needed]
+
+
+class AlarmWindow:
+    """Applies a rule to a stream of frames.
+
+    Leave out the frames that are sensor faults. If they cleared the window or counted as clean, an attacker
+    could hold the alarm off by blanking every third frame.
+    """
+
+    def __init__(self, rule: Rule) -> None:
+        self._needed = rule.needed
+        self._recent: deque[bool] = deque(maxlen=rule.window)
+
+    def update(self, suspicious: bool) -> bool:
+        """Add a frame, and say whether the alarm is on."""
+        self._recent.append(suspicious)
+        return sum(self._recent) >= self._needed
 
 
 #: The paper's three in a row. Two of three fires a frame sooner, but also on clean video.

@@ -1,4 +1,7 @@
-"""Conformal thresholds: from distances on clean frames alone, to a budget of false alarms."""
+"""Conformal thresholds, which meet a false-alarm budget and need only the scores of clean frames.
+
+`units` numbers the independent observation that each frame belongs to, and `runs` its stretch of video.
+"""
 
 import math
 
@@ -23,30 +26,32 @@ def _weights(units: Ints) -> Floats:
     return weights
 
 
-def per_frame_threshold(distances: Floats, units: Ints, percent: float) -> float:
+def per_frame_threshold(scores: Floats, units: Ints, percent: float) -> float:
     """The least threshold that a new clean frame exceeds with probability at most `percent`.
 
-    That holds when the weight above it, with one more observation counted against us, is within the budget
-    (conformal risk control). With too few observations for the budget, this is the greatest distance.
+    That holds when the weight above it, plus one observation for safety, is within the budget
+    (conformal risk control). With too few observations for the budget, this is the greatest score.
     """
-    order, weights = np.argsort(-distances), _weights(units)
+    order, weights = np.argsort(-scores), _weights(units)
     allowed = percent / 100 * (weights.sum() + 1) - 1
     passed = np.searchsorted(weights[order].cumsum(), allowed + _ROUNDING, side="right")
-    return float(distances[order[min(int(passed), len(order) - 1)]])
+    return float(scores[order[min(int(passed), len(order) - 1)]])
 
 
-def per_frame_bound(distances: Floats, units: Ints, threshold: float) -> float:
-    """The false-positive rate, in percent, that this one threshold stays under with 95% confidence."""
-    weights = _weights(units)
-    above, count = weights[distances > threshold].sum(), weights.sum()
-    return 100 * float(scipy.special.betaincinv(above + 1, count - above, 0.95))
+def per_frame_bound(scores: Floats, units: Ints, thresholds: Floats | float) -> float:
+    """The false-positive rate, in percent, that these thresholds together stay under with 95% confidence.
+
+    `scores` has a column for each threshold. Each threshold was fitted to the data, and counts as one more
+    observation above it (Tukey's tolerance regions).
+    """
+    weights, exceeded = _weights(units), (scores > thresholds).reshape(len(units), -1)
+    above = (weights @ exceeded).sum() + exceeded.shape[1]
+    return 100 * float(scipy.special.betaincinv(above, weights.sum() + 1 - above, 0.95))
 
 
-def alarm_levels(distances: Floats, runs: Ints, rule: Rule) -> Floats:
+def alarm_levels(scores: Floats, runs: Ints, rule: Rule) -> Floats:
     """`Rule.levels`, started afresh for each run."""
-    return np.concatenate(
-        [rule.levels(own) for own in np.split(distances, np.flatnonzero(np.diff(runs)) + 1)]
-    )
+    return np.concatenate([rule.levels(own) for own in np.split(scores, np.flatnonzero(np.diff(runs)) + 1)])
 
 
 def alarms_bound(count: int) -> float:
@@ -62,7 +67,7 @@ def count_alarms(levels: Floats, units: Ints, threshold: float) -> int:
 
 
 def hourly_threshold(levels: Floats, units: Ints, allowed_alarms: float) -> float:
-    """Lowered from the top while the alarms, with one more counted against us, stay within the budget."""
+    """The least threshold from which on the alarms, plus one for safety, stay within `allowed_alarms`."""
     before = np.where(np.diff(units, prepend=-1) == 0, np.roll(levels, 1), -np.inf)
     # A frame starts an alarm under every threshold from the level before it up to its own.
     starts, ends = np.sort(before[before < levels]), np.sort(levels[before < levels])

@@ -43,7 +43,7 @@ def test_a_burst_raises_the_alarm_on_its_third_frame_and_tracks_coast_through_it
 
 def test_the_papers_protocol_is_its_recipe_and_three_in_a_row():
     settings = camera.calibrate(STILLS, toy.ToyDetector(), protocol="paper").settings
-    assert (settings.recipe, settings.rule) == ("bit7+wap", "3of3")
+    assert ([check.name for check in settings.checks], settings.rule) == (["bit7+wap"], "3of3")
 
 
 def test_the_default_takes_three_passes_with_views_that_cannot_be_foreseen(settings):
@@ -117,7 +117,7 @@ def test_opening_a_monitor_never_runs_code_that_it_names(settings, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     (tmp_path / "trap.py").write_text("open('ran', 'w').close()")
     document = settings.model_dump(mode="json")
-    document["model"]["name"] = model.format(folder=tmp_path)
+    document["models"][0]["name"] = model.format(folder=tmp_path)
     (tmp_path / "monitor.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match="never runs code"):
         camera.Monitor.load("monitor.json")
@@ -154,7 +154,7 @@ def test_the_sample_opens_and_a_newer_or_damaged_one_is_refused(tmp_path):
     monitor = camera.Monitor.load(sample, toy.ToyDetector())
     assert [monitor.update(image).alarm for image in burst(8)][-2:] == [False, True]
     faults = {
-        "format_version": 2,
+        "format_version": 3,
         "threshold": float("nan"),
         "recipe": "bit99+wap",
         "rule": "9of1",
@@ -163,14 +163,14 @@ def test_the_sample_opens_and_a_newer_or_damaged_one_is_refused(tmp_path):
     }
     for key, value in faults.items():
         (tmp_path / "monitor.json").write_text(json.dumps(json.loads(sample.read_text()) | {key: value}))
-        with pytest.raises(InputError, match="upgrade Askance" if key == "format_version" else key):
+        with pytest.raises(InputError, match={"format_version": "upgrade", "recipe": "bit99"}.get(key, key)):
             camera.Monitor.load(tmp_path / "monitor.json", toy.ToyDetector())
 
 
 def test_a_monitor_replaces_only_a_monitor(monitor, tmp_path):
     for text in ("[]", '{"about": "askance-monitor"}', "Notes on askance-monitor files"):
         (tmp_path / "mine.json").write_text(text)
-        with pytest.raises(InputError, match="is not a monitor"):
+        with pytest.raises(InputError, match="has no receipt"):
             monitor.save(tmp_path / "mine.json")
     for _ in range(2):
         monitor.save(tmp_path / "monitor.json")
@@ -216,7 +216,7 @@ def test_a_monitor_is_tied_to_its_factory_even_in_a_file_with_a_taken_name(tmp_p
 
 def test_a_monitor_runs_in_the_precision_that_it_was_calibrated_in(settings, tmp_path):
     document = settings.model_dump(mode="json")
-    document["model"] |= {"name": str(tmp_path / "net.weights"), "runtime": "NVIDIA H200, float16"}
+    document["models"][0] |= {"name": str(tmp_path / "net.weights"), "runtime": "NVIDIA H200, float16"}
     (tmp_path / "monitor.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match=r"no longer at .* --model"):
         camera.Monitor.load(tmp_path / "monitor.json")

@@ -2,38 +2,56 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from askance.arrays import Mask
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
-from askance.camera.monitor.budgets import DEFAULT_FALSE_ALARMS, Budget
+from askance.camera.monitor.checks import CheckSet, full_name
+from askance.camera.monitor.faults import fault_checks
 from askance.camera.monitor.monitor import Monitor
-from askance.camera.monitor.settings import Calibration, ModelRecord, MonitorSettings
-from askance.camera.monitor.tally import Tally
-from askance.camera.recipes import Recipe, RecipeSet
-from askance.camera.sources import Frame, as_source
-from askance.camera.sources.sequences import Place, batches
+from askance.camera.monitor.settings import CameraSettings
+from askance.camera.sources import Frame, Source, as_source
+from askance.camera.sources.sequences import batches
 from askance.errors import InputError
-from askance.execution.pool import Pool
+from askance.execution.options import RunArguments, RunOptions
 from askance.execution.progress import progress_bar
-from askance.execution.provenance import Environment
+from askance.monitoring.budgets import Budget
+from askance.monitoring.evidence import EvidenceCounter, Place
+from askance.monitoring.settings import MAX_CHECKS, CalibratedCheck, Calibration
 from askance.monitoring.temporal import DEFAULT_RULE, Rule
 
-# These distances cannot pass 1.
-_BOUNDED_DISTANCES = ("map", "soft")
+# Recipes that end in these distances cannot score above 1.
+_BOUNDED_DISTANCES = ("+map", "+soft")
+
+
+def frame_counter(exclude: EvidenceCounter[Frame] | None = None) -> EvidenceCounter[Frame]:
+    """A counter of evidence that leaves out the camera's faults, and the frames that `exclude` took."""
+    return EvidenceCounter(lambda frame: frame.image, fault_checks(), exclude)
+
+
+def require_enough_frames(budget: Budget, source: Source, checks: int = 1) -> None:
+    """Refuse too little data before the detector runs, if the source can be read twice."""
+    source.require_end()
+    counter = frame_counter()
+    if source.live or not source.paths:
+        return
+    if not any(budget.is_supported(counter, checks) for _ in counter.usable(source)):
+        budget.require_support(counter, checks)
 
 
 @dataclass(frozen=True)
-class _CleanWork:
-    panel: RecipeSet
+class _ScoreBatch:
+    checks: CheckSet
 
-    def __call__(self, batch: Sequence[tuple[Frame, Place]]) -> list[tuple[float, bool]]:
-        """Each frame's distance, and whether the detector found something to watch in it."""
-        sights = self.panel.look([frame.image for frame, _ in batch], [frame.name for frame, _ in batch])
-        [name] = self.panel.recipes
-        return [(self.panel.measure(sight)[name], self.panel.sees_something(sight)) for sight in sights]
+    def __call__(self, batch: Sequence[tuple[Frame, Place]]) -> list[list[float]]:
+        """A row for each frame: the number of watched objects found in it, then each check's score."""
+        inputs = self.checks.detect([frame.image for frame, _ in batch], [frame.name for frame, _ in batch])
+        return [
+            [len(own.watched(own.original.confident(own.min_score))), *self.checks.scores(own).values()]
+            for own in inputs
+        ]
 
 
 def calibrate(
@@ -44,71 +62,84 @@ def calibrate(
     alarms_per_hour: float | None = None,
     protocol: str = "default",
     recipe: str | None = None,
+    checks: Sequence[str] = (),
     rule: str = DEFAULT_RULE,
     classes: Sequence[str] | None = None,
     seed: int = 0,
     limit: int | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    progress: bool = False,
+    **run: Unpack[RunArguments],
 ) -> Monitor:
-    """A monitor whose threshold meets a budget on driving like `source`, which must be free of attacks.
+    """A monitor whose thresholds meet a budget on driving like `source`, which must be free of attacks.
 
-    The budget is `false_alarms`, the percentage of clean frames that may be suspicious (1 by default),
-    or else `alarms_per_hour`. One that the data cannot support is refused.
+    Its checks are `recipe` and `checks` or, with neither, the protocol's recipe. They share one budget:
+    `false_alarms`, the percentage of clean frames that may be suspicious (1 by default), or else
+    `alarms_per_hour`. A budget that the data cannot support is refused.
     """
-    if false_alarms is not None and alarms_per_hour is not None:
-        raise InputError("give one budget: false alarms as a percentage of frames, or alarms per hour")
-    per_frame = DEFAULT_FALSE_ALARMS if false_alarms is None else false_alarms
-    budget = Budget(per_frame) if alarms_per_hour is None else Budget(alarms_per_hour, hourly=True)
-    frames, chosen_rule, name = as_source(source, limit), Rule.parse(rule), recipe or protocol
-    budget.check_early(frames)
-    panel = RecipeSet.of(as_detector(detector), [name], classes, seed)
-    tally, measured = Tally(), []
-    items = batches(tally.usable(frames), panel.detector.batch_size)
-    with progress_bar("Calibrating", frames.count, progress) as advance:
-        for results in Pool(workers, ray).map(_CleanWork(panel), items, gpu=panel.detector.on_gpu):
-            measured += results
-            advance(len(results))
-    distances, occupied = np.reshape(measured, (-1, 2)).T
-    threshold, bound = budget.settle(distances, tally, chosen_rule)
-    if not occupied.any():
+    options, budget = RunOptions(**run), Budget.of(false_alarms, alarms_per_hour)
+    frames, chosen_rule = as_source(source, limit), Rule.parse(rule)
+    names = _check_names(recipe, checks, protocol)
+    require_enough_frames(budget, frames, len(names))
+    check_set = CheckSet.of(as_detector(detector), names, classes, seed)
+    model, counter, rows = check_set.detector, frame_counter(), []
+
+    clean = batches(counter.usable(frames), model.batch_size)
+    with progress_bar("Calibrating", frames.count, options.progress) as advance:
+        for scored in options.pool.map(_ScoreBatch(check_set), clean, gpu=model.on_gpu):
+            rows += scored
+            advance(len(scored))
+    table = np.reshape(rows, (-1, 1 + len(names)))
+    has_objects, scores = table[:, 0] > 0, table[:, 1:]
+    thresholds, bound = budget.thresholds(scores, counter, chosen_rule)
+    if not has_objects.any():
         raise InputError(
-            f"{panel.detector.name} finds nothing to watch in any of these frames, so they say nothing about "
+            f"{model.name} finds nothing to watch in any of these frames, so they say nothing about "
             "how it behaves in traffic. Check the model and --classes, or calibrate on driving in traffic"
         )
+
+    calibrated = [CalibratedCheck(name=n, threshold=t) for n, t in zip(names, thresholds, strict=True)]
     calibration = Calibration(
         sources=frames.name,
-        data_sha256=tally.digest.hexdigest(),
-        seed=seed,
-        frames=len(tally.places),
-        observations=tally.observations,
-        hours=tally.hours,
+        data_sha256=counter.digest.hexdigest(),
+        frames=len(counter.places),
+        observations=counter.observations,
+        hours=counter.hours,
         budget=budget.amount,
         budget_unit="alarms per hour" if budget.hourly else "percent of frames",
         bound=bound,
-        notes=[*tally.notes, *_caveats(occupied > 0, threshold, panel.recipes[name])],
+        notes=[*counter.notes, *_caveats(has_objects, calibrated)],
     )
-    settings = MonitorSettings(
-        model=ModelRecord.of(panel.detector),
-        recipe=name,
-        classes=panel.classes,
-        threshold=threshold,
+    settings = CameraSettings(
+        models=[model.record()],
+        seed=seed,
+        checks=calibrated,
+        classes=check_set.classes,
         rule=str(chosen_rule),
         calibration=calibration,
-        environment=Environment.current(),
     )
-    return Monitor(settings, panel.detector)
+    return Monitor(settings, model, checks=names)
 
 
-def _caveats(occupied: Mask, threshold: float, recipe: Recipe) -> Iterator[str]:
-    if occupied.mean() < 0.5:
+def _check_names(recipe: str | None, checks: Sequence[str], protocol: str) -> list[str]:
+    if protocol not in ("default", "paper"):
+        raise InputError(f"the protocol is default or paper, not {protocol!r}")
+    if isinstance(checks, str) or not all(isinstance(name, str) for name in checks):
+        raise InputError("checks must be a list of names; give a check of your own one with CHECKS.register")
+    given = [recipe, *checks] if recipe else checks or [protocol]
+    names = list(dict.fromkeys(map(full_name, given)))
+    if len(names) > MAX_CHECKS:
+        raise InputError(f"a monitor has up to {MAX_CHECKS} checks, not {len(names)}")
+    return names
+
+
+def _caveats(has_objects: Mask, checks: Sequence[CalibratedCheck]) -> Iterator[str]:
+    if has_objects.mean() < 0.5:
         yield (
-            f"Only {occupied.sum():,} frames have an object in them. "
+            f"Only {has_objects.sum():,} frames have an object in them. "
             "In traffic, false alarms may be more common."
         )
-    if recipe.distance in _BOUNDED_DISTANCES and threshold >= 1:
-        yield (
-            f"This monitor will never raise an alarm: clean frames reach the greatest {recipe.distance} "
-            "distance too often for the budget. Choose another recipe."
-        )
+    for check in checks:
+        if check.name.endswith(_BOUNDED_DISTANCES) and check.threshold >= 1:
+            yield (
+                f"The check {check.name} will never raise an alarm: clean frames reach its greatest "
+                "distance too often for the budget. Choose another recipe."
+            )

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from askance.arrays import Array
+from askance.monitoring.checks import FaultCheck, Finding
 
 # Grey levels that a video codec may add to a picture that does not change.
 _CODEC_NOISE = 2
@@ -39,3 +40,19 @@ class FaultWatch:
         if is_blank(image):
             return "blank"
         return "frozen" if self._repeats >= FROZEN_AFTER_REPEATS else None
+
+
+class _Old(FaultCheck[Array]):
+    threshold = 0.5
+
+    def __init__(self, kind: str) -> None:
+        self._kind, self._watch = kind, FaultWatch()
+
+    def __call__(self, image: Array) -> Finding:
+        return Finding(
+            float(is_blank(image) if self._kind == "blank" else self._watch.update(image) == "frozen")
+        )
+
+
+def fault_checks() -> dict[str, FaultCheck[Array]]:
+    return {kind: _Old(kind) for kind in ("blank", "frozen")}

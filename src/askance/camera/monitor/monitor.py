@@ -1,6 +1,8 @@
-"""The run-time monitor: frame → views → detector → distance → temporal rule → verdict."""
+"""The run-time monitor: frame → detector → checks → temporal rule → verdict."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,29 +12,48 @@ from numpy.typing import ArrayLike
 from askance.arrays import Array
 from askance.camera.detectors import Detector, as_detector, load_detector
 from askance.camera.images import as_rgb, size_of
-from askance.camera.monitor.faults import FaultWatch
-from askance.camera.monitor.guard import Guard, Verdict
-from askance.camera.monitor.settings import ModelRecord, MonitorSettings
-from askance.camera.recipes import Recipe, look
+from askance.camera.monitor.checks import CheckSet, full_name, make_check
+from askance.camera.monitor.faults import fault_checks
+from askance.camera.monitor.identity import require_same_record, runs_code
+from askance.camera.monitor.settings import CameraSettings
+from askance.camera.monitor.verdict import GatedTracker, Verdict
 from askance.camera.sources import Frame, as_source
 from askance.errors import InputError
-from askance.io.output import whole_file
+from askance.io.output import output_file
+from askance.models.record import ModelRecord
 from askance.models.specs import ModelSpec
+from askance.monitoring.checks import CheckResult, run_fault_checks
 from askance.monitoring.temporal import Rule
+
+OUTPUT_KIND = "camera calibrate"
+# What a recorded frame counts for if its time is unknown or goes backwards. The rate may be low, so this is
+# long: tracks then coast for five frames.
+_UNTIMED_FRAME_S = 0.4
 
 
 class Monitor:
     """Watches one camera. Make one with `calibrate` or `Monitor.load`.
 
-    Views are drawn from a secret seed. Give a `seed` only to repeat a run.
+    Views are drawn from a secret seed. Give a `seed` only to repeat a run. `checks` names again those of the
+    settings' checks that run Python code.
     """
 
-    def __init__(self, settings: MonitorSettings, detector: Detector, seed: int | None = None) -> None:
-        settings.model.check(detector)
+    def __init__(
+        self,
+        settings: CameraSettings,
+        detector: Detector,
+        seed: int | None = None,
+        *,
+        checks: Sequence[str] = (),
+    ) -> None:
+        settings.require_named_again([full_name(name) for name in checks])
+        require_same_record(settings.model, detector)
+        self.model_verified = True
         for name in settings.classes or ():
             detector.class_indices(name)
-        self.settings, self.detector = settings, detector
-        self._recipe, self._rng = Recipe.parse(settings.recipe), np.random.default_rng(seed)
+        self.settings, self.detector, self._rng = settings, detector, np.random.default_rng(seed)
+        made = {check.name: make_check(check.name) for check in settings.checks}
+        self._checks = CheckSet(detector, made, settings.classes, settings.min_score)
         self.reset()
 
     @classmethod
@@ -41,71 +62,114 @@ class Monitor:
         path: str | Path,
         detector: Any = None,
         *,
+        checks: Sequence[str] = (),
         device: str | None = None,
         precision: str | None = None,
         seed: int | None = None,
     ) -> "Monitor":
-        """`detector`, a model or its name, replaces the file's. Code that a file names is never run.
+        """Open a monitor's file. Code that it names is run only if `detector` or `checks` names it again.
 
-        The model runs in the precision that it was calibrated in, unless `precision` says otherwise.
+        `detector`, a model or its name, replaces the file's. The model runs in the precision that it was
+        calibrated in, unless `precision` says otherwise.
         """
-        settings = MonitorSettings.read(Path(path))
+        settings = CameraSettings.read(Path(path))
         saved = settings.model
         if detector is None:
-            detector = _named_model(saved, path)
+            detector = _saved_model(saved, path)
         if isinstance(detector, str | Path):
             detector = load_detector(
                 detector,
                 size=saved.input_size,
-                min_score=saved.min_score,
+                min_score=settings.min_score,
                 device=device,
-                precision=precision or saved.precision,
+                precision=precision or _saved_precision(saved),
             )
-        return cls(settings, as_detector(detector, size=saved.input_size, device=device), seed)
+        return cls(settings, as_detector(detector, size=saved.input_size, device=device), seed, checks=checks)
 
     def save(self, path: str | Path) -> None:
-        MonitorSettings.check_destination(Path(path))
-        with whole_file(Path(path)) as partial:
-            partial.write_text(self.settings.model_dump_json(indent=2) + "\n", "utf-8")
+        with output_file(path, OUTPUT_KIND) as partial:
+            partial.write_text(self.settings.to_text(), "utf-8")
+
+    @property
+    def notes(self) -> list[str]:
+        """What to tell the user before watching."""
+        return []
 
     def reset(self) -> None:
         """Forget the frames so far, as at the start of another drive."""
-        self._guard = Guard(self.settings.threshold, Rule.parse(self.settings.rule), self.settings.tracker)
-        self._faults = FaultWatch()
+        self._fault_checks = fault_checks()
+        self._tracking = GatedTracker(Rule.parse(self.settings.rule), self.settings.tracker)
+        self._time_s: float | None = None
+        self._size: tuple[int, int] | None = None
+        #: The last frame's pixels and its verdict, unless it was a sensor fault.
         self._last: tuple[bytes, Verdict] | None = None
 
-    def update(self, rgb_frame: ArrayLike) -> Verdict:
-        """Judge the next frame. Boxes are in its own pixels."""
-        image = as_rgb(rgb_frame, "the frame")
-        working = self.detector.shrink(image)
-        if fault := self._faults.update(working):
-            self._last = None
-            return self._guard.report_fault(fault)
-        # A frame that is shown again is no new evidence, or a picture that freezes could raise the alarm.
-        content = working.tobytes()
-        if self._last is None or self._last[0] != content:
-            self._last = content, self._judge(working, size_of(image))
-        return self._last[1]
+    def update(self, rgb_frame: ArrayLike, time_s: float | None = None) -> Verdict:
+        """Judge the next frame. Boxes are in its own pixels.
 
-    def _judge(self, working: Array, size: tuple[int, int]) -> Verdict:
-        [sight] = look(self.detector, [working], self._recipe.views, lambda *_: self._rng)
-        min_score = self.settings.model.min_score
-        distance = self._recipe.measure(sight, min_score, self.settings.classes)
-        return self._guard.update(distance, sight.original.confident(min_score).moved(size))
+        `time_s` is when it was taken, which limits how long tracks coast. The default is the time of this
+        call, which is right for a live camera. Give the frames' own times for a recording.
+        """
+        image, elapsed_s = as_rgb(rgb_frame, "the frame"), self._advance_clock(time_s)
+        fault, fault_results = run_fault_checks(self._fault_checks, image)
+        if fault:
+            self._last, verdict = None, self._tracking.report_fault(fault, elapsed_s)
+        else:
+            verdict = self._judge(image, elapsed_s)
+        return replace(verdict, fault_checks=tuple(fault_results), model_verified=self.model_verified)
+
+    def _judge(self, image: Array, elapsed_s: float) -> Verdict:
+        working, size = self.detector.shrink(image), size_of(image)
+        if size != self._size:
+            self._size, self._last = size, None
+            self._tracking.tracker.drop_all()
+        # A frame that is shown again is no new evidence, or a picture that freezes could raise the alarm.
+        pixels = working.tobytes()
+        if self._last is not None and self._last[0] == pixels:
+            return self._tracking.repeat(self._last[1], elapsed_s)
+
+        [frame] = self._checks.detect_with([working], lambda *_: self._rng)
+        findings = self._checks.findings(frame)
+        results = [
+            CheckResult(check.name, score, check.threshold, np.reshape(regions, (-1, 4)) * (size * 2))
+            for check in self.settings.checks
+            for score, regions in [findings[check.name]]
+        ]
+        found = frame.original.confident(frame.min_score).moved(size)
+        verdict = self._tracking.update(results, found, elapsed_s)
+        self._last = pixels, verdict
+        return verdict
+
+    def stalled(self, time_s: float | None = None) -> Verdict:
+        """The verdict for a moment at which a frame is overdue. `time_s` is as for `update`."""
+        self._last, verdict = None, self._tracking.report_stall(self._advance_clock(time_s))
+        return replace(verdict, model_verified=self.model_verified)
+
+    def _advance_clock(self, time_s: float | None) -> float:
+        """The seconds since the last call."""
+        before, self._time_s = self._time_s, time.monotonic() if time_s is None else time_s
+        if before is None:
+            return 0.0
+        return self._time_s - before if self._time_s > before else _UNTIMED_FRAME_S
 
     def watch(self, source: Any) -> Iterator[tuple[Frame, Verdict]]:
-        """Each frame of `source` with its verdict, starting afresh at each video or sequence."""
+        """Each frame of `source` with its verdict, starting afresh at each video or sequence.
+
+        While a live source is silent, this gives its stall markers, each with a `stalled` verdict.
+        """
         sequence = None
-        for frame in as_source(source):
+        for frame in as_source(source).with_stalls():
             if frame.sequence != sequence:
                 self.reset()
             sequence = frame.sequence
-            yield frame, self.update(frame.image)
+            time_s = (self._time_s or 0) + _UNTIMED_FRAME_S if frame.time_s is None else frame.time_s
+            yield frame, self.stalled(time_s) if frame.stalled else self.update(frame.image, time_s)
 
 
-def _named_model(saved: ModelRecord, path: str | Path) -> str:
+def _saved_model(saved: ModelRecord, path: str | Path) -> str:
+    """The text that loads the file's model, if that runs no code."""
     advice = "name it yourself: --model on the command line, or detector= in Python"
-    if saved.is_code:
+    if runs_code(saved):
         raise InputError(
             f"{path} was calibrated for {saved.name!r}, and a monitor's file never runs code. "
             f"If you trust it, {advice}"
@@ -115,3 +179,9 @@ def _named_model(saved: ModelRecord, path: str | Path) -> str:
     except InputError:
         raise InputError(f"the model of {path} is no longer at {saved.name!r}; {advice}") from None
     return saved.name
+
+
+def _saved_precision(saved: ModelRecord) -> str:
+    """What to ask of `load_detector`. Users' code and ONNX files set their own."""
+    named = (saved.runtime or "").rpartition(", ")[2]
+    return named if named in ("bfloat16", "float16") and not runs_code(saved) else "float32"

@@ -1,4 +1,4 @@
-"""A Kalman tracker with a hit count and a reserved age, on SORT's model of a box."""
+"""A Kalman tracker with SORT's model of a box, which can coast through frames that are not trusted."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +16,7 @@ _MOTION = np.eye(7) + np.eye(7, k=4)
 _MOTION_NOISE = np.diag([1, 1, 1, 1, 0.01, 0.01, 0.0001])
 _MEASUREMENT_NOISE = np.diag([1.0, 1, 10, 10])
 _FIRST_COVARIANCE = np.diag([10.0, 10, 10, 10, 1e4, 1e4, 1e4])
+_ROUNDING_S = 1e-6
 
 
 class TrackerSettings(BaseModel, frozen=True, extra="forbid"):
@@ -24,8 +25,10 @@ class TrackerSettings(BaseModel, frozen=True, extra="forbid"):
     #: Missed frames that a track survives. With 2, it takes the paper's R = 3 misses to drop it.
     max_age: int = Field(default=2, ge=0)
     min_iou: float = Field(default=0.3, gt=0, lt=1)
-    #: Frames for which a track coasts without ageing. A prediction is worth little after two seconds.
+    #: Frames for which a track coasts without ageing.
     max_coast: int = Field(default=50, ge=0)
+    #: Seconds without a detection after which a track is dropped, however few frames that is.
+    max_coast_s: float = Field(default=2.0, ge=0, allow_inf_nan=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,32 +53,50 @@ class Tracks:
 _TRACK = np.dtype(
     [
         ("id", int), ("label", object), ("state", float, 7), ("covariance", float, (7, 7)),
-        ("streak", int), ("misses", int), ("confirmed", bool),
+        ("streak", int), ("misses", int), ("unseen_s", float), ("confirmed", bool),
     ]
 )  # fmt: skip
 
 
 class Tracker:
-    """Boxes are paired with tracks by overlap alone, so a car taken for a truck keeps its track."""
+    """Boxes are paired with tracks by overlap alone, so a car taken for a truck keeps its track.
+
+    `elapsed_s` is the time since the frame before. Without it, only the limits in frames apply.
+    """
 
     def __init__(self, settings: TrackerSettings | None = None) -> None:
         self.settings = settings or TrackerSettings()
         self._tracks: Array = np.zeros(0, _TRACK)
         self._frames = self._coasted = self._last_id = 0
 
-    def update(self, found: Detections) -> Tracks:
+    def update(self, found: Detections, elapsed_s: float = 0.0) -> Tracks:
+        """Advance by one frame, in which the detector found these boxes."""
         self._coasted = 0
-        return self._observe(found[found.areas > 0])
+        return self._observe(found[found.areas > 0], elapsed_s)
 
-    def coast(self) -> Tracks:
+    def coast(self, elapsed_s: float = 0.0) -> Tracks:
         """Advance on predictions alone, for a frame that cannot be trusted."""
         self._coasted += 1
         if self._coasted > self.settings.max_coast:
-            return self._observe(Detections.empty())
+            return self._observe(Detections.empty(), elapsed_s)
         self._predict()
-        return self._confirmed(all_coasting=True)
+        return self.wait(elapsed_s, coasting=True)
 
-    def _observe(self, found: Detections) -> Tracks:
+    def wait(self, elapsed_s: float, *, coasting: bool) -> Tracks:
+        """Let time pass without a new frame. Tracks stay where they are, until they are too old."""
+        self._tracks["unseen_s"] += elapsed_s
+        self._drop_expired()
+        return self._confirmed(all_coasting=coasting)
+
+    def drop_all(self) -> None:
+        """Start afresh, as when the picture changes size. No id is given out twice."""
+        self._tracks, self._frames = self._tracks[:0], 0
+
+    def _drop_expired(self) -> None:
+        in_time = self._tracks["unseen_s"] <= self.settings.max_coast_s + _ROUNDING_S
+        self._tracks = self._tracks[in_time & (self._tracks["misses"] <= self.settings.max_age)]
+
+    def _observe(self, found: Detections, elapsed_s: float) -> Tracks:
         self._frames += 1
         self._predict()
         tracks, measured = self._tracks, _measurements(found.boxes)
@@ -83,12 +104,14 @@ class Tracker:
         self._correct(rows, measured[columns])
         tracks["label"][rows] = found.labels[columns].tolist()
         tracks["misses"] += 1
-        tracks["misses"][rows] = 0
+        tracks["unseen_s"] += elapsed_s
+        tracks["misses"][rows] = tracks["unseen_s"][rows] = 0
         tracks["streak"] = np.where(tracks["misses"] == 0, tracks["streak"] + 1, 0)
         unpaired = np.ones(len(found), bool)
         unpaired[columns] = False
-        kept = tracks[tracks["misses"] <= self.settings.max_age]
-        self._tracks = tracks = np.concatenate([kept, self._born(measured[unpaired], found.labels[unpaired])])
+        self._drop_expired()
+        new = self._new_tracks(measured[unpaired], found.labels[unpaired])
+        self._tracks = tracks = np.concatenate([self._tracks, new])
         # At the start there has been no time for a streak, so all are confirmed at once, as in SORT.
         tracks["confirmed"] |= (tracks["streak"] >= self.settings.min_hits) | (
             self._frames <= self.settings.min_hits
@@ -107,12 +130,12 @@ class Tracker:
         self._tracks["state"][rows] = state + (gain @ (measured - state[:, :4])[..., None])[..., 0]
         self._tracks["covariance"][rows] = covariance - gain @ covariance[:, :4]
 
-    def _born(self, measured: Floats, labels: Names) -> Array:
-        born = np.zeros(len(labels), _TRACK)
-        born["id"], born["label"] = self._last_id + 1 + np.arange(len(born)), labels.tolist()
-        born["state"][:, :4], born["covariance"] = measured, _FIRST_COVARIANCE
-        self._last_id += len(born)
-        return born
+    def _new_tracks(self, measured: Floats, labels: Names) -> Array:
+        new = np.zeros(len(labels), _TRACK)
+        new["id"], new["label"] = self._last_id + 1 + np.arange(len(new)), labels.tolist()
+        new["state"][:, :4], new["covariance"] = measured, _FIRST_COVARIANCE
+        self._last_id += len(new)
+        return new
 
     def _confirmed(self, *, all_coasting: bool) -> Tracks:
         tracks = self._tracks[self._tracks["confirmed"]]

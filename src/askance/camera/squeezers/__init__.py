@@ -1,7 +1,8 @@
 """Squeezers: changes to an image that leave its objects alone and upset an attack.
 
 A squeezer is written as stages joined by `+`, such as `mirror+rescale0.8+jpeg60`. A range, as in
-`jpeg50-80`, is drawn afresh for each frame. To add a stage, write a function and list it in `STAGES`.
+`jpeg50-80`, is drawn afresh for each frame. To add a stage, call `STAGES.register`, or write
+`python:module:factory` for a factory that returns a `Stage`.
 """
 
 import functools
@@ -18,6 +19,7 @@ from askance.camera.images import encoded, size_of
 from askance.camera.squeezers.restoring import denoised, exposed
 from askance.errors import InputError
 from askance.kernels.thread_pool import helper_threads
+from askance.registry import PYTHON_PREFIX, Registry, from_python
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class View:
         return found.moved((1 / across, 1 / down), (-left / across, -top / down))
 
     def then(self, later: "View") -> "View":
-        """The view that `later`, made from this one's image, gives of the frame."""
+        """Chain two views: `later` was made from this view's image, and the result refers to the frame."""
         (across, down), (left, top) = later.scale, later.offset
         return View(
             later.image,
@@ -94,13 +96,15 @@ def rescale(image: Array, factor: float) -> View:
 
 @dataclass(frozen=True)
 class Stage:
+    """A function from an RGB image and an amount to a `View`, with the amount's default and range."""
+
     apply: Callable[[Array, float], View]
     default: float = 0
     least: float = 0
     most: float = 0
 
 
-STAGES = {
+STAGES = Registry("squeezer", {
     "bit": Stage(bit_depth, 5, 1, 8),
     "median": Stage(median, 3, 3, 15),
     "nlm": Stage(non_local_means, 4, 1, 50),
@@ -110,9 +114,9 @@ STAGES = {
     "denoise": Stage(lambda image, sigma: View(denoised(image, sigma)), 4, 0, 50),
     "mirror": Stage(mirror),
     "rescale": Stage(rescale, 0.8, 0.1, 1),
-}
+})  # fmt: skip
 _MOST_STAGES = 8
-_STAGE_TEXT = re.compile(r"([a-z]+)(?:(\d*\.?\d+)(?:-(\d*\.?\d+))?)?")
+_STAGE_TEXT = re.compile(r"(.+?)(?:(\d*\.?\d+)(?:-(\d*\.?\d+))?)?")
 
 
 @dataclass(frozen=True)
@@ -125,21 +129,7 @@ class Squeezer:
     def parse(cls, text: str) -> "Squeezer":
         if text.count("+") >= _MOST_STAGES:
             raise InputError(f"a squeezer has up to {_MOST_STAGES} stages, not {text.count('+') + 1:,}")
-        stages = []
-        for word in text.split("+"):
-            match = _STAGE_TEXT.fullmatch(word.strip())
-            if match is None or match[1] not in STAGES:
-                raise InputError(
-                    f"{word!r} is no squeezer; they are {', '.join(STAGES)}, as in mirror+jpeg75"
-                )
-            stage = STAGES[match[1]]
-            low = float(match[2] or stage.default)
-            high = float(match[3] or low)
-            if not stage.least <= low <= high <= stage.most:
-                takes = f"an amount from {stage.least:g} to {stage.most:g}" if stage.most else "no amount"
-                raise InputError(f"{word!r}: {match[1]} takes {takes}")
-            stages.append((stage, low, high))
-        return cls(text.strip(), tuple(stages))
+        return cls(text.strip(), tuple(_parse_stage(word.strip()) for word in text.split("+")))
 
     def __call__(self, image: Array, rng: np.random.Generator | None = None) -> View:
         return self.apply(image, self.draw(rng))
@@ -158,8 +148,30 @@ class Squeezer:
         return view
 
 
+def _parse_stage(word: str) -> tuple[Stage, float, float]:
+    """A stage, and the least and greatest amount to draw, from text such as `jpeg50-80`."""
+    if word.startswith(PYTHON_PREFIX):
+        stage = from_python(word, Stage, "a Stage")
+        return stage, stage.default, stage.default
+    # A registered name may itself end in digits.
+    match = None if word in STAGES else _STAGE_TEXT.fullmatch(word)
+    name, first, last = match.groups() if match else (word, None, None)
+    if name not in STAGES:
+        raise InputError(
+            f"{word!r} is no squeezer; they are {', '.join(STAGES)} and python:module:factory, "
+            "as in mirror+jpeg75"
+        )
+    stage = STAGES[name]
+    low = float(first or stage.default)
+    high = float(last or low)
+    if not stage.least <= low <= high <= stage.most:
+        takes = f"an amount from {stage.least:g} to {stage.most:g}" if stage.most else "no amount"
+        raise InputError(f"{word!r}: {name} takes {takes}")
+    return stage, low, high
+
+
 def squeeze_all(jobs: Sequence[tuple[Squeezer, Array, np.random.Generator]]) -> list[View]:
-    """Side by side, on as many threads as OpenCV is set to use. The draws are made in order."""
+    """The view for each squeezer and image, on as many threads as OpenCV uses. Amounts are drawn in order."""
     drawn = [(squeezer, image, squeezer.draw(rng)) for squeezer, image, rng in jobs]
     if cv2.getNumThreads() < 2 or len(jobs) < 2:
         return [Squeezer.apply(*job) for job in drawn]

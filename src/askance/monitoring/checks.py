@@ -1,0 +1,85 @@
+"""What a check is. Each sensor says what its checks are given, and how it writes a region."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from askance.errors import InputError
+
+Input = TypeVar("Input")
+
+
+class Finding(NamedTuple):
+    """A check's answer on one frame."""
+
+    #: Grows with suspicion. Any scale will do, since calibration sets the threshold.
+    score: float
+    #: The parts of the frame that the check doubts, one box a row.
+    regions: ArrayLike = ()
+
+
+class Check(ABC, Generic[Input]):
+    """Scores one frame. Calibration may spread frames over workers, so it must not remember earlier ones."""
+
+    @abstractmethod
+    def __call__(self, frame: Input, /) -> Finding: ...
+
+
+class FaultCheck(Check[Input]):
+    """Tells a broken sensor from a working one, before the detector runs.
+
+    It sees every frame in order, and may remember them. Its threshold is fixed, so it takes no share of the
+    false-alarm budget.
+    """
+
+    threshold: float
+
+
+class CheckResult(NamedTuple):
+    """A finding beside its check's name and threshold."""
+
+    name: str
+    score: float
+    threshold: float
+    regions: ArrayLike = ()
+
+    @property
+    def fired(self) -> bool:
+        return bool(self.score > self.threshold)
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"regions": np.round(np.asarray(self.regions), 1).tolist()}
+
+
+def run_check(name: str, check: Check[Input], frame: Input) -> Finding:
+    """The check's finding, validated, since the check may be a user's own."""
+    finding = check(frame)
+    if not isinstance(finding, Finding):
+        raise InputError(f"the check {name} must return a Finding, not {type(finding).__name__}")
+    try:
+        score, regions = float(finding.score), np.asarray(finding.regions, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the check {name} must give one number and an array of boxes: {error}") from error
+    # NaN is above no threshold, so it would pass for a clean frame.
+    if not math.isfinite(score):
+        raise InputError(f"the check {name} gave {score}")
+    if not np.isfinite(regions).all():
+        raise InputError(f"the check {name} gave a region that is not finite")
+    return Finding(score, regions)
+
+
+def run_fault_checks(
+    checks: Mapping[str, FaultCheck[Input]], frame: Input
+) -> tuple[str | None, list[CheckResult]]:
+    """Run `checks` in order until one fires. Gives that one's name, if any, and the results so far."""
+    results = []
+    for name, check in checks.items():
+        score, regions = check(frame)
+        results.append(CheckResult(name, score, check.threshold, regions))
+        if results[-1].fired:
+            return name, results
+    return None, results
