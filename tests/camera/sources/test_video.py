@@ -1,15 +1,9 @@
-import functools
-import http.server
-import threading
-
 import numpy as np
 import pytest
 
 from askance import camera
-from askance.camera.sources import Frame
-from askance.camera.sources.live import read_ahead
 from askance.errors import InputError
-from tests.support import robot_logs
+from tests.support import robot_logs, streams
 from tests.support.camera import drive, scene, write_video
 
 
@@ -59,23 +53,14 @@ def test_what_is_no_video_is_refused(tmp_path):
 
 @pytest.fixture
 def server(tmp_path):
-    """Serves `tmp_path` on the loopback address, and lists what it was asked for."""
-    asked = []
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            asked.append(self.path)
-
-    handler = functools.partial(Handler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"127.0.0.1:{running.server_port}", asked
-        running.shutdown()
+    with streams.http_folder(tmp_path) as served:
+        yield served
 
 
-def test_a_url_is_read_and_its_secrets_are_never_shown(tmp_path, server):
-    write_video(tmp_path / "clip.mkv", drive(12))
-    source = camera.open_source(f"http://driver:hunter2@{server[0]}/clip.mkv?token=hunter2")
+@pytest.mark.parametrize("name", ["clip.mkv", "clip.mp4", "clip.ts", "clip.h264"])
+def test_a_recording_at_a_url_is_read_to_its_end_and_its_secrets_are_never_shown(tmp_path, server, name):
+    write_video(tmp_path / name, drive(12), codec="libx264", options={"movflags": "faststart"})
+    source = camera.open_source(f"http://driver:hunter2@{server[0]}/{name}?token=hunter2")
     assert [frame.id for frame in source] == list(range(12))
     with pytest.raises(InputError, match="404") as error:
         list(camera.open_source(f"http://driver:hunter2@{server[0]}/absent.mkv?token=hunter2"))
@@ -89,43 +74,6 @@ def test_a_playlist_on_disk_fetches_nothing(tmp_path, server):
     with pytest.raises(InputError):
         list(camera.open_source(tmp_path / "drive.m3u8"))
     assert asked == []
-
-
-def test_a_live_source_drops_frames_rather_than_lag_and_counts_them():
-    busy, produced = threading.Event(), threading.Event()
-
-    def live():
-        yield Frame(0, scene(0))
-        busy.wait()
-        yield from (Frame(number, scene(0)) for number in range(1, 30))
-        produced.set()
-
-    frames = read_ahead(live(), drop=True)
-    first = next(frames)
-    busy.set()
-    produced.wait()
-    assert [(frame.id, frame.dropped) for frame in (first, *frames)] == [(0, 0), (29, 28)]
-
-
-def test_a_camera_gives_rgb_frames_until_it_is_unplugged(monkeypatch):
-    class Capture:
-        def __init__(self, device):
-            self.left = [scene(device)[..., ::-1].copy()]
-
-        def isOpened(self):
-            return True
-
-        def read(self):
-            return (True, self.left.pop()) if self.left else (False, None)
-
-        def release(self):
-            pass
-
-    monkeypatch.setattr("cv2.VideoCapture", Capture)
-    frames = iter(camera.open_source("3"))
-    assert np.array_equal(next(frames).image, scene(3))
-    with pytest.raises(InputError, match="camera 3 stopped giving frames after 1"):
-        next(frames)
 
 
 @pytest.mark.parametrize("kind", robot_logs.KINDS)
@@ -161,6 +109,13 @@ def test_robot_logs_give_raw_and_compressed_images_by_topic(tmp_path, kind):
 )
 def test_secrets_anywhere_in_an_address_are_left_out(rest):
     assert camera.open_source(f"rtsp://{rest}").name in ("rtsp://cam", "rtsp://...")
+
+
+@pytest.mark.parametrize("typo", ["rtsp:/me:hunter2@cam/1", "me:hunter2@cam", " http://cam/?key=hunter2"])
+def test_a_mistyped_address_keeps_its_secrets_too(typo):
+    with pytest.raises(InputError, match="no file or folder") as error:
+        camera.open_source(typo)
+    assert "hunter2" not in str(error.value)
 
 
 def test_tags_in_any_encoding_are_no_obstacle(tmp_path):

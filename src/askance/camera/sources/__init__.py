@@ -1,4 +1,4 @@
-"""Where frames come from. Every source streams."""
+"""Opens files, datasets, streams and cameras as sources, which read one frame at a time."""
 
 import math
 import re
@@ -9,11 +9,11 @@ from typing import Any
 
 from askance.camera.detectors.protocol import refuse_one_image
 from askance.camera.images import as_rgb
-from askance.camera.sources.files import open_files
+from askance.camera.sources.files import open_files, open_log
 from askance.camera.sources.frames import Frame, Source, total_count
-from askance.camera.sources.live import camera_frames, read_ahead
-from askance.camera.sources.logs import open_log
+from askance.camera.sources.live import read_camera
 from askance.errors import InputError
+from askance.io.receipts import refuse_unfinished
 from askance.io.robot_logs import is_robot_log
 
 __all__ = ["Frame", "Source", "as_source", "open_source"]
@@ -32,19 +32,27 @@ def open_source(
 
     `labels` is a Scalabel file or folder, True for the dataset's own, or False for none. `fps` says that a
     folder's images are consecutive frames at that rate, or with 0 that they are unrelated stills; without
-    it, images count as consecutive where they look it.
+    it, images count as consecutive where they look it. A camera or a stream that falls silent is
+    reconnected, and is an `InputError` once it has given no frame for `reconnect_s` seconds.
     """
     if fps is not None and not 0 <= fps < math.inf:
         raise InputError(f"the frame rate must be 0 or more, not {fps}")
+    if not reconnect_s >= 0:
+        raise InputError(f"the time to wait for a silent source must be 0 or more, not {reconnect_s}")
     # Absolute, since loading a user's detector may change the current folder.
     text, path = str(source), Path(str(source)).expanduser().absolute()
     if re.match(r"[a-zA-Z][\w+.-]+://", text):
-        return _open_stream(text)
+        from askance.camera.sources.video import read_url, without_secrets
+
+        return Source(without_secrets(text), lambda: read_url(text, reconnect_s), live=True)
     if (text.isdecimal() and not path.exists()) or re.match(r"/dev/(video\d|v4l/)", text):
         device = int(text) if text.isdecimal() else text
-        return Source(f"camera {device}", lambda: read_ahead(camera_frames(device), drop=True), live=True)
+        return Source(f"camera {device}", lambda: read_camera(device, reconnect_s), live=True)
     if not text or not path.exists():
-        raise InputError(f"there is no file or folder {text!r}")
+        # A mistyped URL ends up here, and may hold a password.
+        shown = re.sub(r":.*[@=].*", ":...", text)
+        raise InputError(f"there is no file or folder {shown!r}")
+    refuse_unfinished(path)
     opened = open_log(path, topic) if is_robot_log(path) else open_files(path, split, labels, fps)
     return replace(opened, name=text)
 
@@ -72,7 +80,7 @@ def _joined(parts: Sequence[Source]) -> Source:
         return parts[0]
 
     def read() -> Iterator[Frame]:
-        # Two sources may well hold files of one name.
+        # The prefix keeps files of the same name in two sources apart.
         for number, part in enumerate(parts, 1):
             for frame in part.with_stalls():
                 name = f"{number}/{frame.id}" if isinstance(frame.id, str) else frame.id
@@ -85,14 +93,3 @@ def _joined(parts: Sequence[Source]) -> Source:
         any(part.live for part in parts),
         tuple(path for part in parts for path in part.paths),
     )
-
-
-def _open_stream(url: str) -> Source:
-    from askance.camera.sources.video import Video, without_secrets
-
-    def read() -> Iterator[Frame]:
-        video = Video(url, "stream")
-        # A recording that is merely served from a URL can wait for us.
-        return read_ahead(video, drop=video.live)
-
-    return Source(without_secrets(url), read, live=True)

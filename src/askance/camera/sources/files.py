@@ -1,17 +1,17 @@
-"""Sources on disk: images, videos, folders of either, and datasets' roots."""
+"""Sources on disk: images, videos, folders of either, datasets' roots and robot logs."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from askance.camera.images import IMAGE_SUFFIXES
-from askance.camera.sources import bdd100k, cityscapes
-from askance.camera.sources.folders import files_below, split_folder
-from askance.camera.sources.frames import Frame, Source, total_count
-from askance.camera.sources.live import read_ahead
+from askance.camera.images import IMAGE_SUFFIXES, decode_image
+from askance.camera.sources import datasets
+from askance.camera.sources.frames import Frame, Source, read_ahead, total_count
+from askance.camera.sources.image_files import ImageFile, Labeller, files_below, read_files, split_folder
 from askance.camera.sources.scalabel import ScalabelLabels
-from askance.camera.sources.stills import ImageFile, Labeller, read_files
 from askance.errors import InputError
+from askance.io.receipts import written_by
+from askance.io.robot_logs import IMAGES, RobotLog
 
 VIDEO_SUFFIXES = (
     ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
@@ -20,15 +20,16 @@ VIDEO_SUFFIXES = (
 
 
 def open_files(path: Path, split: str | None, labels: str | Path | bool, fps: float | None) -> Source:
+    """An image, a video, a folder of either or a dataset's root. The arguments are `open_source`'s."""
     root = path.resolve() if path.is_dir() else path.parent
     labeller: Labeller | None = None
     if path.is_file():
         if path.suffix.lower() not in IMAGE_SUFFIXES:
             return _open_videos(path, root, [path], labels)
         files = [ImageFile(path, "", follows=False)]
-    elif (found := cityscapes.find_images(root, split)) is not None:
-        files, labeller = found, cityscapes.read_labels
-    elif (found := bdd100k.find_images(root, split)) is not None:
+    elif (found := datasets.cityscapes_images(root, split)) is not None:
+        files, labeller = found, datasets.cityscapes_labels
+    elif (found := datasets.bdd100k_images(root, split)) is not None:
         files = found
         if labels is True and files and (root / "labels").is_dir():
             labeller = ScalabelLabels(root / "labels", files)
@@ -36,6 +37,8 @@ def open_files(path: Path, split: str | None, labels: str | Path | bool, fps: fl
         paths = files_below(
             root if split is None else split_folder(root, split), IMAGE_SUFFIXES + VIDEO_SUFFIXES
         )
+        # A video that `watch` annotated is no camera footage, so it is read only when it is named.
+        paths = [own for own in paths if own.suffix.lower() in IMAGE_SUFFIXES or not written_by(own)]
         videos = [own for own in paths if own.suffix.lower() in VIDEO_SUFFIXES]
         if 0 < len(videos) < len(paths):
             raise InputError(f"{path} holds both videos and images; name a video, or a folder of one kind")
@@ -50,7 +53,7 @@ def open_files(path: Path, split: str | None, labels: str | Path | bool, fps: fl
         labeller = _named_labels(inputs[-1], files)
 
     def read() -> Iterator[Frame]:
-        return read_ahead(read_files(root, files, labeller if labels else None), drop=False)
+        return read_ahead(read_files(root, files, labeller if labels else None))
 
     return Source(str(path), read, len(files), paths=tuple(inputs))
 
@@ -85,12 +88,29 @@ def _open_videos(named: Path, root: Path, paths: Sequence[Path], labels: str | P
     for path in paths:
         video = Video(path, "")
         video.close()
-        # What `watch` drew on is no driving, unless it is asked for by name.
         if path == named or not video.annotated:
             counts[path] = video.count
 
     def read() -> Iterator[Frame]:
         videos = (Video(path, path.relative_to(root).as_posix()) for path in counts)
-        return read_ahead(chain.from_iterable(videos), drop=False)
+        return read_ahead(chain.from_iterable(videos))
 
     return Source(str(named), read, total_count(counts.values()), paths=(named, *counts))
+
+
+def open_log(path: Path, topic: str | None) -> Source:
+    """The images on one topic of a ROS bag or an MCAP file."""
+    with RobotLog(path) as log:
+        chosen = log.choose_topic(IMAGES, topic)
+        count = log.count(chosen)
+
+    def read() -> Iterator[Frame]:
+        start = None
+        with RobotLog(path) as log:
+            for number, (time_s, content) in enumerate((m.time_s, m.content) for m in log.images(chosen)):
+                start = time_s if start is None else start
+                place = f"{path}, message {number} on {chosen}"
+                image = decode_image(content, place) if isinstance(content, bytes) else content
+                yield Frame(number, image, path.name, number > 0, round(time_s - start, 6))
+
+    return Source(str(path), read, count, paths=(path,))

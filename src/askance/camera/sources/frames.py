@@ -1,13 +1,20 @@
-"""`Frame` and `Source`, the two types that every kind of camera input is read into."""
+"""`Frame` and `Source`, which every kind of camera input is read into, and ways to iterate over frames."""
 
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.errors import InputError
 from askance.text import print_note
+
+_FRAMES_AHEAD = 4
+
+Extra = TypeVar("Extra")
 
 
 def _as_utf8(name: str) -> str:
@@ -100,3 +107,71 @@ def total_count(counts: Iterable[int | None]) -> int | None:
     """The sum of `counts`, or None if any is unknown."""
     known = list(counts)
     return None if None in known else sum(filter(None, known))
+
+
+def read_ahead(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """Gives every frame of `frames`, while another thread decodes the next few."""
+    waiting: deque[Frame] = deque()
+    changed = threading.Condition()
+    failure: Exception | None = None
+    over = False
+
+    def read() -> None:
+        nonlocal failure, over
+        try:
+            for frame in frames:
+                with changed:
+                    changed.wait_for(lambda: over or len(waiting) < _FRAMES_AHEAD)
+                    if over:
+                        return
+                    waiting.append(frame)
+                    changed.notify()
+        except Exception as error:
+            failure = error
+        finally:
+            with changed:
+                over = True
+                changed.notify()
+
+    reader = threading.Thread(target=read, name="askance-frames", daemon=True)
+    reader.start()
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: over or waiting)
+                if not waiting:
+                    break
+                frame = waiting.popleft()
+                changed.notify()
+            yield frame
+        if failure is not None:
+            raise failure
+    finally:
+        with changed:
+            over = True
+            changed.notify()
+        # A thread that is still inside a decoder when Python exits can crash it.
+        reader.join(timeout=2)
+
+
+def batches(frames: Iterable[tuple[Frame, Extra]], size: int) -> Iterator[list[tuple[Frame, Extra]]]:
+    """Groups (frame, anything) pairs into lists of up to `size` whose images have one shape.
+
+    If the source breaks off, the frames read so far are given before the error is raised.
+    """
+    batch: list[tuple[Frame, Extra]] = []
+    try:
+        for item in frames:
+            if batch and item[0].image.shape != batch[0][0].image.shape:
+                yield batch
+                batch = []
+            batch.append(item)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except InputError:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch

@@ -1,4 +1,4 @@
-"""Boxes in Scalabel's JSON layout, and in the layouts of BDD100K's 2018 release."""
+"""Reads box labels in Scalabel's JSON format, and in the formats of BDD100K's 2018 release."""
 
 import functools
 import json
@@ -9,19 +9,18 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from askance.camera.detections import Detections
-from askance.camera.sources.folders import files_below
-from askance.camera.sources.stills import ImageFile
+from askance.camera.sources.image_files import ImageFile, files_below
 from askance.errors import InputError
 from askance.io.files import read_text
 
 _OTHER_TASKS = re.compile(r"(?<![a-z])(lane|drivable|seg|pose|coco)(?![a-z])")
 
-#: By an image's name without its suffix, then by the folder or video that its record names, or "".
+#: Boxes keyed by the image's stem, then by the folder or video that its record names ("" if none).
 Index = dict[str, dict[str, Detections]]
 
 
 class ScalabelLabels:
-    """Labels from one file, or from a folder of files for splits, sequences or single images."""
+    """Looks up an image's labels in one file, or in a folder with a file for each split, video or image."""
 
     def __init__(self, place: Path, files: Sequence[ImageFile]) -> None:
         self._place, self._stems = place, Counter(file.path.stem for file in files)
@@ -29,7 +28,7 @@ class ScalabelLabels:
         folders = {file.path.parent.name for file in files}
         names = self._stems.keys() | folders
         own = dict.fromkeys(path for path in within if path != place and path.stem in names)
-        # A file in a folder named like one of the images' speaks for that folder alone.
+        # A label file whose folder has the name of an image folder labels only that folder's images.
         self._by_stem = {
             path.stem: path for path in own if path.parent.name not in folders or path.stem in folders
         }
@@ -52,21 +51,23 @@ class ScalabelLabels:
         unique = self._stems[stem] == 1
         folders_own = self._by_folder_and_stem.get((folder, stem)) or self._by_stem.get(folder)
         own = folders_own or self._by_stem.get(stem)
-        # In BDD100K a still has the name of a tracking sequence, whose file does not label it.
+        # A BDD100K still may share its name with a tracking sequence, whose label file does not cover it.
         if own and (found := self._read_own(own).get(stem)):
-            return self._choose(found, file, sure=unique or folders_own is not None)
-        # The stills' file is large, and says nothing about sequences.
+            return self._choose(found, file, unambiguous=unique or folders_own is not None)
+        # The shared file labels only stills and is slow to read, so it is skipped for video frames.
         if file.follows and self._by_folder_and_stem:
             return None
-        return self._choose(self._shared.get(stem, {}), file, sure=unique)
+        return self._choose(self._shared.get(stem, {}), file, unambiguous=unique)
 
-    def _choose(self, found: dict[str, Detections], file: ImageFile, *, sure: bool) -> Detections | None:
-        """`sure` says that no other image can be meant."""
+    def _choose(
+        self, found: dict[str, Detections], file: ImageFile, *, unambiguous: bool
+    ) -> Detections | None:
+        """The record in `found` that labels `file`. `unambiguous` says that no other image has its name."""
         if file.path.parent.name in found:
             return found[file.path.parent.name]
-        if sure and len(found) == 1:
+        if unambiguous and len(found) == 1:
             return next(iter(found.values()))
-        if "" in found or (sure and found):
+        if "" in found or (unambiguous and found):
             raise InputError(
                 f"{self._place} does not say which {file.path.name} it labels; "
                 "put the image's folder in each record's name, or in its videoName"
@@ -82,7 +83,7 @@ def _label_files(place: Path) -> list[Path]:
 
 
 def _compact(entry: dict[str, Any]) -> Any:
-    """Each label becomes a tuple as soon as it is parsed, since a split's file runs to a gigabyte."""
+    """Shrinks each label to a tuple as it is parsed, since a split's file can be a gigabyte."""
     if "category" not in entry and "box2d" not in entry:
         return entry
     box, attributes = entry.get("box2d"), entry.get("attributes") or {}

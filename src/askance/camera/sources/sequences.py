@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from askance.camera.sources.frames import Frame
-from askance.errors import InputError
+from askance.camera.sources.frames import batches as batches
 
 #: Consecutive frames count as one observation for this long or, without timestamps, for this many frames.
 UNIT_S, UNIT_FRAMES = 2.0, 50
@@ -34,23 +34,3 @@ def placed(frames: Iterable[Frame]) -> Iterator[tuple[Frame, Place]]:
         if not follows or (unit_s >= UNIT_S - 1e-6 if timed else unit_frames >= UNIT_FRAMES):
             unit, unit_frames, unit_s = unit + 1, 0, 0.0
         yield frame, Place(run, position, unit, gap_s)
-
-
-def batches(frames: Iterable[tuple[Frame, Place]], size: int) -> Iterator[list[tuple[Frame, Place]]]:
-    """Up to `size` frames at a time, all of one shape. If the source breaks, the frames so far come first."""
-    batch: list[tuple[Frame, Place]] = []
-    try:
-        for item in frames:
-            if batch and item[0].image.shape != batch[0][0].image.shape:
-                yield batch
-                batch = []
-            batch.append(item)
-            if len(batch) == size:
-                yield batch
-                batch = []
-    except InputError:
-        if batch:
-            yield batch
-        raise
-    if batch:
-        yield batch

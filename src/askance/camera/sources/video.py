@@ -1,21 +1,31 @@
 """Video files and streams, through PyAV."""
 
 import functools
+import math
 import re
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
 
-from askance.camera.sources.frames import Frame
+from askance.camera.sources.frames import Frame, read_ahead
+from askance.camera.sources.live import read_live
 from askance.errors import InputError
 from askance.limits import MAX_IMAGE_PIXELS, check_limit
 
 #: The comment in the videos that `watch` writes.
 ANNOTATED = "Annotated by Askance"
-_STREAM_TIMEOUT_S = 15.0
+# A connection that is silent for this long is given up. The short limit is for ordinary live video, and the
+# long one for connecting, downloads, playlists and slow cameras.
+_SHORT_TIMEOUT_S, _LONG_TIMEOUT_S = 3.0, 15.0
+# A camera that gave this many frames on one connection is fast enough for the short timeout.
+_STEADY_FRAMES = 25
+# A playlist that is opened again repeats its last segments, which last less than this.
+_REPLAY_S = 60.0
 # A file whose packets end this long before its stated end has been cut short.
 _MISSING_S = 0.5
 _COVER = av.stream.Disposition.attached_pic
@@ -31,18 +41,45 @@ def without_secrets(url: str) -> str:
     return f"{scheme}://{host[1] if host else '...'}"
 
 
+def read_url(url: str, reconnect_s: float) -> Iterator[Frame]:
+    """Every frame of a recording that is served at `url`, or a live stream's frames and stall markers."""
+    video = Video(url, "stream", _SHORT_TIMEOUT_S)
+    if video.playlist or not video.live:
+        # PyAV fixes the timeout on opening, before it is known what the URL serves.
+        video.close()
+        video = Video(url, "stream")
+    if not video.live:
+        return read_ahead(video)
+
+    def reconnect() -> Video:
+        nonlocal video
+        steady = video.decoded >= _STEADY_FRAMES and not video.playlist
+        again = Video(url, "stream", _SHORT_TIMEOUT_S if steady else _LONG_TIMEOUT_S)
+        if not again.live:
+            again.close()
+            raise InputError(f"{video.name} serves a recording in place of the live stream")
+        again.resume_after_s = video.resume_after_s
+        video = again
+        return video
+
+    return read_live(video.name, video, reconnect, reconnect_s)
+
+
 class Video:
     """An open file or stream. Iterating it gives its frames once, and closes it."""
 
-    def __init__(self, place: Path | str, sequence: str) -> None:
+    def __init__(self, place: Path | str, sequence: str, timeout_s: float = _LONG_TIMEOUT_S) -> None:
         self.name = str(place) if isinstance(place, Path) else without_secrets(place)
-        self._sequence = sequence
+        self._sequence, self._timeout_s = sequence, timeout_s
         try:
             if isinstance(place, Path):
                 # A playlist that poses as a video must not make FFmpeg fetch anything.
                 self._container = _open(str(place.absolute()), options={"protocol_whitelist": "file"})
             else:
-                self._container = _open(place, timeout=_STREAM_TIMEOUT_S)
+                # By default FFmpeg tries UDP first, and gets no frames where a firewall drops it.
+                # Measuring the frame rate would delay each reconnection by a second.
+                options = {"rtsp_flags": "prefer_tcp", "fpsprobesize": "0"} if place[:4] == "rtsp" else {}
+                self._container = _open(place, options=options, timeout=(_LONG_TIMEOUT_S, timeout_s))
         except av.FFmpegError as error:
             # Not chained: PyAV's own message repeats the address, password and all.
             hint = "; it may be cut short, or no video at all" if isinstance(place, Path) else ""
@@ -55,47 +92,78 @@ class Video:
         check_limit(self._stream.width * self._stream.height, MAX_IMAGE_PIXELS, "pixels", self.name)
         self.count = self._stream.frames or None
         self.annotated = ANNOTATED in self._container.metadata.values()
-        self.live = not isinstance(place, Path) and self._container.duration is None
+        self.playlist = self._container.format.name in ("hls", "dash")
+        self.live = not isinstance(place, Path) and not self._is_recording()
+        self.decoded = 0
+        #: The timestamp of the last frame that a live playlist gave.
+        self.resume_after_s = -math.inf
+
+    def _is_recording(self) -> bool:
+        """Whether the server states a size or a duration, which a live stream does not have."""
+        # In a fragmented MP4, which states no frame count, the duration covers only what has been read.
+        fragmented = self._container.format.name.startswith("mov") and self.count is None
+        has_size = (self._container.size or 0) > 0 and not self.playlist
+        return has_size or (bool(self._container.duration) and not fragmented)
 
     def close(self) -> None:
         self._container.close()
 
     def __iter__(self) -> Iterator[Frame]:
-        count, start, time_s = 0, None, 0.0
+        start, time_s = None, 0.0
         try:
-            for picture in self._pictures():
+            for picture in self._live_pictures() if self.live else self._recorded_pictures():
+                number = self.decoded
                 stamp = (
-                    count / float(self._stream.guessed_rate or 25) if picture.pts is None else picture.time
+                    number / float(self._stream.guessed_rate or 25) if picture.pts is None else picture.time
                 )
+                if self.live and self.playlist:
+                    if 0 <= self.resume_after_s - stamp < _REPLAY_S:
+                        continue
+                    self.resume_after_s = stamp
                 start = stamp if start is None else start
                 time_s = stamp - start
                 image = np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90))
-                yield Frame(count, np.ascontiguousarray(image), self._sequence, count > 0, round(time_s, 6))
-                count += 1
+                yield Frame(number, np.ascontiguousarray(image), self._sequence, number > 0, round(time_s, 6))
+                self.decoded += 1
         except (av.FFmpegError, EOFError) as error:
             cause = error.strerror if isinstance(error, av.FFmpegError) else error
+            cause = "it stopped sending" if isinstance(error, av.ExitError) else cause
             raise InputError(
-                f"{self.name} broke off after {count} frames, at {time_s:.2f} s: {cause}"
+                f"{self.name} broke off after {self.decoded} frames, at {time_s:.2f} s: {cause}"
             ) from None
         finally:
             self.close()
 
-    def _pictures(self) -> Iterator[Any]:
+    def _live_pictures(self) -> Iterator[Any]:
+        """Decodes until the connection fails. What the decoder holds then is old, so it is not flushed."""
+        waiting_since = time.monotonic()
+        for packet in self._container.demux():
+            # FFmpeg's own timeout misses a stream that goes on with sound alone, and releases an old packet.
+            if time.monotonic() - waiting_since >= self._timeout_s:
+                raise EOFError("it stopped sending")
+            if packet.stream is self._stream and packet.size:
+                # A live stream loses packets now and then, and recovers at the next key frame.
+                with suppress(av.InvalidDataError):
+                    yield from packet.decode()
+                waiting_since = time.monotonic()
+        raise EOFError("the stream ended")
+
+    def _recorded_pictures(self) -> Iterator[Any]:
+        """Decodes to the end, and raises `EOFError` there if the recording is damaged or cut short."""
         packets, end_s, damaged = 0, 0.0, False
         for packet in self._container.demux():
             if packet.pts is not None and packet.time_base:
                 end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not self._stream or not packet.size:
                 continue
-            if damaged := packet.is_corrupt and not self.live:
+            if damaged := packet.is_corrupt:
                 break
             packets += 1
             try:
                 yield from packet.decode()
             except av.InvalidDataError:
-                # A live stream loses packets now and then, and mends itself at the next key frame.
-                if damaged := not self.live:
-                    break
+                damaged = True
+                break
         yield from self._stream.decode(None)
         if damaged:
             raise EOFError("the data there is damaged or cut short")
