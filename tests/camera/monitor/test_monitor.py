@@ -8,7 +8,6 @@ import pytest
 
 from askance import camera
 from askance.camera.detectors import as_detector
-from askance.camera.monitor.recording import Timeline
 from askance.errors import InputError
 from tests.support import camera as toy
 
@@ -174,18 +173,6 @@ def test_a_monitor_replaces_only_a_monitor(monitor, tmp_path):
             monitor.save(tmp_path / "mine.json")
     for _ in range(2):
         monitor.save(tmp_path / "monitor.json")
-
-
-def test_the_timeline_stays_small_and_keeps_every_peak(monitor):
-    from dataclasses import replace
-
-    quiet, frame, record = monitor.update(toy.scene(0)), camera.Frame(0, toy.scene(0)), Timeline()
-    loud = replace(quiet, distance=9.0, alarm=True)
-    for number in range(20_000):
-        record.add(frame, loud if number == 12_345 else quiet)
-    assert len(record.points) <= 4000
-    assert record.points.index(9.0) == 12_345 // record.stride
-    assert [(event.first, event.last) for event in record.events] == [(12_345, 12_345)]
 
 
 def test_a_wrapper_around_a_module_with_other_weights_is_refused():

@@ -18,6 +18,7 @@ from askance.camera.squeezers import Squeezer, View, squeeze_all
 from askance.camera.squeezers.restoring import noise_level
 from askance.errors import InputError
 from askance.execution.seeds import rng_for
+from askance.models.metadata import is_user_code
 from askance.monitoring.checks import Check, Finding, run_check
 from askance.registry import PYTHON_PREFIX, Registry, from_python
 
@@ -159,6 +160,16 @@ class CheckSet:
             classes = ROAD_CLASSES
         checks = {name: make_check(name) for name in names}
         return cls(detector, checks, list(classes) if classes else None, detector.min_score, seed)
+
+    def code(self) -> list[object]:
+        """All that decides the scores, for `AnswerCache.involving`."""
+        code = []
+        for name, check in self.checks.items():
+            # A user's factory may set up our own classes. Only that factory knows how, so it counts as code.
+            factory = object() if PYTHON_PREFIX in name else CHECKS.get(name, check)
+            parts = check.code()
+            code += parts if any(map(is_user_code, parts)) else [factory]
+        return code
 
     def view_rng(self, frame_name: str, squeezer: Squeezer) -> np.random.Generator:
         return rng_for(self.seed, "view", frame_name, squeezer.text)
