@@ -9,7 +9,7 @@ import numpy as np
 from timing import median_seconds, print_machine
 
 from askance import lidar
-from askance.lidar.detectors.command import worker_source
+from askance.models.command import worker_source
 
 DETECTOR = """
 import numpy as np

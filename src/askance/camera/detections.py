@@ -1,8 +1,7 @@
 """What a detector finds in one image, and what the labels say is there."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -11,29 +10,20 @@ from numpy.typing import ArrayLike
 from askance.arrays import Floats, Ints, Mask, Names
 from askance.errors import InputError
 from askance.limits import MAX_BOXES_PER_FRAME, MAX_NAME_CHARACTERS, check_limit
+from askance.models.class_names import canonical_class
 
 # Past this a box's area would overflow.
 _LARGEST_NUMBER = 1e100
-# Datasets and models spell the same classes differently. The names on the right are COCO's.
-_SYNONYMS = {
-    "bike": "bicycle",
-    "motor": "motorcycle",
-    "motorbike": "motorcycle",
-    "pedestrian": "person",
-    "rider": "person",
-    "vehicle": "car",
-}
 
 
-@functools.lru_cache(4096)
 def plain_class(name: str) -> str:
-    """One spelling for `Car`, `car` and `Vehicle`, and for `motorbike`, `motor` and `motorcycle`."""
-    words = " ".join(name.lower().replace("_", " ").split())
-    return _SYNONYMS.get(words, words)
+    """The canonical spelling of a class. COCO models call a `rider` a person; in 3D it means a cyclist."""
+    canonical = canonical_class(name)
+    return "person" if canonical == "rider" else canonical
 
 
 def label_array(labels: ArrayLike, source: object) -> Names:
-    """Each entry of such an array is as wide as the longest, so a huge name is refused first."""
+    """Labels as a string array. Every entry is as wide as the longest, so a huge name is refused first."""
     names = np.asarray(labels, object)
     longest = max((len(str(name)) for name in names.flat), default=0)
     check_limit(longest, MAX_NAME_CHARACTERS, "letters in a class name", source)
@@ -55,7 +45,7 @@ class Detections:
     labels: Names
 
     @classmethod
-    def from_arrays(
+    def checked(
         cls, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, source: object = "detections"
     ) -> "Detections":
         """Checked columns, from anything that NumPy can read."""
@@ -79,6 +69,13 @@ class Detections:
         if rows.shape[1] == 4:
             refuse_flipped(rows, source)
         return cls(rows, values, names)
+
+    from_arrays = checked
+
+    @classmethod
+    def joined(cls, parts: Sequence["Detections"]) -> "Detections":
+        """All rows of one or more `parts`."""
+        return cls(*(np.concatenate([getattr(part, own.name) for part in parts]) for own in fields(cls)))
 
     @classmethod
     def empty(cls) -> "Detections":

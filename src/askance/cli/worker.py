@@ -1,4 +1,4 @@
-"""`askance lidar worker`."""
+"""`askance lidar worker` and `askance camera worker`, which print the same file."""
 
 import typer
 
@@ -8,6 +8,6 @@ app = typer.Typer()
 @app.command()
 def worker() -> None:
     """Print the file that serves a cmd: detector; save it as askance_worker.py."""
-    from askance.lidar.detectors.command import worker_source
+    from askance.models.command import worker_source
 
     typer.echo(worker_source(), nl=False)

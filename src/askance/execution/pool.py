@@ -116,7 +116,10 @@ def _counted(outcome: tuple[Result, ReuseCount]) -> Result:
 def _visible_gpus() -> list[str]:
     if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
         return listed.split(",")
-    return [str(index) for index in range(sys.modules["torch"].cuda.device_count())]
+    count = sys.modules["torch"].cuda.device_count() if "torch" in sys.modules else 0
+    if not count:
+        raise InputError("the detector runs on a GPU; list those for its workers in CUDA_VISIBLE_DEVICES")
+    return [str(index) for index in range(count)]
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,16 @@
-"""Class names: which spellings mean the same, and how closely each class must be found."""
+"""Chooses the classes to work on, and the IoU at which each counts as found."""
 
-import functools
 from collections.abc import Collection, Iterable, Sequence
 
 from askance.errors import InputError
+from askance.models.class_names import canonical_class
 
-_SYNONYMS = {
-    "vehicle": "car",
-    "vehicle.car": "car",
-    "person": "pedestrian",
-    "bicyclist": "cyclist",
-}
-_VEHICLES = {"car", "van", "truck", "bus", "tram", "trailer", "construction_vehicle"}
-
-
-@functools.lru_cache(maxsize=1024)
-def plain_name(name: str) -> str:
-    """One spelling for names that plainly mean the same class, such as `car`, `Car` and `Vehicle`."""
-    lower = "_".join(name.lower().replace("-", " ").split()).removeprefix("type_")
-    return _SYNONYMS.get(lower, lower)
+_VEHICLES = {"car", "van", "truck", "bus", "tram", "trailer", "construction vehicle"}
 
 
 def find_class(name: str, known: Collection[str]) -> str | None:
     """The member of `known` that `name` means. The closest spelling wins."""
-    for spelling in (str, str.lower, plain_name):
+    for spelling in (str, str.lower, canonical_class):
         for candidate in sorted(known):
             if spelling(candidate) == spelling(name):
                 return candidate
@@ -53,7 +40,7 @@ def chosen_classes(
 
 def iou_threshold(name: str) -> float:
     """The 3D IoU at which an object counts as found: 0.7 for vehicles and 0.5 for the rest, as in KITTI."""
-    return 0.7 if plain_name(name) in _VEHICLES else 0.5
+    return 0.7 if canonical_class(name) in _VEHICLES else 0.5
 
 
 def detectable_classes(

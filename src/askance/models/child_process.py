@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import IO, Any, TypeVar
@@ -62,9 +62,7 @@ def _stop(process: Any, owner: int) -> None:
 class Child:
     """Started without a shell. It ends when this object is closed or dropped, or the program exits."""
 
-    def __init__(
-        self, command: str, folder: str | None, variables: Mapping[str, str], inherited: Sequence[int]
-    ) -> None:
+    def __init__(self, command: str, folder: str | None) -> None:
         self._command, pipe = command, subprocess.PIPE
         arguments = _arguments(command)
         try:
@@ -74,8 +72,6 @@ class Child:
                 stdout=pipe,
                 stderr=pipe,
                 cwd=folder,
-                env={**os.environ, **variables},
-                pass_fds=inherited,
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
@@ -94,9 +90,9 @@ class Child:
     def talk(
         self, exchange: Callable[[IO[bytes], IO[bytes]], Result], timeout_s: float, advice: str
     ) -> Result:
-        """`exchange(its input, its output)`, which raises EOFError for no answer, ValueError for a bad one.
+        """Call `exchange(stdin, stdout)`, which raises EOFError for no answer and ValueError for a bad one.
 
-        Any failure ends the child. `advice` follows the message that it took too long.
+        Any failure ends the child. `advice` is added to the message about a timeout.
         """
         outcome: Future[Result] = Future()
 

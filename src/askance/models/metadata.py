@@ -1,15 +1,84 @@
-"""Reads what a user's detector states about itself, in either sensor's spelling."""
+"""The detector contract of both sensors: what a user's detector states about itself, and what it answers."""
 
-import functools
 import inspect
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, FiniteFloat
+
+from askance.arrays import Array
+from askance.errors import InputError
+from askance.io.documents import validated
+from askance.models.worker import Answer, owner_of, read_attributes
+
+Sensor = Literal["lidar", "camera"]
+
+# A wrong value under one of these names is an error. Under any other it is ignored, because models use
+# such names for their own ends: YOLOv5's `classes` is a filter, and `batch_size` may be "auto".
+_CHECKED = {
+    "lidar": {"name", "classes", "weights_sha256", "batch_size", "on_gpu"}
+    | {"fields", "intensity_max", "crops_to_view"},
+    "camera": {"class_names", "sha256", "channel_order"},
+}
 
 
-def owner_of(model: Any) -> Any:
-    """The object behind a bound method or a partial."""
-    if isinstance(model, functools.partial):
-        return owner_of(model.func)
-    return model.__self__ if inspect.ismethod(model) else model
+def _listed(names: Any) -> Any:
+    """Class names in the order of their numbers. A gap in a mapping is named by its number."""
+    if isinstance(names, Mapping):
+        if not all(str(number).isdecimal() for number in names):
+            return list(names.values())
+        by_number = {int(number): name for number, name in names.items()}
+        return [by_number.get(number, str(number)) for number in range(max(by_number, default=-1) + 1)]
+    return names.tolist() if hasattr(names, "tolist") else names
+
+
+class Metadata(BaseModel, frozen=True, coerce_numbers_to_str=True):
+    """All of it is optional. `docs/bring-your-own-detector.md` describes each field."""
+
+    name: str | None = None
+    classes: Annotated[tuple[str, ...] | None, BeforeValidator(_listed)] = Field(
+        None, validation_alias=AliasChoices("classes", "class_names")
+    )
+    weights_sha256: Annotated[str | None, BeforeValidator(str)] = Field(
+        None, validation_alias=AliasChoices("weights_sha256", "sha256")
+    )
+    fingerprint: str | None = None
+    runtime: str | None = None
+    on_gpu: bool = False
+    batch_size: Annotated[int, Field(ge=1, le=1024)] | None = None
+    #: LiDAR only.
+    fields: Annotated[tuple[str, ...], Field(min_length=3)] | None = None
+    intensity_max: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    crops_to_view: bool = False
+    #: Camera only.
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+
+    @classmethod
+    def of(cls, stated: Mapping[str, Any], sensor: Sensor, source: str) -> "Metadata":
+        """From a detector's attributes, or from the first message of its worker."""
+        kept = {key: value for key, value in stated.items() if key in _CHECKED[sensor] and value is not None}
+        checked = validated(cls, kept, f"the attributes of {source}")
+        others: dict[str, Any] = {}
+        for key in stated.keys() - _CHECKED[sensor]:
+            with suppress(InputError):
+                one = validated(cls, {key: stated[key]}, source)
+                if stated[key] is not None and not all(map(str.isdecimal, one.classes or "-")):
+                    others |= one.model_dump(exclude_unset=True)
+        return cls.model_construct(**others | checked.model_dump(exclude_unset=True))
+
+
+class UserModel(Protocol):
+    """A user's detector behind the `python:` or the `cmd:` adapter."""
+
+    #: What messages call it.
+    name: str
+    metadata: Metadata
+    #: Where its code is. A stated fingerprint such as "v1" need not be unique among a user's detectors.
+    origin: object
+
+    def __call__(self, inputs: Sequence[Array], /) -> list[Answer]:
+        """One answer for each cloud or image. Each sensor then checks the boxes."""
 
 
 def is_user_code(code: object) -> bool:
@@ -23,9 +92,4 @@ def is_user_code(code: object) -> bool:
 
 def stated_fingerprint(code: object) -> str | None:
     """The `fingerprint` that user code states. One inherited from a built-in detector does not count."""
-    owner = owner_of(code)
-    stated = getattr(code, "fingerprint", getattr(owner, "fingerprint", None))
-    card = getattr(owner, "card", None)
-    if stated is None and not getattr(card, "made_by_askance", False):
-        stated = getattr(card, "fingerprint", None)
-    return None if stated is None or callable(stated) else str(stated) or None
+    return read_attributes(code, ["fingerprint"]).get("fingerprint")

@@ -121,7 +121,7 @@ def test_raw_anchors_are_suppressed_and_bgr_is_served():
 @pytest.mark.parametrize(
     ("answer", "message"),
     [
-        (list, "0 results for 1 images"),
+        (list, "0 answers for a batch of 1"),
         (lambda: [([[0, 0, 5, np.nan]], [1], ["car"])], "not a finite number"),
         (lambda: [([[0, 0, 5, 5]], [87], ["car"])], "not from 0 to 1"),
         (lambda: [([[9, 9, 5, 5]], [1], ["car"])], "boxes are corners"),
@@ -129,7 +129,7 @@ def test_raw_anchors_are_suppressed_and_bgr_is_served():
         (lambda: [(np.ones((20_001, 4)), np.ones(20_001), ["car"] * 20_001)], "past the limit"),
         (lambda: [([[0.1, 0.1, 0.5, 0.5]], [1], ["car"])], "give them in pixels"),
         (lambda: [([[0, 0, 1e200, 1e200]], [1], ["car"])], "not a finite number"),
-        (lambda: [np.ones((3, 6))], "give its boxes, scores and labels"),
+        (lambda: [np.ones((3, 6))], "give boxes, scores and labels"),
         (lambda: [([[0, 0, 5, 5]], [1], [-1])], "the label -1"),
         (lambda: [([[0, 0, 5, 5]], [1], [0.9])], "the label 0.9"),
         (lambda: [([[0, 0, 5, 5]], [1], ["x" * 999])], "letters in a class name"),
@@ -200,7 +200,10 @@ def test_onnx_weights_in_another_file_are_part_of_the_models_hash(tmp_path):
     before = camera.load_detector(path)
     (tmp_path / "weights.bin").write_bytes((tmp_path / "weights.bin").read_bytes()[:-4] + b"\1\0\0\0")
     after = camera.load_detector(path)
-    assert (before.sha256 != after.sha256, before.fingerprint() != after.fingerprint()) == (True, True)
+    assert (before.sha256 != after.sha256, before.cache_fingerprint() != after.cache_fingerprint()) == (
+        True,
+        True,
+    )
 
 
 def test_an_onnx_model_of_another_kind_is_refused(tmp_path):
@@ -222,4 +225,4 @@ def test_rows_of_padding_are_no_faulty_labels():
 
 @pytest.mark.parametrize("labels", [torch.tensor([2]), np.array([b"2"]), [2]])
 def test_labels_of_any_array_type_become_plain_text(labels):
-    assert camera.Detections.from_arrays([[0, 0, 5, 5]], [1], labels).labels.tolist() == ["2"]
+    assert camera.Detections.checked([[0, 0, 5, 5]], [1], labels).labels.tolist() == ["2"]

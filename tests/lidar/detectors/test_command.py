@@ -12,7 +12,7 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
-from askance.lidar.detectors.command import TIMEOUT_VARIABLE, CommandDetector, worker_source
+from askance.models.command import TIMEOUT_VARIABLE, worker_source
 from tests.support.toy_detector import write_toy_kitti
 
 # Draws the usual car around each group of points with one intensity.
@@ -32,6 +32,10 @@ def load():
     return detect
 """
 CLOUD = np.array([[10, 0, 0, 0.5]], np.float32)
+
+
+def loaded(command):
+    return lidar.load_detector(f"cmd:{command}").detector
 
 
 @pytest.fixture
@@ -77,16 +81,13 @@ def test_a_factory_named_by_its_file_runs_as_it_would_in_this_process(command):
         "    scores = lambda: torch.tensor([float(not torch.is_grad_enabled())])\n"
         "    return lambda clouds: [([[9, 0, 0, 4, 2, 2, 0]], dropout(scores()), ['Car'])]\n"
     )
-    detector = CommandDetector(shlex.join([sys.executable, "askance_worker.py", "models/net.py:load"]))
+    detector = loaded(shlex.join([sys.executable, "askance_worker.py", "models/net.py:load"]))
     assert (detector.card.name, detector([CLOUD])[0].scores.tolist()) == ("models/net.py:load", [1])
 
 
-@pytest.mark.parametrize("wrapper", ["", "env -u ASKANCE_SHARED_FILE ", "env ASKANCE_SHARED_FILE=0:other "])
-def test_the_card_velocities_empty_clouds_and_chatter(command, wrapper):
-    """Behind a wrapper such as ssh, the shared file is out of reach and clouds take the pipe."""
-    detector = CommandDetector(
-        wrapper
-        + command(
+def test_the_card_velocities_empty_clouds_and_chatter(command):
+    detector = loaded(
+        command(
             "def chatty(clouds):\n"
             "    print('x' * 200_000); os.write(1, b'native chatter'); assert sys.stdin.read() == ''\n"
             "    for c in clouds: yield dict(boxes=c[:, [0] * 9], scores=c[:, 4], labels=['é {'] * len(c))\n"
@@ -104,22 +105,20 @@ def test_the_card_velocities_empty_clouds_and_chatter(command, wrapper):
 
 
 def test_no_shell_runs_the_command(command):
-    detector = CommandDetector(
-        command("serve(detect, name=' '.join(sys.argv[1:]))") + " ; touch made $HOME > out"
-    )
+    detector = loaded(command("serve(detect, name=' '.join(sys.argv[1:]))") + " ; touch made $HOME > out")
     assert detector.card.name == "; touch made $HOME > out"
     assert not Path("made").exists()
     for text, message in (("", "empty"), ("'open", "cannot be split"), ("A=1 python", "No shell")):
         with pytest.raises(InputError, match=message):
-            CommandDetector(text)
+            loaded(text)
 
 
 def test_each_copy_has_its_own_child_which_ends_with_it(command):
-    detector = CommandDetector(command("serve(lambda clouds: [([[1] * 7], [os.getpid()], ['Car'])])"))
+    detector = loaded(command("serve(lambda clouds: [([[1] * 7], [os.getpid()], ['Car'])])"))
     copy = pickle.loads(pickle.dumps(detector))
     first, second, again = (int(one([CLOUD])[0].scores[0]) for one in (detector, copy, detector))
     assert first == again != second
-    detector.close()
+    detector.adapter.close()
     del copy
     assert not psutil.pid_exists(first)
     assert not psutil.pid_exists(second)
@@ -145,7 +144,7 @@ GREETING = """print('askance {"protocol": 1}', flush=True); sys.stdin.buffer.rea
 )
 def test_a_failure_shows_its_cause_and_the_last_output(command, script, message):
     with pytest.raises(InputError, match=message):
-        CommandDetector(command(script))([CLOUD])
+        loaded(command(script))([CLOUD])
 
 
 def has_ended(process_id):
@@ -158,7 +157,7 @@ def has_ended(process_id):
 def test_a_hang_is_ended_with_all_that_it_started(command, monkeypatch):
     """This child never reads, so even sending the cloud blocks."""
     helper = """helper = subprocess.Popen(['sleep', '60']); print('helper', helper.pid, file=sys.stderr)\n"""
-    detector = CommandDetector(command(helper + GREETING.partition(";")[0] + "\ntime.sleep(60)"))
+    detector = loaded(command(helper + GREETING.partition(";")[0] + "\ntime.sleep(60)"))
     monkeypatch.setenv(TIMEOUT_VARIABLE, "0.3")
     with pytest.raises(InputError, match=rf"(?s)no answer in 0.3 s.*{TIMEOUT_VARIABLE}.*helper") as failure:
         detector([np.ones((500_000, 4), np.float32)])

@@ -7,7 +7,7 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
-from askance.lidar.detectors.python import PythonDetector
+from askance.lidar.detectors.loading import as_detector
 
 BOX = [[1, 2, 3, 4, 2, 1, 0]]
 CLOUD = np.ones((5, 4), np.float32)
@@ -22,14 +22,14 @@ CLOUD = np.ones((5, 4), np.float32)
     ],
 )
 def test_the_usual_shapes_of_an_answer(answer):
-    [found] = PythonDetector(lambda clouds: [answer])([CLOUD])
+    [found] = as_detector(lambda clouds: [answer])([CLOUD])
     assert (found.boxes.tolist(), found.scores.tolist(), found.labels.tolist()) == (BOX, [0.5], ["Car"])
 
 
 @pytest.mark.parametrize(
     ("answers", "message"),
     [
-        ([], "0 answers for 1 clouds"),
+        ([], "0 answers for a batch of 1"),
         ([None], "boxes, scores and labels"),
         ([([[1, 2, 3]], [1], ["Car"])], r"\(N, 7\)"),
         ([(BOX, [1, 1], ["Car"])], "1 boxes came with scores"),
@@ -39,7 +39,7 @@ def test_the_usual_shapes_of_an_answer(answer):
 )
 def test_a_wrong_answer_is_explained(answers, message):
     with pytest.raises(InputError, match=message):
-        PythonDetector(lambda clouds: answers)([CLOUD])
+        as_detector(lambda clouds: answers)([CLOUD])
 
 
 class Stating:
@@ -50,9 +50,10 @@ class Stating:
 
 
 def test_attributes_are_read_through_methods_and_partials():
-    detector = PythonDetector(functools.partial(Stating().predict))
+    detector = as_detector(functools.partial(Stating().predict))
     assert (detector.card.classes, detector.card.intensity_max, detector.card.batch_size) == (("Car",), 1, 1)
-    assert detector.card.fingerprint != PythonDetector(Stating().predict, "other:make").card.fingerprint
+    other = type("Other", (Stating,), {})()
+    assert detector.card.fingerprint not in (None, as_detector(other.predict).card.fingerprint)
     with pytest.raises(InputError, match="SystemExit"):
         detector([CLOUD])
 
@@ -62,7 +63,7 @@ def test_a_detector_cannot_change_the_scene():
         clouds[0] *= 0
         return [([], [], [])]
 
-    PythonDetector(normalising)([CLOUD])
+    as_detector(normalising)([CLOUD])
     assert CLOUD.all()
 
 
@@ -78,7 +79,7 @@ def test_a_model_in_training_mode_is_left_as_it_came():
             return [(torch.tensor(BOX), score[None], ["Car"])]
 
     model = Wrapped()
-    PythonDetector(model)([CLOUD])
+    as_detector(model)([CLOUD])
     assert model.network.training
     assert not model.network.running_mean.any()
 

@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from askance.camera.detectors.custom import CallableDetector, UsersDetector
-from askance.camera.detectors.protocol import MAX_INPUT_SIDE, MIN_INPUT_SIDE, MIN_SCORE, SCORE_FLOOR, Detector
+from askance.camera.detectors.protocol import MIN_SCORE, SCORE_FLOOR, Detector
 from askance.camera.detectors.ultralytics import UltralyticsDetector
 from askance.errors import InputError, needs_extra
 from askance.execution.hashing import file_sha256, fingerprint
 from askance.execution.loading import load_user_model
+from askance.models.command import CommandModel
+from askance.models.python import PythonModel
+from askance.models.record import MAX_INPUT_SIDE, MIN_INPUT_SIDE
 from askance.models.specs import ModelSpec
 
 __all__ = ["DEFAULT_MODEL", "Detector", "as_detector", "load_detector"]
@@ -25,7 +28,7 @@ def load_detector(
     device: str | None = None,
     precision: str = "float32",
 ) -> Detector:
-    """`hf:NAME`, a Darknet `.weights` file, an `.onnx` file or `python:module:factory`.
+    """`hf:NAME`, a Darknet `.weights` file, an `.onnx` file, `python:module:factory` or `cmd:COMMAND`.
 
     `size` is the longest side of what the model sees. A box counts as found from `min_score`.
     """
@@ -51,7 +54,7 @@ def as_detector(
         from askance.camera.detectors.custom_network import CustomNetworkDetector
 
         return CustomNetworkDetector(model, name, size)
-    return CallableDetector(model, name, size)
+    return CallableDetector(PythonModel(model, "camera", name), name, size)
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ class _Loader:
             )
         if spec.kind == "python":
             return self._load_users(spec.target)
+        if spec.kind == "cmd":
+            return CallableDetector(CommandModel(spec.target, "camera"), self.model, self.size)
         if suffix == ".onnx":
             from askance.camera.detectors.onnx import OnnxDetector
 
@@ -91,8 +96,8 @@ class _Loader:
                 "or export it to ONNX"
             )
         raise InputError(
-            f"{self.model} is no camera model: name hf:NAME, a Darknet .weights file, an .onnx file "
-            "or python:module:factory"
+            f"{self.model} is no camera model: name hf:NAME, a Darknet .weights file, an .onnx file, "
+            "python:module:factory or cmd:COMMAND"
         )
 
     def _load_users(self, target: str) -> Detector:

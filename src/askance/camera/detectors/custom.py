@@ -1,7 +1,6 @@
-"""Users' own detectors: any callable, or any PyTorch module that gives its candidates."""
+"""A user's `python:` or `cmd:` model as a camera detector."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,28 +13,11 @@ from askance.execution.hashing import fingerprint
 from askance.execution.loading import Loading
 from askance.execution.surroundings import Surroundings
 from askance.execution.user_code import inspect_user_code
-from askance.models.torch_modules import evaluating, held_modules
-
-_COLUMNS = ("boxes", "scores", "labels")
-
-
-@contextmanager
-def calling(model: Any, name: str) -> Iterator[None]:
-    """Run a user's model in evaluation mode, and hand it back as it came. Its faults are bad input."""
-    try:
-        with evaluating(model):
-            yield
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{name} failed: {type(error).__name__}: {error}") from error
-
-
-def wants_bgr(model: Any) -> bool:
-    order = getattr(model, "channel_order", "rgb")
-    if order not in ("rgb", "bgr"):
-        raise InputError(f"a detector's channel_order is 'rgb' or 'bgr', not {order!r}")
-    return bool(order == "bgr")
+from askance.models.class_names import label_names
+from askance.models.metadata import Metadata, UserModel
+from askance.models.python import PythonModel, read_metadata
+from askance.models.python import calling as calling
+from askance.models.torch_modules import held_modules
 
 
 def tensors_sha256(entries: Iterable[Any], class_names: Sequence[str] | None) -> str:
@@ -48,33 +30,35 @@ def tensors_sha256(entries: Iterable[Any], class_names: Sequence[str] | None) ->
     return fingerprint(tensors, list(class_names or ()))
 
 
-def listed_names(model: Any) -> list[str] | None:
-    """A model's class names, from a sequence or from a mapping of numbers to names."""
-    names = getattr(model, "class_names", None)
-    if isinstance(names, Mapping):
-        # Some models leave gaps among their numbers.
-        by_number = {int(number): name for number, name in names.items()}
-        names = [by_number.get(number, number) for number in range(max(by_number, default=-1) + 1)]
-    return None if names is None else list(map(str, names))
+def refuse_bad_scores(scores: Any, name: str) -> None:
+    """`scores` is an array or a tensor. NaN is refused too."""
+    if not ((scores >= 0) & (scores <= 1)).all():
+        raise InputError(f"{name} gave a score that is not from 0 to 1")
 
 
 class UsersDetector(Detector):
-    """A model that is the user's own object. It may name its weights with a `sha256` attribute."""
+    """The base of detectors that run a user's own object."""
 
     surroundings: Surroundings
     loading: Loading | None = None
 
-    def _adopt(self, model: Any, name: str, size: int | None) -> None:
-        self._model, self.name, self.input_size = model, name, size
-        self.user_model = model
+    def _adopt(self, model: Any, name: str, size: int | None, stated: Metadata | None = None) -> None:
+        """Take over what `model` states about itself. `name` is used if it states none."""
+        stated = stated or read_metadata(model, "camera", name)
+        self._model = self.user_model = model
         self.surroundings = Surroundings({})
-        if (own := getattr(model, "sha256", None)) is not None:
-            self.sha256 = str(own)
-        elif modules := held_modules(model):
+        self.name, self.input_size, self.metadata = stated.name or name, size, stated
+        self.class_names = self.class_names or stated.classes
+        self.on_gpu, self.batch_size = stated.on_gpu or self.on_gpu, stated.batch_size or self.batch_size
+        self.sha256 = stated.weights_sha256
+        if self.sha256 is None and (modules := held_modules(model)):
             with calling(model, name):
                 self.sha256 = fingerprint(
                     sorted(tensors_sha256(own.state_dict().values(), self.class_names) for own in modules)
                 )
+
+    def _stated_fingerprint(self) -> str | None:
+        return self.metadata.fingerprint and self.metadata.model_dump_json()
 
     def _model_fingerprint(self) -> str | None:
         if (code := inspect_user_code(self._model, self.loading)) is None:
@@ -84,67 +68,35 @@ class UsersDetector(Detector):
 
 
 class CallableDetector(UsersDetector):
-    """`model(images)` gives, for each image, its boxes, scores and labels: as attributes, keys or a tuple."""
+    """A callable or a command, which gives boxes, scores and labels but no gradients."""
 
-    def __init__(self, model: Any, name: str, size: int | None) -> None:
-        if not callable(model):
-            raise InputError(f"{name} gave a {type(model).__name__}, which cannot be called on images")
-        with calling(model, name):
-            self.class_names, self.runtime = listed_names(model), "the model's own"
-        self._channel_step = -1 if wants_bgr(model) else 1
-        self._adopt(model, name, size)
+    def __init__(self, adapter: UserModel, name: str, size: int | None) -> None:
+        self.adapter, self.runtime = adapter, adapter.metadata.runtime or "the model's own"
+        model = adapter.function if isinstance(adapter, PythonModel) else adapter
+        self._adopt(model, name, size, adapter.metadata)
+
+    def _stated_fingerprint(self) -> str | None:
+        stated = super()._stated_fingerprint()
+        return stated and fingerprint(stated, self.adapter.origin)
 
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
-        with calling(self._model, self.name):
-            # Copies, so that a model which draws on its input cannot change what is measured.
-            results = list(self._model([image[..., :: self._channel_step].copy() for image in images]))
-            if len(results) != len(images):
-                raise InputError(f"{self.name} gave {len(results)} results for {len(images)} images")
-            return [self._detections(*map(_as_array, self._columns(result))) for result in results]
+        step = -1 if self.metadata.channel_order == "bgr" else 1
+        return [
+            self._detections(*answer) for answer in self.adapter([image[..., ::step] for image in images])
+        ]
 
-    def _columns(self, result: Any) -> list[Any]:
-        if isinstance(result, Mapping):
-            columns = [result[name] for name in _COLUMNS if name in result]
-        elif hasattr(result, "boxes"):
-            columns = [getattr(result, name) for name in _COLUMNS if hasattr(result, name)]
-        else:
-            columns = list(result) if isinstance(result, Sequence) else []
-        if len(columns) not in (2, 3):
-            raise InputError(
-                f"{self.name} gave a {type(result).__name__} for an image; give its boxes, scores and labels "
-                "as a tuple, or under those names"
-            )
-        return columns
-
-    def _detections(self, boxes: Array, scores: Array, labels: Array | None = None) -> Detections:
-        if scores.size and not (scores.min() >= 0 and scores.max() <= 1):
-            raise InputError(f"{self.name} gave a score that is not from 0 to 1")
+    def _detections(self, boxes: Array, scores: Array, labels: Array | None) -> Detections:
+        refuse_bad_scores(scores, self.name)
         if boxes.size and boxes.max() <= 1 and (boxes % 1).any():
             raise InputError(f"{self.name} gave boxes that run from 0 to 1; give them in pixels")
         if labels is None:
             if scores.ndim != 2 or self.class_names is None:
                 raise InputError(f"{self.name} must give labels, or have class_names and a score for each")
             return select_boxes(boxes, scores, self.class_names, NMS_IOU, self.name)
-        labels = labels.ravel()
         if labels.dtype.kind in "iuf" and labels.shape == scores.shape:
             # Exported models pad their answers with rows of score 0 and label -1.
             labels = np.where(scores < SCORE_FLOOR, 0, labels)
-        found = Detections.from_arrays(boxes, scores, self._names(labels), self.name)
+        found = Detections.checked(boxes, scores, label_names(labels, self.class_names, self.name), self.name)
         if found.boxes.shape[1] != 4:
             raise InputError(f"{self.name} gave boxes of shape {boxes.shape}, not (K, 4)")
         return found[found.scores >= SCORE_FLOOR]
-
-    def _names(self, labels: Array) -> list[Any]:
-        if labels.dtype.kind not in "iuf":
-            return list(labels.astype(np.str_))
-        names = self.class_names
-        count = len(names) if names else np.inf
-        if (wrong := labels[(labels % 1 != 0) | (labels < 0) | (labels >= count)]).size:
-            raise InputError(
-                f"{self.name} gave the label {wrong[0]}, which is the number of none of its classes"
-            )
-        return [names[number] if names else number for number in labels.astype(int).tolist()]
-
-
-def _as_array(column: Any) -> Array:
-    return np.asarray(column.detach().cpu() if hasattr(column, "detach") else column)

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from askance.camera.detectors.custom import UsersDetector, calling, listed_names, wants_bgr
+from askance.camera.detectors.custom import UsersDetector, refuse_bad_scores
 from askance.camera.detectors.network import Candidates, NetworkDetector
 from askance.errors import InputError
 from askance.models.devices import Runtime
+from askance.models.python import calling
 from askance.models.torch_modules import held_modules
 
 
@@ -20,22 +21,21 @@ class CustomNetworkDetector(UsersDetector, NetworkDetector):
     """
 
     def __init__(self, model: Any, name: str, size: int | None) -> None:
-        with calling(model, name):
-            names = listed_names(model)
-        if not names:
-            raise InputError(f"{name} has candidates(), so it also needs class_names")
-        self.class_names, self._bgr = names, wants_bgr(model)
+        self.class_names = ()
         self.nms_iou = getattr(model, "nms_iou", self.nms_iou)
         self._adopt(model, name, size)
+        if not self.class_names:
+            raise InputError(f"{name} has candidates(), so it also needs class_names")
         weights = (weight for module in held_modules(model) for weight in module.parameters())
         weight = next(weights, torch.empty(0))
         super().__init__(self._candidates, Runtime(weight.device, weight.dtype))
+        self.batch_size = self.metadata.batch_size or self.batch_size
 
     def _candidates(self, pixels: Tensor) -> Candidates:
         with calling(self._model, self.name):
-            boxes, scores = self._model.candidates((pixels.flip(1) if self._bgr else pixels).contiguous())
-            if scores.numel() and not (scores.min() >= 0 and scores.max() <= 1):
-                raise InputError(f"{self.name} gave a score that is not from 0 to 1")
+            bgr = self.metadata.channel_order == "bgr"
+            boxes, scores = self._model.candidates((pixels.flip(1) if bgr else pixels).contiguous())
+            refuse_bad_scores(scores, self.name)
             height, width = pixels.shape[2:]
             return Candidates(
                 boxes.float() / torch.tensor([width, height] * 2).to(boxes.device), scores.float()

@@ -21,6 +21,7 @@ from askance.execution.options import RunOptions
 from askance.execution.surroundings import Surroundings
 from askance.geometry import nms_2d
 from askance.models.metadata import is_user_code, stated_fingerprint
+from askance.models.record import MAX_INPUT_SIDE as MAX_INPUT_SIDE
 from askance.models.record import ModelRecord
 
 #: The score from which a box counts as found.
@@ -28,7 +29,6 @@ MIN_SCORE = 0.5
 #: Weaker boxes are still evidence of what the detector nearly saw, down to this score.
 SCORE_FLOOR = 0.05
 NMS_IOU = 0.45
-MIN_INPUT_SIDE, MAX_INPUT_SIDE = 32, 8192
 _MOST_BEFORE_NMS = 3000
 _LIBRARIES = ("numpy", "onnxruntime", "onnxruntime-gpu", "timm", "torch", "transformers")
 
@@ -36,7 +36,7 @@ _LIBRARIES = ("numpy", "onnxruntime", "onnxruntime-gpu", "timm", "torch", "trans
 class Detector(ABC):
     """A batch of RGB images in, boxes in those images' pixels out."""
 
-    #: The text that loads this model again, such as `hf:facebook/detr-resnet-50`.
+    #: What reports call it: the text that loads it, unless a user's model states a name.
     name: str
     #: A hash of the weights and class names, where they can be seen.
     sha256: str | None = None
@@ -66,10 +66,13 @@ class Detector(ABC):
         """A hash of all that the answers depend on. None for user code that states no `fingerprint`."""
         if not self.user_code:
             model = self._model_fingerprint()
-        elif model := stated_fingerprint(self if self.user_model is None else self.user_model):
+        elif model := self._stated_fingerprint():
             # A stated fingerprint such as "v1" need not be unique among a user's detectors.
             model = fingerprint(model, self.name, self.files, self.sha256)
         return model and fingerprint(model, self.settings_fingerprint())
+
+    def _stated_fingerprint(self) -> str | None:
+        return stated_fingerprint(self)
 
     def open_cache(self, options: RunOptions) -> AnswerCache:
         """This detector's stored answers. Call it once a run, in the main process."""

@@ -1,4 +1,4 @@
-"""From the text that names a model to a detector."""
+"""Loads a LiDAR detector from the text given to --model, or wraps a user's callable as one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,9 +8,11 @@ from typing import Any
 from askance.arrays import Floats
 from askance.errors import InputError, needs_extra
 from askance.lidar.boxes import Detections
+from askance.lidar.detectors.custom import CustomDetector
 from askance.lidar.detectors.protocol import Detector, DetectorCard
-from askance.lidar.detectors.python import PythonDetector
+from askance.models.command import CommandModel
 from askance.models.metadata import is_user_code
+from askance.models.python import PythonModel
 from askance.models.record import ModelRecord
 from askance.models.specs import ModelSpec, call_factory
 
@@ -65,11 +67,9 @@ def load_detector(model: str | Path, device: str | None = None, precision: str =
                 Path(spec.target), spec.config, device=device, precision=precision
             )
     elif spec.kind == "python":
-        detector = PythonDetector(call_factory(spec.target)[0], spec.target)
+        detector = CustomDetector(PythonModel(call_factory(spec.target)[0], "lidar", spec.target))
     elif spec.kind == "cmd":
-        from askance.lidar.detectors.command import CommandDetector
-
-        detector = CommandDetector(spec.target)
+        detector = CustomDetector(CommandModel(spec.target, "lidar"))
     else:
         raise InputError(
             f"{model} names a camera model; a LiDAR model is a weights file, python:... or cmd:..."
@@ -84,7 +84,7 @@ def as_detector(detector: AnyDetector) -> Detector:
         return load_detector(detector)
     if not is_user_code(detector) and hasattr(detector, "card"):
         return detector
-    return PythonDetector(detector)
+    return CustomDetector(PythonModel(detector, "lidar"))
 
 
 def model_record(detector: Detector, name: str | None = None) -> ModelRecord:
