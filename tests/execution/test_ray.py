@@ -105,3 +105,15 @@ def test_a_cluster_writes_exactly_what_one_process_does(run_cli, data, address, 
 def test_a_worker_that_keeps_dying_is_named_as_the_cause(address):
     with pytest.raises(InputError, match="a worker died"):
         list(Pool(1, address).map(os._exit, [9]))
+
+
+def test_user_code_runs_on_a_cluster_only_once_its_variables_are_stated(run_cli, data, address, monkeypatch):
+    monkeypatch.chdir(data)
+    detect = f"lidar detect kitti --model python:tests.support.toy_detector:rigid --out found --ray {address}"
+    calibrate = f"camera calibrate stills --model {toy.MODEL} --false-alarms 50 --out m.json --ray {address}"
+    for command in (detect, calibrate):
+        refused = run_cli(*command.split())
+        assert (refused.status, "ASKANCE_RAY_ENV" in refused.err) == (2, True)
+    monkeypatch.setenv("ASKANCE_RAY_ENV", "none")
+    assert run_cli(*detect.split()[:-2]).status == 0
+    assert "Reused 12 of 12 answers" in run_cli(*detect.split(), "--resume").err

@@ -7,12 +7,16 @@ from askance.camera.detections import Detections
 from askance.camera.detectors import DEFAULT_MODEL, as_detector
 from askance.camera.sources import Frame, as_source
 from askance.camera.sources.sequences import batches, placed
+from askance.models.metadata import naming_frames
 
 
 def detect(
     source: Any, detector: Any = DEFAULT_MODEL, *, limit: int | None = None
 ) -> Iterator[tuple[Frame, Detections]]:
+    """Each frame of `source`, with the objects found in it."""
     frames, model = as_source(source, limit), as_detector(detector)
     for batch in batches(placed(frames), 1 if frames.live else model.batch_size):
         own = [frame for frame, _ in batch]
-        yield from zip(own, model([frame.image for frame in own]), strict=True)
+        with naming_frames(frame.name for frame in own):
+            found = model([frame.image for frame in own])
+        yield from zip(own, found, strict=True)

@@ -20,7 +20,7 @@ from askance.execution.reuse_count import ReuseCount, counting, record
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Items handed out ahead of the result being waited for, per worker. It bounds memory.
+# The most unfinished items for each worker. It bounds memory.
 _AHEAD = 4
 _WORKER_DIED = "a worker died, perhaps for lack of memory. Try fewer workers"
 #: Names the environment variables, separated by commas, that are sent to a running Ray cluster.
@@ -54,7 +54,7 @@ _local_worker: _Worker
 
 
 def _end_with(parent: int) -> None:
-    """A worker whose command was killed would wait for ever, and keep its GPU."""
+    """Exit when the parent process dies. The worker would otherwise wait for ever, and keep its GPU."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)

@@ -47,7 +47,7 @@ def _log_lines(description: str, total: int | None) -> Advance:
 
 
 def progress_bar(description: str, total: int | None, shown: bool = True) -> AbstractContextManager[Advance]:
-    """Gives a function that advances the bar. In a log, a line every half minute stands in for it."""
+    """Gives a function that advances the bar. Without a terminal, a line is printed every 30 s."""
     if not shown:
         return nullcontext(lambda steps: None)
     if sys.stderr.isatty():

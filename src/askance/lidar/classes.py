@@ -46,7 +46,7 @@ def iou_threshold(name: str) -> float:
 def detectable_classes(
     wanted: Sequence[str], known: Sequence[str] | None, detector: str, *, insist: bool
 ) -> tuple[str, ...]:
-    """Those of the dataset's `wanted` classes that a detector knows: at least one, and all if we `insist`."""
+    """The `wanted` classes that a detector knows. It must know one or, with `insist`, all of them."""
     if known is None:
         return tuple(wanted)
     shared = tuple(name for name in wanted if find_class(name, known))

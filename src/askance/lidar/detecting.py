@@ -8,7 +8,7 @@ from typing import Unpack
 from askance.execution.options import RunArguments, started
 from askance.execution.pool import Pool
 from askance.execution.progress import progress_bar
-from askance.io.output import whole_folder
+from askance.io.output import output_folder
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
@@ -54,7 +54,7 @@ def detect(
         stream = detections(dataset, runner, options.pool, options.progress)
         if out is None:
             return dict(stream)
-        with whole_folder(Path(out), "lidar detect", [dataset.root, *weight_files(plain)]) as folder:
+        with output_folder(Path(out), "lidar detect", [dataset.root, *weight_files(plain)]) as folder:
             found = dict(stream)
             dataset.write_predictions(folder, found.items())
         return found

@@ -10,8 +10,8 @@ from askance.lidar.detectors.input_fixes import INPUT_FIXES, sample_frames
 from askance.lidar.detectors.queries import DetectorRunner
 
 CONFIDENT_SCORE = 0.5
-# Some fix or other yields a box or two by luck.
-_TELLING_BOXES = 3
+# A fix is named as the cause only from this many boxes, since a wrong one can give one or two by luck.
+_MIN_BOXES = 3
 
 
 def _likely_cause(dataset: Dataset, runner: DetectorRunner) -> str:
@@ -21,7 +21,7 @@ def _likely_cause(dataset: Dataset, runner: DetectorRunner) -> str:
         for fix in INPUT_FIXES
     }
     cause = max(confident, key=confident.__getitem__)
-    return f". Likely cause: {cause}" if confident[cause] >= _TELLING_BOXES else ""
+    return f". Likely cause: {cause}" if confident[cause] >= _MIN_BOXES else ""
 
 
 def pseudo_labels(

@@ -1,8 +1,8 @@
 """The detector contract of both sensors: what a user's detector states about itself, and what it answers."""
 
 import inspect
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, FiniteFloat
@@ -79,6 +79,18 @@ class UserModel(Protocol):
 
     def __call__(self, inputs: Sequence[Array], /) -> list[Answer]:
         """One answer for each cloud or image. Each sensor then checks the boxes."""
+
+
+@contextmanager
+def naming_frames(frames: Iterable[object]) -> Iterator[None]:
+    """Wrap a detector's call on a batch, so that an error says which frames were in it."""
+    try:
+        yield
+    except InputError as error:
+        names = list(dict.fromkeys(map(str, frames)))
+        raise InputError(
+            f"{'frame' if len(names) == 1 else 'one of frames'} {', '.join(names)}: {error}"
+        ) from error
 
 
 def is_user_code(code: object) -> bool:

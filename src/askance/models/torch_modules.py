@@ -1,4 +1,4 @@
-"""The PyTorch modules within a user's model, which is often a wrapper or a function around one."""
+"""Finds the PyTorch modules that a user's detector holds, to run them in evaluation mode."""
 
 import functools
 import inspect

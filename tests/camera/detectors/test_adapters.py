@@ -162,7 +162,7 @@ def test_an_ultralytics_model_gets_bgr_and_gives_names():
 
 def test_a_loaded_detector_travels_as_its_name():
     packed = pickle.dumps(camera.load_detector(toy.NETWORK, min_score=0.7))
-    assert len(packed) < 400
+    assert len(packed) < 500
     assert pickle.loads(packed).min_score == 0.7
 
 

@@ -103,7 +103,7 @@ class _Loader:
     def _load_users(self, target: str) -> Detector:
         model, loading = load_user_model(target)
         detector = as_detector(model, self.model, self.size, self.device)
-        detector.user_model = model
+        detector.user_model, detector.spec = model, self.model
         if loading.source is not None and isinstance(detector, UsersDetector):
             detector.files, detector.loading = (loading.source,), loading
             detector.source_sha256 = fingerprint(target.rpartition(":")[2], file_sha256(loading.source))

@@ -48,7 +48,7 @@ class UsersDetector(Detector):
         self._model = self.user_model = model
         self.surroundings = Surroundings({})
         self.name, self.input_size, self.metadata = stated.name or name, size, stated
-        self.class_names = self.class_names or stated.classes
+        self.spec, self.class_names = name, self.class_names or stated.classes
         self.on_gpu, self.batch_size = stated.on_gpu or self.on_gpu, stated.batch_size or self.batch_size
         self.sha256 = stated.weights_sha256
         if self.sha256 is None and (modules := held_modules(model)):
@@ -56,6 +56,10 @@ class UsersDetector(Detector):
                 self.sha256 = fingerprint(
                     sorted(tensors_sha256(own.state_dict().values(), self.class_names) for own in modules)
                 )
+
+    @property
+    def stated_version(self) -> str | None:
+        return self.metadata.fingerprint or self.metadata.weights_sha256
 
     def _stated_fingerprint(self) -> str | None:
         return self.metadata.fingerprint and self.metadata.model_dump_json()

@@ -1,4 +1,4 @@
-"""What the rest of the package asks of a detector."""
+"""The base class of camera detectors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ from askance.models.record import ModelRecord
 
 #: The score from which a box counts as found.
 MIN_SCORE = 0.5
-#: Weaker boxes are still evidence of what the detector nearly saw, down to this score.
+#: Weaker boxes are kept down to this score, because distances compare them too.
 SCORE_FLOOR = 0.05
 NMS_IOU = 0.45
 _MOST_BEFORE_NMS = 3000
@@ -38,6 +38,8 @@ class Detector(ABC):
 
     #: What reports call it: the text that loads it, unless a user's model states a name.
     name: str
+    #: For user code, the `python:` or `cmd:` text that names it.
+    spec: str | None = None
     #: A hash of the weights and class names, where they can be seen.
     sha256: str | None = None
     #: For a `python:` model, a hash of its factory's name and of the file that holds it.
@@ -68,22 +70,27 @@ class Detector(ABC):
             model = self._model_fingerprint()
         elif model := self._stated_fingerprint():
             # A stated fingerprint such as "v1" need not be unique among a user's detectors.
-            model = fingerprint(model, self.name, self.files, self.sha256)
+            model = fingerprint(model, self.spec or self.name, self.files, self.sha256)
         return model and fingerprint(model, self.settings_fingerprint())
+
+    @property
+    def stated_version(self) -> str | None:
+        """The `fingerprint` or else the weights hash that user code states. Never a hash that we computed."""
+        return (stated_fingerprint(self) or self.sha256) if is_user_code(self) else None
 
     def _stated_fingerprint(self) -> str | None:
         return stated_fingerprint(self)
 
     def open_cache(self, options: RunOptions) -> AnswerCache:
         """This detector's stored answers. Call it once a run, in the main process."""
-        name = self.name, self.sha256, self.source_sha256, self.settings_fingerprint()
+        name = self.spec or self.name, self.sha256, self.source_sha256, self.settings_fingerprint()
         return AnswerCache.open(Cache.named("camera", compress=True), name, self.cache_fingerprint(), options)
 
     def record(self) -> ModelRecord:
         """What results, manifests and monitors record about this detector."""
         return ModelRecord(
             name=self.name,
-            spec=getattr(self.reload, "model", None),
+            spec=self.spec or self.name,
             weights_sha256=self.sha256,
             source_sha256=self.source_sha256,
             fingerprint=self.cache_fingerprint(),
@@ -95,7 +102,9 @@ class Detector(ABC):
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self.reload is None:
             return super().__reduce_ex__(protocol)
-        return self.reload, (), {"min_score": self.min_score}
+        # The hash of a user's modules is not compared: random weights differ at each load.
+        expected = None if self.user_code else self.sha256
+        return _load_again, (self.reload, expected), {"min_score": self.min_score}
 
     def fingerprint(self) -> str | None:
         """A hash of all that the answers depend on, or None if that cannot be known."""
@@ -152,7 +161,7 @@ class Detector(ABC):
         return [found.confident(self.min_score) for found in self.propose(images)]
 
     def class_indices(self, name: str) -> list[int]:
-        """Where the class stands among `class_names`, under any of its plain spellings."""
+        """The indices in `class_names` of every spelling of the class."""
         names = self.class_names or ()
         indices = [index for index, own in enumerate(names) if plain_class(own) == plain_class(name)]
         if names and not indices:
@@ -160,8 +169,15 @@ class Detector(ABC):
         return indices
 
 
+def _load_again(load: Callable[[], Detector], sha256: str | None) -> Detector:
+    detector = load()
+    if sha256 not in (None, detector.sha256):
+        raise InputError(f"a worker loaded other weights for {detector.name}; use a copy that stays as it is")
+    return detector
+
+
 def refuse_one_image(images: object) -> None:
-    """Each of its rows would pass for a narrow grey image."""
+    """Refuse one image in place of a list, since each of its rows would pass for a narrow grey image."""
     if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (1, 3, 4):
         raise InputError(f"this is one image of shape {images.shape}; give a list of images")
 

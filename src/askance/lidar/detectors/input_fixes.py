@@ -1,4 +1,4 @@
-"""The usual ways in which a detector's idea of a scan differs from the dataset's, each as a fix to try."""
+"""Changes of axes, height and intensity that are tried to explain why a detector finds nothing."""
 
 import math
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class InputFix:
         try:
             [found] = runner.detector([cloud])
         except InputError:
-            # It took the scan as it was, so what it refuses is the fix.
+            # The detector accepted the unchanged scan, so this fix is not the right one.
             return Detections.none()
         boxes = turned_about_z(found.boxes, -self.turn) - [0, 0, self.lift_m, 0, 0, 0, self.turn]
         return renamed(replace(found, boxes=boxes), runner.class_names)

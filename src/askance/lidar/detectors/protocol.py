@@ -1,4 +1,4 @@
-"""What Askance asks of a 3D detector."""
+"""The interface of a loaded LiDAR detector."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from askance.lidar.scene import XYZI
 
 @dataclass(frozen=True)
 class DetectorCard:
-    """What a detector needs and gives."""
+    """A loaded detector's metadata: the input that it needs, and what identifies it."""
 
     name: str
     #: The class names that it can answer with; None if it does not say.
@@ -33,7 +33,7 @@ class DetectorCard:
     runtime: str | None = None
     #: Whether it runs on a GPU. Workers then share out the machine's GPUs.
     on_gpu: bool = False
-    #: How many clouds it likes to get in one call.
+    #: The most clouds that it gets in one call.
     batch_size: int = 1
     #: True on the cards of loaded detectors. A wrapper that copies one does not inherit its fingerprint.
     made_by_askance: bool = False

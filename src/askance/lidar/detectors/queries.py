@@ -20,6 +20,7 @@ from askance.lidar.classes import find_class
 from askance.lidar.detectors.inputs import cloud_for
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.scene import Scene
+from askance.models.metadata import naming_frames
 
 _class_among = functools.lru_cache(maxsize=1024)(find_class)
 
@@ -97,7 +98,7 @@ class DetectorRunner:
 
     @contextmanager
     def session(self, scenes: Sequence[Scene]) -> Iterator["FrameQueries"]:
-        """Ask about `scenes` and changed versions of them. Answers are saved even if the block fails."""
+        """Query `scenes` and perturbed copies of them. Answers are saved even if the block fails."""
         if self.cache is None:
             yield FrameQueries(self, {scene.frame_id: {} for scene in scenes})
             return
@@ -123,7 +124,7 @@ class FrameQueries:
         self.seconds = 0.0
 
     def ask(self, scenes: Sequence[Scene], attempt: int = 0) -> list[Detections]:
-        """Each scene's detections within its labelled view. Another `attempt` asks the detector afresh."""
+        """Each scene's detections within its labelled view. A new `attempt` runs the detector again."""
         card = self._runner.detector.card
         keys, unknown = [], {}
         for scene in scenes:
@@ -141,7 +142,8 @@ class FrameQueries:
         size = max(detector.card.batch_size, 1)
         for start in range(0, len(waiting), size):
             batch, began = waiting[start : start + size], time.perf_counter()
-            answers = detector([clouds[place] for place in batch])
+            with naming_frames(frame_id for frame_id, _ in batch):
+                answers = detector([clouds[place] for place in batch])
             self.seconds += time.perf_counter() - began
             for (frame_id, key), found in zip(batch, answers, strict=True):
                 # In the types that the cache gives back, so that a resumed run computes the same.
