@@ -1,10 +1,12 @@
 """Where networks run and in which number format. Importing this imports PyTorch."""
 
+import functools
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import torch
 
@@ -49,6 +51,16 @@ def has_bfloat16(device: torch.device) -> bool:
         return bool(torch.cpu._is_avx512_bf16_supported())
     supported = getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", None)
     return supported is not None and bool(supported())
+
+
+@functools.lru_cache(maxsize=1024)
+def constant(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+    """A small tensor that is made once for each device, since each copy to a GPU makes the host wait.
+
+    Never write to the result.
+    """
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)
 
 
 @contextmanager

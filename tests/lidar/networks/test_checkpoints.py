@@ -19,8 +19,8 @@ from askance.lidar.networks import (
     save_network,
     stock_settings,
 )
+from askance.lidar.networks.checkpoints.files import MAX_FILE_BYTES, read_weights
 from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.weight_files import MAX_FILE_BYTES, read_weights
 from tests.support.networks import OPENPCDET_ARCHITECTURES, clustered_cloud, small_network
 
 SAMPLES = Path(__file__).parents[2] / "samples"

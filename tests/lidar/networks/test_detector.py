@@ -93,18 +93,6 @@ def test_bfloat16_stays_close(network, device):
     assert 0 < abs(reduced.scores[0] - exact.scores[0]) < 0.05
 
 
-@pytest.mark.parametrize("architecture", ["pointpillars", "second"])
-@pytest.mark.parametrize("clusters", [0, 60])
-def test_skipping_in_bfloat16_keeps_every_score_close(architecture, clusters):
-    plain = small_network(architecture)
-    frozen, clouds = copy.deepcopy(plain), Clouds.of([clustered_cloud(1, clusters, 30)])
-    frozen.freeze(Runtime(CPU.device, torch.bfloat16))
-    rule = Suppression(min_score=0, most_before=300)
-    with torch.no_grad():
-        found, expected = (side.best_boxes(side.encode(clouds), rule).scores[0] for side in (frozen, plain))
-    assert 0 < (found.sort().values - expected.sort().values).abs().max() < 0.02
-
-
 def test_a_batch_that_does_not_fit_in_memory_is_halved(monkeypatch):
     detector, clouds = (
         detector_of(small_network("pointpillars")),

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from askance.geometry import nms_bev
+from askance.lidar.networks.encoders.voxels import voxelize_by_sorting, voxelize_clouds
 from askance.lidar.networks.network import Clouds
 from askance.lidar.networks.sparse import sites
-from askance.lidar.networks.voxelising import voxelize_by_sorting, voxelize_clouds
 from tests.support.networks import clustered_cloud
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -22,7 +22,7 @@ on_gpu_or_interpreted = (lambda test: test) if INTERPRETED else pytest.mark.gpu
 @on_gpu_or_interpreted
 @pytest.mark.parametrize(("depth", "width"), [(4, 16), (70, 80)])
 def test_triton_products_equal_a_gather_and_einsum(depth, width, monkeypatch):
-    from askance.lidar.networks.gpu import products
+    from askance.lidar.networks.gpu import sparse_convolution as products
 
     monkeypatch.setattr(products, "_RUN", 128)
     torch.manual_seed(0)

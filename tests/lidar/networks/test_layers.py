@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from askance.lidar.networks import build_network
-from askance.lidar.networks.anchors import AnchorOutputs, direction_bins, encode_boxes
+from askance.lidar.networks.heads.anchors import AnchorOutputs, direction_bins, encode_boxes
 from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.roi_pooling import pool_cells
+from askance.lidar.networks.parta2.roi_pooling import pool_cells
 from askance.lidar.networks.suppression import ScoredBoxes
 from askance.models.devices import true_float32
 from tests.support.networks import OPENPCDET_ARCHITECTURES, clustered_cloud, small_network, small_settings

@@ -6,7 +6,7 @@ import yaml
 
 from askance.errors import InputError
 from askance.lidar.networks import NetworkDetector, build_network, load_network, stock_settings
-from askance.lidar.networks.openpcdet_config import read_openpcdet_config
+from askance.lidar.networks.checkpoints.openpcdet_config import read_openpcdet_config
 from askance.models.devices import Runtime
 
 

@@ -12,7 +12,7 @@ from askance.errors import InputError
 from askance.geometry import iou_3d
 from askance.lidar import load_detector, open_dataset
 from askance.lidar.networks import load_network, stock_settings
-from askance.lidar.networks.openpcdet_config import read_openpcdet_config
+from askance.lidar.networks.checkpoints.openpcdet_config import read_openpcdet_config
 from tests.support.networks import assert_same_boxes, rows_of
 
 MODELS = {

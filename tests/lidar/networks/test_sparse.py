@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from askance.kernels import nonzeros
-from askance.lidar.networks.sparse import products
+from askance.lidar.networks.sparse import convolution
 from askance.lidar.networks.sparse.layers import InverseConv, StridedConv, SubmanifoldConv, block
 from askance.lidar.networks.sparse.sites import Sites, SparseTensor, Window
 
@@ -86,7 +86,7 @@ def test_inverse_equals_transposed_dense_at_the_original_sites(device, window):
 @pytest.mark.parametrize("triton", [True, False])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_stays_close_on_many_sites(dtype, triton, monkeypatch):
-    monkeypatch.setattr(products, "has_triton", lambda device: triton)
+    monkeypatch.setattr(convolution, "has_triton", lambda device: triton)
     given, conv = random_input(64, "cuda", (10, 20, 30), 0.3), SubmanifoldConv(64, 64).cuda()
     with torch.autocast("cuda", dtype):
         found = conv(given)

@@ -1,24 +1,24 @@
-"""The architectures by name. To add one, subclass `Network` and list it here."""
-
-import pkgutil
-from typing import cast
+"""The architectures by name. To add one, subclass `BevNetwork` or `Network` and list it here."""
 
 from askance.errors import InputError
+from askance.lidar.networks.compact import CompactNetwork
 from askance.lidar.networks.network import Network
+from askance.lidar.networks.openpcdet_models import PointPillars, Second
+from askance.lidar.networks.parta2 import PartA2
 from askance.lidar.networks.settings import NetworkSettings
 
-ARCHITECTURES = {
-    "pointpillars": "askance.lidar.networks.pillars:PointPillars",
-    "second": "askance.lidar.networks.second:Second",
-    "parta2": "askance.lidar.networks.parta2:PartA2",
-    "compact": "askance.lidar.networks.compact:CompactNetwork",
+ARCHITECTURES: dict[str, type[Network]] = {
+    "pointpillars": PointPillars,
+    "second": Second,
+    "parta2": PartA2,
+    "compact": CompactNetwork,
 }
 
 
 def network_class(architecture: str) -> type[Network]:
     if architecture not in ARCHITECTURES:
         raise InputError(f"the architecture {architecture!r} is not one of {', '.join(ARCHITECTURES)}")
-    return cast(type[Network], pkgutil.resolve_name(ARCHITECTURES[architecture]))
+    return ARCHITECTURES[architecture]
 
 
 def stock_settings(architecture: str) -> NetworkSettings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -9,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from askance.arrays import Floats
-from askance.lidar.networks.folding import fold_norms
 from askance.lidar.networks.settings import NetworkSettings
+from askance.lidar.networks.sparse.layers import SparseConv
 from askance.lidar.networks.suppression import ScoredBoxes, suppress
 from askance.models.devices import Runtime
+
+_LINEAR = nn.Linear | nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d | SparseConv
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,3 +75,26 @@ class Network(nn.Module):
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
                 layer.to(runtime.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@torch.no_grad()
+def fold_norms(network: nn.Module) -> None:
+    """Wherever a batch norm follows a linear layer in a sequence, leave one layer that does both."""
+    for sequence in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
+        for index, (layer, norm) in enumerate(pairwise(list(sequence)), 1):
+            if not isinstance(layer, _LINEAR) or not isinstance(norm, nn.modules.batchnorm._BatchNorm):
+                continue
+            transposed = isinstance(layer, nn.ConvTranspose2d)
+            if norm.running_mean is None or norm.running_var is None or (transposed and layer.groups != 1):
+                continue
+            layer.weight, layer.bias = nn.utils.fuse_conv_bn_weights(
+                layer.weight,
+                layer.bias,
+                norm.running_mean,
+                norm.running_var,
+                norm.eps,
+                norm.weight,
+                norm.bias,
+                transposed,
+            )
+            sequence[index] = nn.Identity()

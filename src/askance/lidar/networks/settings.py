@@ -107,14 +107,11 @@ class AnchorClass(Settings):
     centred: bool = False
 
 
-class AnchorSettings(NetworkSettings):
-    """What PointPillars, SECOND and Part-A2 share."""
+class BevSettings(NetworkSettings):
+    """The voxels and the 2D backbone. An architecture's settings also inherit an encoder's and a head's."""
 
     voxels: VoxelSettings
     stages: tuple[BevStage, ...] = Field(min_length=1, max_length=8)
-    #: One for each class, in the same order.
-    anchors: tuple[AnchorClass, ...]
-    direction_offset: float = 0.78539
 
     @property
     def grid(self) -> tuple[int, int, int]:
@@ -127,6 +124,15 @@ class AnchorSettings(NetworkSettings):
         return 1
 
     @property
+    def encoded_width(self) -> int:
+        """The channels of the first bird's-eye map."""
+        raise NotImplementedError
+
+    @property
+    def encoded_shape(self) -> tuple[int, int]:
+        return self.grid[1] // self.encoder_stride, self.grid[2] // self.encoder_stride
+
+    @property
     def head_stride(self) -> int:
         return self.encoder_stride * self.stages[0].stride // self.stages[0].up_stride
 
@@ -134,14 +140,8 @@ class AnchorSettings(NetworkSettings):
     def head_shape(self) -> tuple[int, int]:
         return self.grid[1] // self.head_stride, self.grid[2] // self.head_stride
 
-    @property
-    def anchors_per_cell(self) -> int:
-        return sum(len(anchor.sizes_m) * len(anchor.yaws) for anchor in self.anchors)
-
     @model_validator(mode="after")
     def _check_maps(self) -> Self:
-        if len(self.anchors) != len(self.classes):
-            raise ValueError(f"{len(self.classes)} classes have {len(self.anchors)} sets of anchors")
         stride = self.encoder_stride
         for stage in self.stages:
             stride *= stage.stride
@@ -155,30 +155,54 @@ class AnchorSettings(NetworkSettings):
             )
         if height * width > MAX_BEV_CELLS * self.encoder_stride**2:
             raise ValueError(f"the bird's-eye map is past the limit of {MAX_BEV_CELLS:,} cells")
-        if math.prod(self.head_shape) * self.anchors_per_cell > MAX_ANCHORS:
-            raise ValueError(f"the anchors are past the limit of {MAX_ANCHORS:,}")
-        head = max(sum(stage.up_width for stage in self.stages), self.anchors_per_cell * len(self.classes))
-        check_layer(math.prod(self.head_shape) * head, "the head's map")
+        check_layer(math.prod(self.encoded_shape) * self.encoded_width, "the first map")
+        check_layer(
+            math.prod(self.head_shape) * sum(stage.up_width for stage in self.stages), "the head's map"
+        )
         for stage in self.stages:
             check_layer(math.prod(self.head_shape) // stage.up_stride**2 * stage.width, "a stage's map")
         return self
 
 
-class PillarSettings(AnchorSettings):
-    architecture: Literal["pointpillars"] = "pointpillars"
+class AnchorSettings(BevSettings):
+    """The anchor head."""
+
+    #: One for each class, in the same order.
+    anchors: tuple[AnchorClass, ...]
+    direction_offset: float = 0.78539
+
+    @property
+    def anchors_per_cell(self) -> int:
+        return sum(len(anchor.sizes_m) * len(anchor.yaws) for anchor in self.anchors)
+
+    @model_validator(mode="after")
+    def _check_anchors(self) -> Self:
+        if len(self.anchors) != len(self.classes):
+            raise ValueError(f"{len(self.classes)} classes have {len(self.anchors)} sets of anchors")
+        anchors = math.prod(self.head_shape) * self.anchors_per_cell
+        if anchors > MAX_ANCHORS:
+            raise ValueError(f"the anchors are past the limit of {MAX_ANCHORS:,}")
+        check_layer(anchors * len(self.classes), "the anchors' scores")
+        return self
+
+
+class PillarEncoderSettings(BevSettings):
     pillar_widths: tuple[Annotated[Width, Field(ge=2)], ...] = Field(
         default=(64,), min_length=1, max_length=8
     )
+
+    @property
+    def encoded_width(self) -> int:
+        return self.pillar_widths[-1]
 
     @model_validator(mode="after")
     def _check_pillars(self) -> Self:
         if self.grid[0] != 1:
             raise ValueError("a pillar must be as high as the range")
-        check_layer(math.prod(self.grid) * self.pillar_widths[-1], "the first map")
         return self
 
 
-class SparseSettings(AnchorSettings):
+class SparseEncoderSettings(BevSettings):
     #: At strides 1, 2, 4 and 8, and of the last layer. OpenPCDet has only these.
     sparse_widths: tuple[Width, Width, Width, Width, Width] = (16, 32, 64, 64, 128)
 
@@ -191,16 +215,22 @@ class SparseSettings(AnchorSettings):
         """Cells along z after the sparse backbone, which starts with one more than the grid has."""
         return ((self.grid[0] // 4 - 2) // 2 - 2) // 2 + 1
 
+    @property
+    def encoded_width(self) -> int:
+        return self.sparse_widths[-1] * self.encoded_depth
+
     @model_validator(mode="after")
     def _check_depth(self) -> Self:
         if self.encoded_depth < 1:
             raise ValueError(f"the sparse backbone needs at least 24 voxels along z, not {self.grid[0]}")
-        cells = self.grid[1] * self.grid[2] // self.encoder_stride**2
-        check_layer(cells * self.encoded_depth * self.sparse_widths[-1], "the first map")
         return self
 
 
-class SecondSettings(SparseSettings):
+class PillarSettings(PillarEncoderSettings, AnchorSettings):
+    architecture: Literal["pointpillars"] = "pointpillars"
+
+
+class SecondSettings(SparseEncoderSettings, AnchorSettings):
     architecture: Literal["second"] = "second"
 
 
@@ -227,6 +257,6 @@ class RefinementSettings(Settings):
         return self
 
 
-class PartA2Settings(SparseSettings):
+class PartA2Settings(SparseEncoderSettings, AnchorSettings):
     architecture: Literal["parta2"] = "parta2"
     refinement: RefinementSettings = RefinementSettings()

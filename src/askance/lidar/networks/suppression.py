@@ -13,7 +13,7 @@ from askance.lidar.networks.settings import Suppression
 class ScoredBoxes(NamedTuple):
     """K boxes for each of B frames. Padding has the score -1."""
 
-    #: (B, K, 7) float32.
+    #: (B, K, 7) float32, or (B, K, 9) with a velocity in m/s along x and y at the end.
     boxes: Tensor
     #: (B, K), from 0 to 1.
     scores: Tensor
@@ -29,7 +29,7 @@ class ScoredBoxes(NamedTuple):
         """The boxes at (B, M) `columns`, with padding where a column is -1."""
         safe = columns.clamp(min=0)
         return ScoredBoxes(
-            self.boxes.gather(1, safe[..., None].expand(-1, -1, 7)),
+            self.boxes.gather(1, safe[..., None].expand(-1, -1, self.boxes.shape[2])),
             self.scores.gather(1, safe).masked_fill(columns < 0, -1),
             self.labels.gather(1, safe),
         )
@@ -54,4 +54,5 @@ def suppress(scored: ScoredBoxes, rule: Suppression) -> ScoredBoxes:
     scored = ScoredBoxes(scored.boxes.float(), scored.scores.float(), scored.labels)
     best = scored.take(scored.scores.argsort(dim=1, descending=True, stable=True)[:, : rule.most_before])
     counts = (~(best.scores < rule.min_score)).sum(dim=1)
-    return best.take(_survivors(best.boxes, counts, rule.iou, min(rule.most_after, best.scores.shape[1])))
+    most = min(rule.most_after, best.scores.shape[1])
+    return best.take(_survivors(best.boxes[..., :7], counts, rule.iou, most))

@@ -21,11 +21,11 @@ from askance.lidar.datasets import Dataset
 from askance.lidar.hardening import ObjectScaling, RandomScaling, Scar
 from askance.lidar.hardening.sizes import sizes_by_class, training_labels
 from askance.lidar.networks import build_network, load_network, stock_settings
+from askance.lidar.networks.checkpoints.files import check_suffix, read_weights
+from askance.lidar.networks.checkpoints.openpcdet_config import read_openpcdet_config
 from askance.lidar.networks.detector import input_card
 from askance.lidar.networks.network import Network
-from askance.lidar.networks.openpcdet_config import read_openpcdet_config
 from askance.lidar.networks.settings import NetworkSettings
-from askance.lidar.networks.weight_files import check_suffix, read_weights
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.fitting import fitted_settings
 from askance.lidar.training.launching import run_in_processes

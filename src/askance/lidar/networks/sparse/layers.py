@@ -6,7 +6,7 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
-from askance.lidar.networks.sparse.products import Product, convolve, prepared_product
+from askance.lidar.networks.sparse.convolution import Product, convolve, prepared_product
 from askance.lidar.networks.sparse.sites import Sites, SparseTensor, Triple, Window, Wiring
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from askance.arrays import Ints
 from askance.kernels.jit import kernel
-from askance.lidar.networks.constants import constant
+from askance.models.devices import constant
 
 Triple = tuple[int, ...]
 

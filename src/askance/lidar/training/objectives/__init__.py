@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from askance.lidar.networks.anchor_network import AnchorNetwork
+from askance.lidar.networks.bev_network import BevNetwork
 from askance.lidar.networks.compact import CompactNetwork
 from askance.lidar.networks.network import Network
 from askance.lidar.networks.parta2 import PartA2
@@ -16,5 +16,5 @@ def objective_for(network: Network) -> nn.Module:
         return CompactObjective(network)
     if isinstance(network, PartA2):
         return PartA2Objective(network)
-    assert isinstance(network, AnchorNetwork)
+    assert isinstance(network, BevNetwork)
     return AnchorObjective(network)

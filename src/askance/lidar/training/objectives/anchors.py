@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from askance.lidar.networks.anchor_network import AnchorNetwork
-from askance.lidar.networks.anchors import AnchorHead, AnchorOutputs, direction_bins, encode_boxes
-from askance.lidar.networks.constants import constant
+from askance.lidar.networks.bev_network import BevNetwork
+from askance.lidar.networks.heads.anchors import AnchorHead, AnchorOutputs, direction_bins, encode_boxes
 from askance.lidar.training.batches import Batch
+from askance.models.devices import constant
 
 _BOX_WEIGHT, _DIRECTION_WEIGHT = 2.0, 0.2
 CODE_BETA = 1 / 9
@@ -81,7 +81,7 @@ def anchor_loss(head: AnchorHead, outputs: AnchorOutputs, batch: Batch) -> Tenso
 
 
 class AnchorObjective(nn.Module):
-    def __init__(self, network: AnchorNetwork) -> None:
+    def __init__(self, network: BevNetwork[AnchorHead]) -> None:
         super().__init__()
         self.network = network
 

@@ -9,15 +9,15 @@ from torch.nn import functional
 
 from askance.arrays import Floats, Ints
 from askance.geometry import iou_3d
-from askance.lidar.networks.anchors import encode_boxes
-from askance.lidar.networks.constants import constant
+from askance.lidar.networks.heads.anchors import encode_boxes
 from askance.lidar.networks.parta2 import PartA2, PartA2Outputs
-from askance.lidar.networks.refinement import refined_boxes
-from askance.lidar.networks.roi_pooling import turned
+from askance.lidar.networks.parta2.roi_head import refined_boxes
+from askance.lidar.networks.parta2.roi_pooling import turned
 from askance.lidar.networks.suppression import ScoredBoxes
 from askance.lidar.training.batches import Batch
 from askance.lidar.training.distributed import team_count, team_uniform
 from askance.lidar.training.objectives.anchors import CODE_BETA, anchor_loss, focal_loss
+from askance.models.devices import constant
 
 # Voxels this close outside a box are neither foreground nor background.
 _DOUBT_M = 0.1

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from askance.geometry.voxels import grid_shape, voxelize
-from askance.lidar.networks.constants import constant
 from askance.lidar.networks.network import Clouds
 from askance.lidar.networks.sparse.sites import flat_keys, unflattened
+from askance.models.devices import constant
 
 
 class VoxelBatch(NamedTuple):

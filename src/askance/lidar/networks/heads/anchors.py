@@ -1,31 +1,40 @@
-"""Anchors, the coding of boxes against them, and the head that scores them."""
+"""The anchor head: the grid of anchors, the coding of boxes relative to them, and decoding."""
 
 import functools
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from askance.lidar.networks.settings import AnchorSettings
+from askance.arrays import Floats, Ints
+from askance.kernels.jit import kernel
+from askance.lidar.networks.backbone.cpu import CpuBackbone, FusedConv1x1
+from askance.lidar.networks.heads import CpuPath, Head
+from askance.lidar.networks.settings import AnchorSettings, Suppression
+from askance.lidar.networks.sparse.sites import SparseTensor
 from askance.lidar.networks.suppression import ScoredBoxes
 
+# On a CPU, anchors this far below the threshold are decoded too, since the two passes round differently.
+_LOGIT_MARGIN = 1e-3
 
-def _units(anchors: Tensor) -> Tensor:
+
+def _offset_scales(anchors: Tensor) -> Tensor:
     diagonal = (anchors[..., 3] ** 2 + anchors[..., 4] ** 2).sqrt()
     return torch.stack([diagonal, diagonal, anchors[..., 5]], dim=-1)
 
 
 def encode_boxes(boxes: Tensor, anchors: Tensor) -> Tensor:
     """Offsets over the anchor's diagonal and height, logarithms of size ratios, and the yaw difference."""
-    offsets = (boxes[..., :3] - anchors[..., :3]) / _units(anchors)
+    offsets = (boxes[..., :3] - anchors[..., :3]) / _offset_scales(anchors)
     ratios = (boxes[..., 3:6] / anchors[..., 3:6]).log()
     return torch.cat([offsets, ratios, boxes[..., 6:] - anchors[..., 6:]], dim=-1)
 
 
 def decode_boxes(codes: Tensor, anchors: Tensor) -> Tensor:
     codes = codes.to(anchors.dtype)
-    centres = codes[..., :3] * _units(anchors) + anchors[..., :3]
+    centres = codes[..., :3] * _offset_scales(anchors) + anchors[..., :3]
     sizes = codes[..., 3:6].exp() * anchors[..., 3:6]
     return torch.cat([centres, sizes, codes[..., 6:] + anchors[..., 6:]], dim=-1)
 
@@ -56,9 +65,8 @@ def _anchor_grid(settings: AnchorSettings, device: torch.device) -> tuple[Tensor
         grid[..., 2] += grid[..., 5] / 2
         grids.append(grid)
         classes += [label] * len(shapes)
-    return torch.cat(grids, dim=2).view(-1, 7).to(device), torch.tensor(classes).repeat(height * width).to(
-        device
-    )
+    anchors, labels = torch.cat(grids, dim=2).view(-1, 7), torch.tensor(classes).repeat(height * width)
+    return anchors.to(device), labels.to(device)
 
 
 class AnchorOutputs(NamedTuple):
@@ -70,7 +78,9 @@ class AnchorOutputs(NamedTuple):
     direction_logits: Tensor
 
 
-class AnchorHead(nn.Module):
+class AnchorHead(Head):
+    """OpenPCDet's `AnchorHeadSingle`: 1×1 convolutions give each anchor's scores, box and direction."""
+
     def __init__(self, in_width: int, settings: AnchorSettings) -> None:
         super().__init__()
         self.settings, count = settings, settings.anchors_per_cell
@@ -98,7 +108,7 @@ class AnchorHead(nn.Module):
         return torch.cat([conv.weight.flatten(1) for conv in convs]), torch.cat(biases)
 
     def split(self, cells: Tensor) -> AnchorOutputs:
-        """(B, cells, stacked outputs) by anchor."""
+        """Split (B, cells, outputs of `stacked`) into the scores, boxes and directions of each anchor."""
         count, widths = self.settings.anchors_per_cell, (len(self.settings.classes), 7, 2)
         parts = cells.split([count * width for width in widths], dim=2)  # type: ignore[no-untyped-call]
         anchors = cells.shape[1] * count
@@ -123,3 +133,54 @@ class AnchorHead(nn.Module):
         boxes[..., 6] = turned - (turned / math.pi).floor() * math.pi + offset + math.pi * half_turns
         logits, labels = chosen.class_logits.float().max(dim=2)
         return ScoredBoxes(boxes, logits.sigmoid(), labels)
+
+    def cpu_path(self, backbone: CpuBackbone) -> CpuPath:
+        return _ScoresFirst(self, backbone)
+
+
+@kernel
+def _anchors_above(logits: Floats, bias: Floats, classes: int, floor: float) -> tuple[Ints, Floats]:
+    """The anchors whose best logit is not below `floor`, and that logit."""
+    per_cell = len(bias) // classes
+    anchors, best = np.empty(len(logits) * per_cell, np.int64), np.empty(len(logits) * per_cell, np.float32)
+    count = 0
+    for cell in range(len(logits)):
+        for anchor in range(per_cell):
+            top = logits[cell, anchor * classes] + bias[anchor * classes]
+            for column in range(anchor * classes + 1, (anchor + 1) * classes):
+                top = max(top, logits[cell, column] + bias[column])
+            if not top < floor:
+                anchors[count], best[count] = cell * per_cell + anchor, top
+                count += 1
+    return anchors[:count], best[:count]
+
+
+class _ScoresFirst:
+    """The anchor head on a CPU: scores every anchor, and computes boxes only for those that pass."""
+
+    def __init__(self, head: AnchorHead, backbone: CpuBackbone) -> None:
+        self._head, self._backbone = head, backbone
+        weights, self._bias = (part.detach().numpy() for part in head.stacked())
+        scores = head.conv_cls.out_channels
+        self._scores, self._score_bias = FusedConv1x1(backbone, weights[:scores]), self._bias[:scores]
+        self._outputs = FusedConv1x1(backbone, weights)
+
+    def _best_anchors(self, logits: Floats, rule: Suppression) -> Ints:
+        floor = torch.tensor(rule.min_score, dtype=torch.float64).logit().item() - _LOGIT_MARGIN
+        anchors, best = _anchors_above(logits, self._score_bias, len(self._head.settings.classes), floor)
+        if len(best) > rule.most_before:
+            kept = ~(best < np.partition(best, -rule.most_before)[-rule.most_before])
+            anchors, best = anchors[kept], best[kept]
+        return anchors[np.argsort(-best, kind="stable")[: rule.most_before]]
+
+    def __call__(self, encoded: SparseTensor, rule: Suppression) -> ScoredBoxes:
+        head, per_cell = self._head, self._head.settings.anchors_per_cell
+        stages = self._backbone.stages(encoded)
+        anchors = self._best_anchors(self._scores.everywhere(stages), rule)
+        cells, cell_of_anchor = np.unique(anchors // per_cell, return_inverse=True)
+        y, x = np.divmod(cells, head.settings.head_shape[1])
+        outputs = head.split(torch.from_numpy(self._outputs.at(stages, y, x) + self._bias)[None])
+        chosen = torch.from_numpy(cell_of_anchor * per_cell + anchors % per_cell)
+        return head.decoded(
+            AnchorOutputs(*(part[:, chosen] for part in outputs)), torch.from_numpy(anchors)[None]
+        )

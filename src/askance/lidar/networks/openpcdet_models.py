@@ -1,7 +1,11 @@
-"""The settings of OpenPCDet's three KITTI models."""
+"""PointPillars and SECOND, and the settings of OpenPCDet's three stock KITTI models."""
 
 from typing import Any
 
+from askance.lidar.networks.bev_network import BevNetwork
+from askance.lidar.networks.encoders.pillars import PillarEncoder
+from askance.lidar.networks.encoders.sparse_3d import SparseEncoder
+from askance.lidar.networks.heads.anchors import AnchorHead
 from askance.lidar.networks.settings import (
     AnchorClass,
     BevStage,
@@ -48,3 +52,17 @@ POINTPILLARS = PillarSettings(
 )
 SECOND = SecondSettings(**_KITTI, **_SPARSE, anchors=_anchors(-0.6))
 PART_A2 = PartA2Settings(**_KITTI, **_SPARSE, anchors=_anchors(-1.78), suppression=Suppression(iou=0.1))
+
+
+class PointPillars(BevNetwork[AnchorHead]):
+    stock = POINTPILLARS
+
+    def __init__(self, settings: PillarSettings) -> None:
+        super().__init__(settings, PillarEncoder, AnchorHead)
+
+
+class Second(BevNetwork[AnchorHead]):
+    stock = SECOND
+
+    def __init__(self, settings: SecondSettings) -> None:
+        super().__init__(settings, SparseEncoder, AnchorHead)

@@ -9,12 +9,12 @@ from torch import Tensor
 from askance.errors import InputError
 from askance.io.documents import validated
 from askance.lidar.networks.architectures import build_network, stock_settings
+from askance.lidar.networks.checkpoints.files import WeightFile, read_weights, write_weights
+from askance.lidar.networks.checkpoints.missing_config import config_of_run, stock_model, trained_all_round
+from askance.lidar.networks.checkpoints.openpcdet_config import read_openpcdet_config
 from askance.lidar.networks.network import Network
-from askance.lidar.networks.openpcdet_config import read_openpcdet_config
-from askance.lidar.networks.recognising import config_of_run, stock_model, trained_all_round
 from askance.lidar.networks.settings import NetworkSettings
 from askance.lidar.networks.sparse.layers import SparseConv
-from askance.lidar.networks.weight_files import WeightFile, read_weights, write_weights
 from askance.limits import check_limit
 
 MAX_PARAMETERS = 1_000_000_000

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from askance.errors import InputError
-from askance.lidar.networks import stock
+from askance.lidar.networks import openpcdet_models
+from askance.lidar.networks.checkpoints.files import OTHER_MODELS
 from askance.lidar.networks.settings import NetworkSettings
-from askance.lidar.networks.weight_files import OTHER_MODELS
 
 # By then a batch norm's running mean has come two thirds of its way.
 _SETTLED_BATCHES = 100
@@ -27,9 +27,9 @@ def config_of_run(weights: Path) -> Path | None:
 
 def stock_model(names: Collection[str], path: Path) -> NetworkSettings:
     for prefix, settings in (
-        ("roi_head.conv_part.", stock.PART_A2),
-        ("backbone_3d.conv_input.", stock.SECOND),
-        ("vfe.pfn_layers.", stock.POINTPILLARS),
+        ("roi_head.conv_part.", openpcdet_models.PART_A2),
+        ("backbone_3d.conv_input.", openpcdet_models.SECOND),
+        ("vfe.pfn_layers.", openpcdet_models.POINTPILLARS),
     ):
         if any(name.startswith(prefix) for name in names):
             return settings

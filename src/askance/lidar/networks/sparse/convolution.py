@@ -30,7 +30,7 @@ def prepared_product(weights: Tensor, bias: Tensor | None = None, relu: bool = F
             np.ascontiguousarray(product(rows.detach().float().numpy(), table.numpy())[:, :width])
         )
     if has_triton(weights.device) and weights.dtype != torch.float64:
-        from askance.lidar.networks.gpu.products import gathered_product
+        from askance.lidar.networks.gpu.sparse_convolution import gathered_product
 
         taps = weights.contiguous()
         return lambda rows, table: gathered_product(rows.to(taps.dtype).contiguous(), table, taps, bias, relu)
@@ -47,7 +47,7 @@ def prepared_product(weights: Tensor, bias: Tensor | None = None, relu: bool = F
 
 def _weight_gradient(features: Tensor, table: Tensor, gradient: Tensor) -> Tensor:
     if has_triton(features.device) and features.dtype != torch.float64:
-        from askance.lidar.networks.gpu.products import weight_gradient
+        from askance.lidar.networks.gpu.sparse_convolution import weight_gradient
 
         return weight_gradient(features, table, gradient)
     taps = map(_pairs, table)

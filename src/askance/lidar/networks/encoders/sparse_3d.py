@@ -1,14 +1,10 @@
-"""SECOND (Yan, Mao and Li, Sensors 2018)."""
+"""The sparse 3D convolutional encoder of SECOND (Yan, Mao and Li, Sensors 2018)."""
 
-from torch import nn
-
-from askance.lidar.networks import stock
-from askance.lidar.networks.anchor_network import AnchorNetwork
-from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.settings import SecondSettings, SparseSettings
+from askance.lidar.networks.encoders import Encoder
+from askance.lidar.networks.encoders.voxels import VoxelBatch
+from askance.lidar.networks.settings import SparseEncoderSettings
 from askance.lidar.networks.sparse.layers import SparseSequence, StridedConv, SubmanifoldConv, block
 from askance.lidar.networks.sparse.sites import Sites, SparseTensor, Triple, Window
-from askance.lidar.networks.voxelising import VoxelBatch
 
 
 def _stage(in_width: int, width: int, padding: Triple) -> SparseSequence:
@@ -18,16 +14,18 @@ def _stage(in_width: int, width: int, padding: Triple) -> SparseSequence:
     )
 
 
-class SparseEncoder(nn.Module):
-    def __init__(self, settings: SparseSettings) -> None:
+class SparseEncoder(Encoder):
+    key = "backbone_3d"
+
+    def __init__(self, settings: SparseEncoderSettings) -> None:
         super().__init__()
         depth, height, width = settings.grid
         self.shape = depth + 1, height, width
         first, second, third, fourth, last = settings.sparse_widths
-        reading = SubmanifoldConv(len(settings.fields), first)
+        first_layer = SubmanifoldConv(len(settings.fields), first)
         # Far coordinates in half precision would be off by more than a voxel.
-        reading.exact = True
-        self.conv_input = block(reading)
+        first_layer.exact = True
+        self.conv_input = block(first_layer)
         self.conv1 = SparseSequence(block(SubmanifoldConv(first, first)))
         self.conv2 = _stage(first, second, (1, 1, 1))
         self.conv3 = _stage(second, third, (1, 1, 1))
@@ -41,14 +39,6 @@ class SparseEncoder(nn.Module):
             levels.append(stage(levels[-1]))
         return levels[1:]
 
-
-class Second(AnchorNetwork):
-    stock = stock.SECOND
-
-    def __init__(self, settings: SecondSettings) -> None:
-        super().__init__(settings, settings.sparse_widths[-1] * settings.encoded_depth)
-        self.backbone_3d = SparseEncoder(settings)
-
-    def encode(self, clouds: Clouds) -> SparseTensor:
-        levels: list[SparseTensor] = self.backbone_3d(self.voxelize(clouds), len(clouds))
+    def encode(self, voxels: VoxelBatch, frames: int) -> SparseTensor:
+        levels: list[SparseTensor] = self(voxels, frames)
         return levels[-1]

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from askance.lidar.networks.anchors import decode_boxes
-from askance.lidar.networks.roi_pooling import turned
+from askance.lidar.networks.heads.anchors import decode_boxes
+from askance.lidar.networks.parta2.roi_pooling import turned
 from askance.lidar.networks.settings import RefinementSettings
+from askance.lidar.networks.sparse.convolution import Product, prepared_product
 from askance.lidar.networks.sparse.layers import (
     SparseSequence,
     SubmanifoldConv,
     block,
 )
-from askance.lidar.networks.sparse.products import Product, prepared_product
 from askance.lidar.networks.sparse.sites import SparseTensor
 
 

@@ -1,28 +1,28 @@
-"""PointPillars (Lang et al., CVPR 2019)."""
+"""The pillar encoder of PointPillars (Lang et al., CVPR 2019)."""
 
 from collections import OrderedDict
 
 import torch
 from torch import Tensor, nn
 
-from askance.lidar.networks import stock
-from askance.lidar.networks.anchor_network import AnchorNetwork
-from askance.lidar.networks.constants import constant
-from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.settings import PillarSettings
+from askance.lidar.networks.encoders import Encoder
+from askance.lidar.networks.encoders.voxels import VoxelBatch
+from askance.lidar.networks.settings import PillarEncoderSettings
 from askance.lidar.networks.sparse.layers import row_norm
 from askance.lidar.networks.sparse.sites import Sites, SparseTensor
-from askance.lidar.networks.voxelising import VoxelBatch
+from askance.models.devices import constant
 
 
-class PillarEncoder(nn.Module):
+class PillarEncoder(Encoder):
     """A small PointNet over each pillar's points.
 
     In OpenPCDet the empty slots of a pillar are rows of zeros, which enter the batch norm's statistics and
-    the maximum. Training keeps them all. In evaluation they are alike, so one stands for the rest.
+    the maximum. Training keeps them all. In evaluation they are identical, so one is enough.
     """
 
-    def __init__(self, settings: PillarSettings) -> None:
+    key = "vfe"
+
+    def __init__(self, settings: PillarEncoderSettings) -> None:
         super().__init__()
         self.settings, self.pfn_layers = settings, nn.ModuleList()
         in_width = len(settings.fields) + 6
@@ -46,10 +46,12 @@ class PillarEncoder(nn.Module):
         pillars = torch.repeat_interleave(
             lengths, output_size=slots * len(lengths) if self.training else None
         )
-        places = torch.arange(len(pillars), device=pillars.device) - (lengths.cumsum(0) - lengths)[pillars]
-        points = voxels.points.flatten(0, 1).index_select(0, pillars * slots + places)
+        slot_numbers = (
+            torch.arange(len(pillars), device=pillars.device) - (lengths.cumsum(0) - lengths)[pillars]
+        )
+        points = voxels.points.flatten(0, 1).index_select(0, pillars * slots + slot_numbers)
         offsets = points[:, :3].repeat(1, 2) - self._origins(voxels).index_select(0, pillars)
-        rows = torch.cat([points, offsets * (places < voxels.counts[pillars])[:, None]], dim=1)
+        rows = torch.cat([points, offsets * (slot_numbers < voxels.counts[pillars])[:, None]], dim=1)
         for layer in self.pfn_layers:
             # Coordinates in half precision would be off by centimetres.
             with torch.autocast(rows.device.type, enabled=False):
@@ -64,17 +66,8 @@ class PillarEncoder(nn.Module):
             return rows.view(len(lengths), self.settings.voxels.max_points, rows.shape[1]).max(dim=1).values
         return torch.segment_reduce(rows, "max", lengths=lengths, unsafe=True) if len(rows) else rows
 
-
-class PointPillars(AnchorNetwork):
-    stock = stock.POINTPILLARS
-
-    def __init__(self, settings: PillarSettings) -> None:
-        super().__init__(settings, settings.pillar_widths[-1])
-        self.vfe = PillarEncoder(settings)
-
-    def encode(self, clouds: Clouds) -> SparseTensor:
-        voxels = self.voxelize(clouds)
-        features, kind = self.vfe(voxels), clouds.points.device.type
+    def encode(self, voxels: VoxelBatch, frames: int) -> SparseTensor:
+        features, kind = self(voxels), voxels.points.device.type
         if torch.is_autocast_enabled(kind):
             features = features.to(torch.get_autocast_dtype(kind))
-        return SparseTensor(features, Sites(voxels.coords, self.settings.grid, len(clouds)))
+        return SparseTensor(features, Sites(voxels.coords, self.settings.grid, frames))

@@ -1,4 +1,4 @@
-"""Part-A2 with anchors (Shi et al., TPAMI 2020)."""
+"""Part-A2's sparse U-Net and point head, and the network that joins its two stages."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from askance.lidar.networks import stock
-from askance.lidar.networks.anchor_network import AnchorNetwork
-from askance.lidar.networks.anchors import AnchorOutputs
-from askance.lidar.networks.constants import constant
+from askance.lidar.networks.bev_network import BevNetwork
+from askance.lidar.networks.encoders.sparse_3d import SparseEncoder
+from askance.lidar.networks.encoders.voxels import VoxelBatch
+from askance.lidar.networks.heads.anchors import AnchorHead, AnchorOutputs
 from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.refinement import RefinementHead, refined_boxes
-from askance.lidar.networks.roi_pooling import pool_cells
-from askance.lidar.networks.second import SparseEncoder
+from askance.lidar.networks.openpcdet_models import PART_A2
+from askance.lidar.networks.parta2.roi_head import RefinementHead, refined_boxes
+from askance.lidar.networks.parta2.roi_pooling import pool_cells
 from askance.lidar.networks.settings import PartA2Settings
 from askance.lidar.networks.sparse.layers import (
     InverseConv,
@@ -24,8 +24,7 @@ from askance.lidar.networks.sparse.layers import (
 )
 from askance.lidar.networks.sparse.sites import SparseTensor
 from askance.lidar.networks.suppression import ScoredBoxes, suppress
-from askance.lidar.networks.voxelising import VoxelBatch
-from askance.models.devices import Runtime
+from askance.models.devices import Runtime, constant
 
 
 class SparseUNet(SparseEncoder):
@@ -72,26 +71,26 @@ class _VoxelOutputs(NamedTuple):
 
 class PartA2Outputs(NamedTuple):
     anchors: AnchorOutputs
-    #: (V, 3), and (V,): the frame of each.
+    #: The (V, 3) centre and the (V,) frame of each voxel.
     voxel_centres: Tensor
     voxel_frames: Tensor
     #: (V,) and (V, 3).
     foreground_logits: Tensor
     part_logits: Tensor
-    #: R for each frame.
+    #: R proposals for each frame.
     proposals: ScoredBoxes
-    #: (B, R), and (B, R, 7) for `refined_boxes`.
+    #: (B, R) logits, and (B, R, 7) codes that `refined_boxes` decodes.
     confidence_logits: Tensor
     refinement_codes: Tensor
 
 
-class PartA2(AnchorNetwork):
-    stock = stock.PART_A2
+class PartA2(BevNetwork[AnchorHead]):
+    stock = PART_A2
     settings: PartA2Settings
+    backbone_3d: SparseUNet
 
     def __init__(self, settings: PartA2Settings) -> None:
-        super().__init__(settings, settings.sparse_widths[-1] * settings.encoded_depth)
-        self.backbone_3d = SparseUNet(settings)
+        super().__init__(settings, SparseUNet, AnchorHead)
         self.point_head = PointHead(settings.sparse_widths[0])
         self.roi_head = RefinementHead(settings.sparse_widths[0], settings.refinement)
 
@@ -116,12 +115,12 @@ class PartA2(AnchorNetwork):
         )
         return logits.view(proposals.scores.shape), codes.view(proposals.boxes.shape)
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, clouds: Clouds, choose: Callable[[ScoredBoxes], ScoredBoxes] | None = None
     ) -> PartA2Outputs:
         """`choose` gets the proposals that survive NMS, and returns the ones to refine."""
         encoded, found = self._first_stage(clouds)
-        anchors, settings = self.anchor_outputs(encoded), self.settings.refinement
+        anchors, settings = self.head_outputs(encoded), self.settings.refinement
         rule = settings.training_proposals if self.training else settings.proposals
         proposals = suppress(self.dense_head.best_boxes(anchors, rule.most_before), rule)
         proposals = proposals if choose is None else choose(proposals)
