@@ -15,7 +15,8 @@ from timing import DATA, median_seconds, print_comparison, print_machine
 from torch import nn
 
 from askance.lidar import open_dataset
-from askance.lidar.networks import NetworkDetector, load_network
+from askance.lidar.detectors.network import NetworkDetector
+from askance.lidar.networks import load_network
 from askance.lidar.networks.network import Clouds
 from askance.lidar.networks.sparse.layers import SparseSequence, StridedConv, SubmanifoldConv
 from askance.models.devices import Runtime, has_bfloat16

@@ -27,6 +27,6 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     from askance.lidar import load_detector
 
     (tmp_path / "net.pth").touch()
-    monkeypatch.setitem(sys.modules, "askance.lidar.networks", None)
+    monkeypatch.setitem(sys.modules, "askance.lidar.detectors.network", None)
     with pytest.raises(InputError, match=r"needs the 'torch' extra"):
         load_detector(tmp_path / "net.pth")

@@ -95,12 +95,14 @@ class _Recipe:
     epochs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Passes over the data.")] = None
     steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Steps, in place of epochs.")] = None
     batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Frames a step, over all workers.")] = 4
-    learning_rate: Annotated[float | None, typer.Option(metavar="RATE", help="The cycle's peak.")] = None
+    learning_rate: Annotated[float | None, typer.Option(metavar="RATE", help="The peak learning rate.")] = (
+        None
+    )
     seed: Seed = 0
 
 
 @dataclass(frozen=True)
-class _Machine:
+class _Hardware:
     device: Device = None
     precision: Annotated[
         Literal["float32", "bfloat16", "float16"] | None,
@@ -160,7 +162,7 @@ def train(
         Path | None, typer.Option(metavar="PATH", help="Paste from this OpenPCDet object database.")
     ] = None,
     recipe: _Recipe,
-    machine: _Machine,
+    hardware: _Hardware,
     save_every: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How often to save the state to resume from.")
     ] = 60,
@@ -182,8 +184,8 @@ def train(
             save_every_s=save_every,
             progress=True,
             on_losses=_log_loss,
-            **asdict(machine),
+            **asdict(hardware),
             **asdict(recipe),
         )
-    if run.leads:
+    if run.is_main_process:
         _print_run(run, json)

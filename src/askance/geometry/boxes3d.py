@@ -87,8 +87,8 @@ def _iou_matrix(a: Floats, b: Floats, solid: bool) -> Floats:
     overlaps = np.empty((len(a), len(b)))
     for i in range(len(a)):
         for j in range(len(b)):
-            flat_iou, solid_iou = ious_from_footprint(a[i], b[j], shared_footprint(a[i], b[j]))
-            overlaps[i, j] = solid_iou if solid else flat_iou
+            iou_by_area, iou_by_volume = ious_from_footprint(a[i], b[j], shared_footprint(a[i], b[j]))
+            overlaps[i, j] = iou_by_volume if solid else iou_by_area
     return overlaps
 
 
@@ -115,9 +115,9 @@ def _best_partners(
     for i in range(len(a)):
         for j in order[starts[i] : ends[i]]:
             if groups[0][i] == groups[1][j]:
-                flat_iou, solid_iou = ious_from_footprint(a[i], b[j], shared_footprint(a[i], b[j]))
-                iou = solid_iou if solid else flat_iou
-                if flat_iou >= least and (iou > overlaps[i] or (iou == overlaps[i] and j < partners[i])):
+                iou_by_area, iou_by_volume = ious_from_footprint(a[i], b[j], shared_footprint(a[i], b[j]))
+                iou = iou_by_volume if solid else iou_by_area
+                if iou_by_area >= least and (iou > overlaps[i] or (iou == overlaps[i] and j < partners[i])):
                     partners[i], overlaps[i] = j, iou
     return partners, overlaps
 

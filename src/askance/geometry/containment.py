@@ -26,7 +26,7 @@ def _cell(value: float, low: float, per_metre: float) -> int:
 
 @kernel
 def _grid_of_boxes(boxes: Floats) -> tuple[Ints, Ints, tuple[float, float, float, float]]:
-    """Each cell's boxes, listed[starts[c]:starts[c + 1]], and the grid's corner and cells per metre."""
+    """A grid index of the boxes: cell c has listed[starts[c]:starts[c + 1]]. Also its origin and scale."""
     halves = np.empty((len(boxes), 2))
     low_x = low_y = np.inf
     high_x = high_y = -np.inf
@@ -67,35 +67,35 @@ def box_members(points: Floats, boxes: Floats) -> tuple[Ints, Ints, Floats]:
     for cell in cells:
         candidates += starts[cell + 1] - starts[cell]
 
-    rows, holders = np.empty(candidates, np.int64), np.empty(candidates, np.int64)
-    depths, turns, count = np.empty(candidates), np.empty((len(boxes), 2)), 0
+    rows, box_rows = np.empty(candidates, np.int64), np.empty(candidates, np.int64)
+    depths, rotations, count = np.empty(candidates), np.empty((len(boxes), 2)), 0
     for box in range(len(boxes)):
-        turns[box, 0], turns[box, 1] = math.cos(boxes[box, 6]), math.sin(boxes[box, 6])
+        rotations[box, 0], rotations[box, 1] = math.cos(boxes[box, 6]), math.sin(boxes[box, 6])
     for row in range(len(points)):
         for slot in range(starts[cells[row]], starts[cells[row] + 1]):
             box = listed[slot]
             dx, dy = points[row, 0] - boxes[box, 0], points[row, 1] - boxes[box, 1]
-            along = 2 * abs(dx * turns[box, 0] + dy * turns[box, 1]) / boxes[box, 3]
-            across = 2 * abs(dy * turns[box, 0] - dx * turns[box, 1]) / boxes[box, 4]
+            along = 2 * abs(dx * rotations[box, 0] + dy * rotations[box, 1]) / boxes[box, 3]
+            across = 2 * abs(dy * rotations[box, 0] - dx * rotations[box, 1]) / boxes[box, 4]
             up = 2 * abs(points[row, 2] - boxes[box, 2]) / boxes[box, 5]
             if along <= 1 and across <= 1 and up <= 1:
-                rows[count], holders[count], depths[count] = row, box, max(along, across, up)
+                rows[count], box_rows[count], depths[count] = row, box, max(along, across, up)
                 count += 1
-    return rows[:count], holders[:count], depths[:count]
+    return rows[:count], box_rows[:count], depths[:count]
 
 
 @kernel
 def owned_points(points: Floats, boxes: Floats) -> tuple[Ints, Ints]:
     """Rows of the points in any box, ascending, and for each the one box that it lies deepest in."""
-    rows, holders, depths = box_members(points, boxes)
+    rows, box_rows, depths = box_members(points, boxes)
     count = 0
     for pair in range(len(rows)):
         if count == 0 or rows[count - 1] != rows[pair]:
             count += 1
         elif depths[pair] >= depths[count - 1]:
             continue
-        rows[count - 1], holders[count - 1], depths[count - 1] = rows[pair], holders[pair], depths[pair]
-    return rows[:count], holders[:count]
+        rows[count - 1], box_rows[count - 1], depths[count - 1] = rows[pair], box_rows[pair], depths[pair]
+    return rows[:count], box_rows[:count]
 
 
 def _checked(points: ArrayLike, boxes: ArrayLike) -> tuple[Floats, Floats]:
@@ -110,16 +110,16 @@ def _checked(points: ArrayLike, boxes: ArrayLike) -> tuple[Floats, Floats]:
 def points_in_boxes(points: ArrayLike, boxes: ArrayLike) -> Mask:
     """(boxes, points) mask of containment, surface included. Points are (P, 3 or more), read as float32."""
     cloud, rows = _checked(points, boxes)
-    members, holders, _ = box_members(cloud, rows)
+    members, box_rows, _ = box_members(cloud, rows)
     inside = np.zeros((len(rows), len(cloud)), bool)
-    inside[holders, members] = True
+    inside[box_rows, members] = True
     return inside
 
 
 def box_owners(points: ArrayLike, boxes: ArrayLike) -> Ints:
     """For each point the box that it lies deepest in, or -1."""
     cloud, rows = _checked(points, boxes)
-    members, holders = owned_points(cloud, rows)
+    members, box_rows = owned_points(cloud, rows)
     owners = np.full(len(cloud), -1)
-    owners[members] = holders
+    owners[members] = box_rows
     return owners

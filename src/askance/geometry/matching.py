@@ -1,4 +1,4 @@
-"""Pairing two sets of boxes one to one."""
+"""Matches two sets of boxes one to one, by their overlaps."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from askance.kernels.jit import kernel
 
 @kernel
 def _uncontested(overlaps: Floats, threshold: float) -> tuple[Ints, Ints, bool]:
-    """The pairs above `threshold`, and whether no box is in two of them."""
+    """The pairs above `threshold`, and True; or False if a box is in two pairs, which needs an assignment."""
     rows, columns = np.empty(len(overlaps), np.int64), np.empty(len(overlaps), np.int64)
     taken, count = np.zeros(overlaps.shape[1], np.bool_), 0
     for row in range(overlaps.shape[0]):

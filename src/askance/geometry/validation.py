@@ -8,7 +8,7 @@ from askance.errors import InputError
 
 
 def as_rows(values: ArrayLike, width: int, what: str = "boxes") -> Floats:
-    """`values` as a contiguous (N, width) float64 array, so that one compiled signature serves."""
+    """`values` as a contiguous (N, width) float64 array, so that kernels are compiled for one type only."""
     rows = np.ascontiguousarray(values, dtype=np.float64)
     if rows.size == 0:
         return np.empty((0, width))

@@ -1,4 +1,4 @@
-"""Sorting points into the cells of a grid."""
+"""Voxelises one point cloud."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -35,8 +35,8 @@ def grid_shape(bounds_m: Sequence[float], size_m: Sequence[float]) -> tuple[int,
 
 
 @kernel
-def _tagged_cells(points: Floats, low: Floats, size: Floats, depth: int, height: int, width: int) -> Ints:
-    tagged = np.empty(len(points), np.int64)
+def _sort_keys(points: Floats, low: Floats, size: Floats, depth: int, height: int, width: int) -> Ints:
+    keys = np.empty(len(points), np.int64)
     count = 0
     for row in range(len(points)):
         x = np.floor((points[row, 0] - low[0]) / size[0])
@@ -46,9 +46,9 @@ def _tagged_cells(points: Floats, low: Floats, size: Floats, depth: int, height:
         for field in range(3, points.shape[1]):
             inside = inside and np.isfinite(points[row, field])
         if inside:
-            tagged[count] = ((int(z) * height + int(y)) * width + int(x)) << _ROW_BITS | row
+            keys[count] = ((int(z) * height + int(y)) * width + int(x)) << _ROW_BITS | row
             count += 1
-    return tagged[:count]
+    return keys[:count]
 
 
 @kernel
@@ -74,8 +74,8 @@ def voxelize(
     check_limit(len(points), MAX_POINTS_PER_SCAN, "points", "a scan")
     check_limit(shape[0] * shape[1] * shape[2], MAX_GRID_CELLS, "cells", "a voxel grid")
     low, size = np.array(bounds_m[:3], np.float32), np.array(size_m, np.float32)
-    tagged = np.sort(_tagged_cells(points, low, size, *shape))
-    cells, rows = tagged >> _ROW_BITS, tagged & (2**_ROW_BITS - 1)
+    keys = np.sort(_sort_keys(points, low, size, *shape))
+    cells, rows = keys >> _ROW_BITS, keys & (2**_ROW_BITS - 1)
     starts = np.flatnonzero(np.diff(cells, prepend=-1))
     counts = np.minimum(np.diff(starts, append=len(cells)), max_points)
     if len(starts) > max_voxels:

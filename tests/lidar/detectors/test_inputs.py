@@ -54,7 +54,7 @@ def test_full_scans_give_the_boxes_of_their_cropped_twins(real_data):
 
 @pytest.mark.parametrize(("stated", "fed"), [(255, 0.8), (None, 204)])
 def test_a_network_that_takes_tanh_gets_a_stated_range_converted_and_any_other_as_it_is(stated, fed):
-    from askance.lidar.networks.detector import input_card
+    from askance.lidar.detectors.network import input_card
 
     settings = SimpleNamespace(
         classes=("Car",), fields=XYZI, tanh_fields=("intensity",), intensity_max=None, crops_to_view=False

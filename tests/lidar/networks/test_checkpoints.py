@@ -12,13 +12,8 @@ import safetensors.torch
 import torch
 
 from askance.errors import InputError
-from askance.lidar.networks import (
-    build_network,
-    load_network,
-    load_network_detector,
-    save_network,
-    stock_settings,
-)
+from askance.lidar.detectors.network import load_network_detector
+from askance.lidar.networks import build_network, load_network, save_network, stock_settings
 from askance.lidar.networks.checkpoints.files import MAX_FILE_BYTES, read_weights
 from askance.lidar.networks.network import Clouds
 from tests.support.networks import OPENPCDET_ARCHITECTURES, clustered_cloud, small_network

@@ -6,7 +6,8 @@ import torch
 
 from askance import lidar
 from askance.errors import InputError
-from askance.lidar.networks import NetworkDetector, build_network, save_network, stock_settings
+from askance.lidar.detectors.network import NetworkDetector
+from askance.lidar.networks import build_network, save_network, stock_settings
 from askance.lidar.networks.compact import refiner
 from askance.lidar.networks.compact.proposer import Maps
 from askance.models.devices import Runtime

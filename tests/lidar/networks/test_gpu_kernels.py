@@ -45,14 +45,14 @@ def test_triton_products_equal_a_gather_and_einsum(depth, width, monkeypatch):
 @on_gpu_or_interpreted
 @pytest.mark.parametrize(("iou", "most"), [(0, 70), (0.3, 20)])
 def test_triton_suppression_equals_the_cpus(iou, most):
-    from askance.lidar.networks.gpu.suppression import survivors
+    from askance.lidar.networks.gpu.suppression import rotated_nms
 
     size, block = (70, 32) if INTERPRETED else (2000, 512)
     most *= 1 if INTERPRETED else 10
     boxes = np.random.default_rng(0).uniform((60, 0, 0, 1, 1, 1, -7), (70, 10, 1, 5, 2, 2, 7), (3, size, 7))
     boxes[0, :, 6], boxes[0, 1] = 0, boxes[0, 0] * (1, 1, 1, 1, 1, 1, 0)
     boxes, counts = torch.tensor(boxes, dtype=torch.float32), [size - 9, 0, size]
-    kept = survivors(boxes.to(KERNEL_DEVICE), torch.tensor(counts, device=KERNEL_DEVICE), iou, most, block)
+    kept = rotated_nms(boxes.to(KERNEL_DEVICE), torch.tensor(counts, device=KERNEL_DEVICE), iou, most, block)
     for rows, count, found in zip(boxes.numpy(), counts, kept.tolist(), strict=True):
         expected = nms_bev(rows[:count], -np.arange(count), iou, most).tolist()
         assert found == expected + [-1] * (most - len(expected))
@@ -90,5 +90,5 @@ def test_tables_by_searching_equal_numbas(device, share, monkeypatch):
     torch.manual_seed(0)
     coords = (torch.rand(2, 6, 9, 8) < share).nonzero()
     expected = tables(coords)
-    monkeypatch.setattr(sites, "_on_host", lambda values: False)
+    monkeypatch.setattr(sites, "_on_cpu", lambda values: False)
     torch.testing.assert_close(tables(coords.to(device)), expected, check_device=False)

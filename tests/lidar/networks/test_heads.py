@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from askance.lidar.networks import NetworkDetector
+from askance.lidar.detectors.network import NetworkDetector
 from askance.lidar.networks.bev_network import BevNetwork
 from askance.lidar.networks.encoders.pillars import PillarEncoder
 from askance.lidar.networks.encoders.sparse_3d import SparseEncoder

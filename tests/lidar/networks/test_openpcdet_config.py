@@ -5,7 +5,8 @@ import pytest
 import yaml
 
 from askance.errors import InputError
-from askance.lidar.networks import NetworkDetector, build_network, load_network, stock_settings
+from askance.lidar.detectors.network import NetworkDetector
+from askance.lidar.networks import build_network, load_network, stock_settings
 from askance.lidar.networks.checkpoints.openpcdet_config import read_openpcdet_config
 from askance.models.devices import Runtime
 

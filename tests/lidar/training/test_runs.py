@@ -14,6 +14,7 @@ import torch
 from askance import lidar
 from askance.errors import InputError
 from askance.lidar.networks import build_network, load_network, save_network
+from askance.lidar.networks.checkpoints.files import read_weights
 from askance.lidar.training import Recipe, train
 from askance.lidar.training.resuming import SavedState
 from tests.support.training import trainable_settings, write_database, write_yard
@@ -139,17 +140,24 @@ def test_objects_that_reach_above_the_networks_range_are_learnt(yard, tmp_path):
 
 
 @pytest.mark.parametrize("architecture", ["compact", "parta2"])
-def test_two_processes_give_the_loss_of_one(architecture, yard, database, tmp_path):
+def test_two_processes_give_the_loss_of_one_apart_from_batch_norm(
+    architecture, yard, database, tmp_path, monkeypatch
+):
+    def without_batch_norm(settings):
+        network = build_network(settings)
+        for name, layer in list(network.named_modules()):
+            if isinstance(layer, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+                network.set_submodule(name, torch.nn.Identity())
+        return network
+
+    monkeypatch.setattr("askance.lidar.training.run.build_network", without_batch_norm)
     options = {"arch": trainable_settings(architecture), "objects": database, "scar": 0.4, "device": "cpu"}
     one, two = (
         train(yard, tmp_path / f"{count}.pth", workers=count, steps=3, learning_rate=1e-3, **options)
         for count in (1, 2)
     )
     assert two.losses == pytest.approx(one.losses, rel=1e-3)
-    first, second = (load_network(run.path).state_dict() for run in (one, two))
-    for name in first:
-        if "running" in name:
-            torch.testing.assert_close(first[name], second[name], rtol=0.02, atol=2e-3)
+    torch.testing.assert_close(*(read_weights(run.path).tensors for run in (one, two)), rtol=0, atol=2e-3)
 
 
 def test_loaders_and_the_callers_randomness_do_not_matter(yard, database, tmp_path):
@@ -222,7 +230,7 @@ def test_no_file_of_the_users_is_replaced(yard, tmp_path):
     torch.save({"model_state": {"weight": torch.ones(1)}}, foreign)
     for out, cause in (
         (source, "overwrite the input"),
-        (foreign, "did not write"),
+        (foreign, "no receipt"),
         (tmp_path / "x.onnx", "ends in"),
     ):
         with pytest.raises(InputError, match=cause):

@@ -12,9 +12,9 @@ from askance.lidar import DetectorCard, Objects, Scene
 from askance.lidar.hardening import Scar
 from askance.lidar.networks import stock_settings
 from askance.lidar.training.database import ObjectDatabase
-from askance.lidar.training.fitting import fitted_settings
+from askance.lidar.training.dataset_settings import fitted_settings
 from askance.lidar.training.ground import Ground
-from askance.lidar.training.pasting import find_room, paste, uncut
+from askance.lidar.training.pasting import find_free_space, paste, with_stray_points
 from askance.lidar.training.samples import Samples
 from tests.support.toy_detector import GROUND_Z, car_points
 from tests.support.training import ARCHITECTURES, road, write_database
@@ -53,7 +53,7 @@ def test_objects_go_only_where_there_is_room():
     wall = car_points(np.array([12, 4, -0.5, 2, 0.2, 1, 0]))
     scene = Scene("", np.concatenate([road(), wall]), Objects(parked, np.array(["Car"])))
     candidates = parked + np.array([[0, y, 3, 0, 0, 0, 0] for y in (1, 8, 4, 4.5)])
-    rows, boxes = find_room(scene, Ground.of(scene.points), candidates, 9, np.random.default_rng(0))
+    rows, boxes = find_free_space(scene, Ground.of(scene.points), candidates, 9, np.random.default_rng(0))
     assert rows.tolist() == [2]
     assert boxes[0, 2] == pytest.approx(-1, abs=0.15)
     assert not iou_bev(boxes, parked).any()
@@ -71,7 +71,7 @@ def test_a_pasted_object_hides_what_is_behind_it_but_no_labelled_point():
 def test_a_cut_out_object_loses_its_road_and_regains_strays_near_its_faces():
     rng, box = np.random.default_rng(0), np.array([0, 0, 0, 4, 1.8, 1.5, 0.7])
     points = np.tile(car_points(box), (20, 1))
-    restored = uncut(points, box, rng)
+    restored = with_stray_points(points, box, rng)
     np.testing.assert_array_equal(restored[: 20 * 48], points[points[:, 2] > -0.6])
     strays = restored[20 * 48 :]
     assert len(strays) > 0

@@ -61,7 +61,7 @@ def load_detector(model: str | Path, device: str | None = None, precision: str =
         # So that the recorded command serves in any folder.
         model = "@".join(str(path.absolute()) for path in (Path(spec.target), spec.config) if path)
         with needs_extra("torch", "Loading a weights file"):
-            from askance.lidar.networks import load_network_detector
+            from askance.lidar.detectors.network import load_network_detector
 
             detector = load_network_detector(
                 Path(spec.target), spec.config, device=device, precision=precision

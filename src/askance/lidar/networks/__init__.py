@@ -2,14 +2,11 @@
 
 from askance.lidar.networks.architectures import ARCHITECTURES, build_network, stock_settings
 from askance.lidar.networks.checkpoints import load_network, save_network
-from askance.lidar.networks.detector import NetworkDetector, load_network_detector
 
 __all__ = [
     "ARCHITECTURES",
-    "NetworkDetector",
     "build_network",
     "load_network",
-    "load_network_detector",
     "save_network",
     "stock_settings",
 ]

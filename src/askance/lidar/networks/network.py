@@ -1,4 +1,4 @@
-"""What every architecture takes and offers."""
+"""The base class of all architectures, and the batch of clouds that they take."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,11 +20,11 @@ _LINEAR = nn.Linear | nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d | SparseConv
 
 @dataclass(frozen=True, eq=False)
 class Clouds:
-    """A batch of clouds, end to end."""
+    """A batch of point clouds, concatenated."""
 
     #: (N, fields) float32.
     points: Tensor
-    #: The points in each cloud.
+    #: The number of points in each cloud.
     lengths: tuple[int, ...]
 
     @classmethod
@@ -50,13 +50,13 @@ class Clouds:
 class Network(nn.Module):
     """A detector's layers. `forward(clouds)` gives the raw outputs that training needs."""
 
-    #: The settings for KITTI. Their type is the one that saved settings are read with.
+    #: The settings for KITTI. Saved settings are read as the same class.
     stock: ClassVar[NetworkSettings]
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.settings = settings
-        #: The axes of sparse weights in the checkpoint that this came from, and so in those saved from it.
+        #: The order of the axes of sparse weights in the loaded checkpoint. A saved `.pth` keeps it.
         self.sparse_layout = "ozyxi"
 
     def candidates(self, clouds: Clouds) -> ScoredBoxes:
@@ -68,7 +68,7 @@ class Network(nn.Module):
         return suppress(self.candidates(clouds), self.settings.suppression)
 
     def freeze(self, runtime: Runtime) -> None:
-        """Rearrange the layers for speed on `runtime`. From then on only `detect` serves."""
+        """Prepare for fast inference on `runtime`. Afterwards the network cannot be trained or saved."""
         self.eval().requires_grad_(False)
         fold_norms(self)
         self.to(runtime.device)
@@ -79,7 +79,7 @@ class Network(nn.Module):
 
 @torch.no_grad()
 def fold_norms(network: nn.Module) -> None:
-    """Wherever a batch norm follows a linear layer in a sequence, leave one layer that does both."""
+    """Fold each batch norm that follows a linear layer in an `nn.Sequential` into that layer."""
     for sequence in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
         for index, (layer, norm) in enumerate(pairwise(list(sequence)), 1):
             if not isinstance(layer, _LINEAR) or not isinstance(norm, nn.modules.batchnorm._BatchNorm):

@@ -1,4 +1,4 @@
-"""All that defines a network but its weights. The bounds are far above real models."""
+"""The settings that define a network, apart from its weights. The limits are far above real models."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +16,7 @@ MAX_VOXEL_SLOTS = 100_000_000
 MAX_LAYER_VALUES = 500_000_000
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Length = Annotated[float, Field(ge=1e-3, le=1e4)]
 Position = Annotated[float, Field(ge=-1e4, le=1e4)]
 Width = Annotated[int, Field(ge=1, le=2048)]
@@ -27,7 +27,7 @@ VoxelCount = Annotated[int, Field(ge=1, le=5_000_000)]
 
 
 def check_layer(values: int, what: str) -> None:
-    """A few small weights can ask for a huge output."""
+    """Refuse a layer whose output is too large, which a file with few weights could ask for."""
     if values > MAX_LAYER_VALUES:
         raise ValueError(f"{what} would hold {values:,} values, past the limit of {MAX_LAYER_VALUES:,}")
 
@@ -43,9 +43,9 @@ class Settings(BaseModel):
 class Suppression(Settings):
     """Of the best `most_before` boxes that reach `min_score`, NMS keeps at most `most_after`."""
 
-    min_score: Share = 0.1
+    min_score: Fraction = 0.1
     most_before: BoxCount = 4096
-    iou: Share = 0.01
+    iou: Fraction = 0.01
     most_after: BoxCount = 500
 
 
@@ -101,8 +101,8 @@ class AnchorClass(Settings):
     sizes_m: tuple[tuple[Length, Length, Length], ...] = Field(min_length=1)
     yaws: tuple[float, ...] = Field(default=(0, 1.57), min_length=1)
     bottom_m: Position
-    matched_iou: Share
-    unmatched_iou: Share
+    matched_iou: Fraction
+    unmatched_iou: Fraction
     #: Whether anchors sit at the centres of cells. If not, the first and last sit on the bounds.
     centred: bool = False
 
@@ -240,7 +240,7 @@ class RefinementSettings(Settings):
     pool_size: int = Field(default=12, ge=1, le=32)
     max_points_per_cell: int = Field(default=127, ge=1, le=100_000)
     #: Part coordinates count only where the foreground score reaches this.
-    foreground_threshold: Share = 0.3
+    foreground_threshold: Fraction = 0.3
     #: The two sparse convolutions of each branch.
     branch_widths: tuple[Width, Width] = (64, 64)
     shared_widths: Widths = Field(default=(256, 256, 256), min_length=1)

@@ -35,12 +35,12 @@ class ScoredBoxes(NamedTuple):
         )
 
 
-def _survivors(boxes: Tensor, counts: Tensor, iou: float, most: int) -> Tensor:
-    """(B, most) columns that NMS keeps of each frame's first `counts` boxes, which come best first."""
+def _nms(boxes: Tensor, counts: Tensor, iou: float, most: int) -> Tensor:
+    """The (B, most) columns that NMS keeps, or -1, from each frame's first `counts` boxes, best first."""
     if has_triton(boxes.device):
-        from askance.lidar.networks.gpu.suppression import survivors
+        from askance.lidar.networks.gpu.suppression import rotated_nms
 
-        return survivors(boxes, counts, iou, most)
+        return rotated_nms(boxes, counts, iou, most)
     kept = torch.full((len(boxes), most), -1)
     for frame, (rows, count) in enumerate(zip(boxes.cpu().numpy(), counts.tolist(), strict=True)):
         chosen = nms_bev(rows[:count], range(count, 0, -1), iou, most)
@@ -50,9 +50,9 @@ def _survivors(boxes: Tensor, counts: Tensor, iou: float, most: int) -> Tensor:
 
 @torch.no_grad()
 def suppress(scored: ScoredBoxes, rule: Suppression) -> ScoredBoxes:
-    """The boxes that survive, best first, whatever their class."""
+    """Apply the score threshold and NMS across all classes. The boxes come back best first."""
     scored = ScoredBoxes(scored.boxes.float(), scored.scores.float(), scored.labels)
     best = scored.take(scored.scores.argsort(dim=1, descending=True, stable=True)[:, : rule.most_before])
     counts = (~(best.scores < rule.min_score)).sum(dim=1)
     most = min(rule.most_after, best.scores.shape[1])
-    return best.take(_survivors(best.boxes[..., :7], counts, rule.iou, most))
+    return best.take(_nms(best.boxes[..., :7], counts, rule.iou, most))

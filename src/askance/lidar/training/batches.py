@@ -1,4 +1,4 @@
-"""Samples joined into the tensors of one step."""
+"""Collates samples into the tensors of one step, and loads them ahead of the loop."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from askance.lidar.training.samples import Sample, Samples
 @dataclass(frozen=True)
 class Batch:
     clouds: Clouds
-    #: (B, M, 7), each frame's objects first and then unit cubes.
+    #: (B, M, 7), each frame's objects, padded with unit cubes.
     boxes: Tensor
     #: (B, M) class indices; -1 for padding.
     labels: Tensor

@@ -27,7 +27,7 @@ class ObjectDatabase:
     paths: Names
     point_counts: Ints
     #: OpenPCDet stores the tanh of Waymo's intensities.
-    squashed: bool = False
+    tanh_intensity: bool = False
 
     @classmethod
     def open(cls, path: Path | str) -> "ObjectDatabase":
@@ -44,8 +44,8 @@ class ObjectDatabase:
             raise InputError(f"{index} is not an OpenPCDet object database: {error!r}") from error
         if not (np.isfinite(boxes).all() and (boxes[:, 3:6] > 0).all()):
             raise InputError(f"{index} holds a box that is not finite with positive sides")
-        squashed = any("sequence_name" in row for _, row in records)
-        return cls(index.parent, Objects(boxes, names), paths, counts, squashed)
+        tanh_intensity = any("sequence_name" in row for _, row in records)
+        return cls(index.parent, Objects(boxes, names), paths, counts, tanh_intensity)
 
     def __getitem__(self, rows: Ints) -> "ObjectDatabase":
         return replace(
@@ -64,13 +64,13 @@ class ObjectDatabase:
         stored = np.frombuffer(content, "<f4").reshape(count, -1)
         points = np.zeros((count, len(fields)), np.float32)
         for name, values in zip((name for name in _FIELDS if name in fields), stored.T, strict=False):
-            squashed = self.squashed and name == "intensity"
-            points[:, fields.index(name)] = np.arctanh(values.clip(0, 1 - 1e-6)) if squashed else values
+            tanh_intensity = self.tanh_intensity and name == "intensity"
+            points[:, fields.index(name)] = np.arctanh(values.clip(0, 1 - 1e-6)) if tanh_intensity else values
         return points[np.isfinite(points).all(axis=1)]
 
 
 def _texts(values: list[object]) -> Names:
-    """An array gives every row the room of the longest."""
+    """Strings as an array. Lengths are checked first, since every row takes the room of the longest."""
     if not all(isinstance(value, str) and len(value) <= _MAX_TEXT for value in values):
         raise ValueError(f"a class or a path is not text of at most {_MAX_TEXT:,} characters")
     return np.array(values, str)

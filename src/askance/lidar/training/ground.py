@@ -7,22 +7,22 @@ import numpy as np
 from askance.arrays import Floats
 
 _CELL_M, _REACH_M = 2.0, 100.0
-# The fit narrows in on the ground, past the roofs and treetops that are the lowest point of their cell.
+# Each round of the fit drops outliers, such as roofs and treetops that are the lowest point of their cell.
 _TOLERANCES_M = (1.0, 0.5, 0.3, 0.3)
 _NEIGHBOURHOOD_M = 2.0
 
 
-def _with_ones(places: Floats) -> Floats:
-    return np.column_stack([places[:, :2], np.ones(len(places))])
+def _with_ones(points_xy: Floats) -> Floats:
+    return np.column_stack([points_xy[:, :2], np.ones(len(points_xy))])
 
 
 @dataclass(frozen=True, eq=False)
 class Ground:
-    """A plane, bent to meet the ground points near it."""
+    """A fitted plane, corrected locally by the ground points nearby."""
 
     plane: Floats
     #: (N, 3): x and y of a ground point, and its height over the plane.
-    bumps: Floats
+    residuals: Floats
 
     @classmethod
     def of(cls, points: Floats) -> "Ground | None":
@@ -35,19 +35,19 @@ class Ground:
         lowest = near[near[:, 2] == floors[cells]].astype(np.float64)
         if len(lowest) < 3:
             return None
-        places, plane = _with_ones(lowest), np.array([0, 0, np.quantile(lowest[:, 2], 0.3)])
+        points_xy, plane = _with_ones(lowest), np.array([0, 0, np.quantile(lowest[:, 2], 0.3)])
         for tolerance in _TOLERANCES_M:
-            level = np.abs(lowest[:, 2] - places @ plane) < tolerance
+            level = np.abs(lowest[:, 2] - points_xy @ plane) < tolerance
             if level.sum() < 3:
                 return None
-            plane = np.linalg.lstsq(places[level], lowest[level, 2])[0]
-        lowest[:, 2] -= places @ plane
+            plane = np.linalg.lstsq(points_xy[level], lowest[level, 2])[0]
+        lowest[:, 2] -= points_xy @ plane
         return cls(plane, lowest[level].astype(np.float32))
 
-    def heights(self, places: Floats) -> Floats:
-        """The ground's z at (N, 2 or more) places."""
-        x, y = places[:, :2].astype(np.float32).T[:, :, None]
-        squares = (x - self.bumps[:, 0]) ** 2 + (y - self.bumps[:, 1]) ** 2
+    def heights(self, points_xy: Floats) -> Floats:
+        """The ground's z at the x and y of (N, 2 or more) points."""
+        x, y = points_xy[:, :2].astype(np.float32).T[:, :, None]
+        squares = (x - self.residuals[:, 0]) ** 2 + (y - self.residuals[:, 1]) ** 2
         weights = np.exp(-np.minimum(squares / _NEIGHBOURHOOD_M**2, 30))
-        bends = weights @ self.bumps[:, 2] / (weights.sum(axis=1) + 1e-3)
-        return np.asarray(_with_ones(places) @ self.plane + bends)
+        corrections = weights @ self.residuals[:, 2] / (weights.sum(axis=1) + 1e-3)
+        return np.asarray(_with_ones(points_xy) @ self.plane + corrections)

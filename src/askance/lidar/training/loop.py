@@ -1,4 +1,4 @@
-"""The steps of a run, in one process of its team."""
+"""The training loop, as each process of a run executes it."""
 
 import math
 import os
@@ -19,8 +19,8 @@ from askance.execution.seeds import rng_for
 from askance.lidar.networks import save_network
 from askance.lidar.networks.network import Network
 from askance.lidar.training.batches import Batches
-from askance.lidar.training.distributed import join_team, team_mean, team_total
-from askance.lidar.training.objectives import objective_for
+from askance.lidar.training.distributed import global_mean, global_sum, use_global_batch
+from askance.lidar.training.losses import loss_for
 from askance.lidar.training.optimisers import optimiser_for
 from askance.lidar.training.recipe import Schedule
 from askance.lidar.training.resuming import SavedState
@@ -28,9 +28,9 @@ from askance.lidar.training.samples import Samples
 from askance.models.devices import Runtime
 
 _SECOND_BETA, _MAX_GRADIENT_NORM = 0.99, 10.0
-# Reading a loss makes the host wait for a GPU, so there it is done in bulk.
+# Reading a loss makes the host wait for a GPU, so on a GPU losses are read together.
 _STEPS_BETWEEN_READS = 20
-_MIXED = {torch.float32: "no", torch.bfloat16: "bf16", torch.float16: "fp16"}
+_MIXED_PRECISION = {torch.float32: "no", torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +53,15 @@ class Job:
 
 @contextmanager
 def _accelerator(runtime: Runtime) -> Iterator[Accelerator]:
-    """Accelerate keeps its settings for the life of the process; here they last for one run."""
+    """An Accelerator for one run. Accelerate would otherwise keep its settings until the process ends."""
     AcceleratorState._reset_state(reset_partial_state=True)
     pinned = "LOCAL_RANK" not in os.environ and "ACCELERATE_TORCH_DEVICE" not in os.environ
     if pinned:
         os.environ["ACCELERATE_TORCH_DEVICE"] = str(runtime.device)
     try:
-        accelerator = Accelerator(cpu=runtime.device.type == "cpu", mixed_precision=_MIXED[runtime.dtype])
+        accelerator = Accelerator(
+            cpu=runtime.device.type == "cpu", mixed_precision=_MIXED_PRECISION[runtime.dtype]
+        )
         on_gpu = accelerator.device.type == "cuda"
         with (
             torch.random.fork_rng([accelerator.device] * on_gpu),
@@ -77,10 +79,12 @@ def _batches(job: Job, accelerator: Accelerator) -> Batches:
     return Batches(job.samples, job.schedule.batch_size, range(each * rank, each * (rank + 1)))
 
 
-def _checksum_again(job: Job, batches: Batches, steps: int, device: torch.device, leads: bool) -> int:
-    """Read once more what the first `steps` read, to tell whether the scans have changed since."""
+def _checksum_of_done_steps(
+    job: Job, batches: Batches, steps: int, device: torch.device, is_main: bool
+) -> int:
+    """Read the samples of the first `steps` steps again, to tell whether the scans have changed."""
     checksum = 0
-    with progress_bar("Checking the scans", steps, job.progress and leads and steps > 0) as advance:
+    with progress_bar("Checking the scans", steps, job.progress and is_main and steps > 0) as advance:
         for batch in batches.loaded(range(steps), job.loaders if steps else 0, device):
             checksum += batch.checksum
             advance(1)
@@ -96,7 +100,7 @@ def _seed_step(seed: int, step: int, device: torch.device) -> None:
 
 
 def _read_losses(pending: list[torch.Tensor], done: int) -> list[float]:
-    losses: list[float] = team_mean(torch.stack(pending)).tolist()
+    losses: list[float] = global_mean(torch.stack(pending)).tolist()
     if not all(map(math.isfinite, losses)):
         raise InputError(
             f"training diverged by step {done + len(losses)}; try a lower --learning-rate, "
@@ -105,7 +109,7 @@ def _read_losses(pending: list[torch.Tensor], done: int) -> list[float]:
     return losses
 
 
-def _ready(job: Job, device: torch.device) -> Network:
+def _prepared_network(job: Job, device: torch.device) -> Network:
     network = job.network.to(device).train()
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
@@ -117,23 +121,23 @@ def _ready(job: Job, device: torch.device) -> Network:
 
 
 def run_job(job: Job) -> list[float]:
-    """Train from wherever the job stopped, write its weights, and give the loss of every step."""
+    """Train from the last saved step, write the weights, and return the loss of every step."""
     with _accelerator(job.runtime) as accelerator:
-        device, leads, steps = accelerator.device, accelerator.is_main_process, job.schedule.steps
-        network, batches = _ready(job, device), _batches(job, accelerator)
-        objective = join_team(objective_for(network), device)
-        weights, adam = list(objective.parameters()), optimiser_for(network)
+        device, is_main, steps = accelerator.device, accelerator.is_main_process, job.schedule.steps
+        network, batches = _prepared_network(job, device), _batches(job, accelerator)
+        loss_module = use_global_batch(loss_for(network), device)
+        weights, adam = list(loss_module.parameters()), optimiser_for(network)
         losses, pending = job.state.restore(network, adam, accelerator.scaler), []
-        checksum = _checksum_again(job, batches, min(len(losses), job.epoch_steps), device, leads)
-        job.state.check_scans(team_total(checksum, device))
-        objective, optimizer = accelerator.prepare(objective, adam)
+        checksum = _checksum_of_done_steps(job, batches, min(len(losses), job.epoch_steps), device, is_main)
+        job.state.check_scans(global_sum(checksum, device))
+        loss_module, optimizer = accelerator.prepare(loss_module, adam)
         saved_at, remaining = time.monotonic(), range(len(losses), steps)
-        with progress_bar("Training", len(remaining), job.progress and leads) as advance:
+        with progress_bar("Training", len(remaining), job.progress and is_main) as advance:
             for step, batch in zip(remaining, batches.loaded(remaining, job.loaders, device), strict=True):
                 rate, beta = job.schedule.at(step)
                 adam.param_groups[0].update(lr=rate, betas=(beta, _SECOND_BETA))
                 _seed_step(job.samples.seed, step, device)
-                loss = objective(batch)
+                loss = loss_module(batch)
                 accelerator.backward(loss)
                 accelerator.clip_grad_norm_(weights, _MAX_GRADIENT_NORM)
                 optimizer.step()
@@ -141,16 +145,15 @@ def run_job(job: Job) -> list[float]:
                 pending.append(loss.detach())
                 checksum += batch.checksum if step < job.epoch_steps else 0
                 advance(1)
-                reports = (step + 1) % _STEPS_BETWEEN_READS == 0 or step + 1 == steps
-                if reports or device.type == "cpu":
+                report_due = (step + 1) % _STEPS_BETWEEN_READS == 0 or step + 1 == steps
+                if report_due or device.type == "cpu":
                     losses += _read_losses(pending, len(losses))
-                    pending, scans = [], team_total(checksum, device)
-                    if leads and time.monotonic() - saved_at >= job.save_every_s:
+                    pending, scans = [], global_sum(checksum, device)
+                    if is_main and time.monotonic() - saved_at >= job.save_every_s:
                         job.state.save(network, adam, accelerator.scaler, losses, scans)
                         saved_at = time.monotonic()
-                if reports and leads and job.on_losses is not None:
+                if report_due and is_main and job.on_losses is not None:
                     job.on_losses(list(losses), steps)
-        if leads:
+        if is_main:
             save_network(network, job.out)
-            job.state.path.unlink(missing_ok=True)
     return losses

@@ -1,4 +1,4 @@
-"""Adam as OpenPCDet sets it, and Muon (Jordan et al., 2024), with which a small network needs fewer steps."""
+"""The optimisers: AdamW as in OpenPCDet, and Muon (Jordan et al., 2024) for the compact detector."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from askance.lidar.networks.compact import CompactNetwork
 from askance.lidar.networks.network import Network
 
 _WEIGHT_DECAY = 0.01
-# Jordan's iteration, which brings every singular value near 1.
+# A Newton-Schulz iteration, which brings every singular value near 1.
 _ITERATIONS, _COEFFICIENTS = 5, (3.4445, -4.7750, 2.0315)
 # A typical entry of Adam's updates, so that one learning rate suits both.
 _ADAM_UPDATE = 0.2
@@ -41,9 +41,11 @@ class _Muon(torch.optim.AdamW):
             if not (state := self.state[weight]):
                 # Adam looks for a step in every state that it loads.
                 state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))
-            ahead = weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - beta), beta).flatten(1)
-            length = rate * _ADAM_UPDATE * math.sqrt(max(ahead.shape))
-            weight.mul_(1 - rate * _WEIGHT_DECAY).sub_(orthogonalised(ahead).reshape_as(weight), alpha=length)
+            nesterov = weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - beta), beta).flatten(1)
+            length = rate * _ADAM_UPDATE * math.sqrt(max(nesterov.shape))
+            weight.mul_(1 - rate * _WEIGHT_DECAY).sub_(
+                orthogonalised(nesterov).reshape_as(weight), alpha=length
+            )
             weight.grad = None
         return super().step(closure)
 

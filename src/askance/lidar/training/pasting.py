@@ -1,4 +1,4 @@
-"""Pasting objects from a database into a scan, so that nothing but the object gives its box away.
+"""Pastes objects from a database into a scan (ground-truth sampling), without leaving clues to their boxes.
 
 Cutting a box-shaped hole for each object, as is usual, draws the label on the ground. Here an object goes
 only where there is room, leaves the road under it alone, and hides what lies behind its own points.
@@ -18,22 +18,22 @@ from askance.lidar.boxes import Objects
 from askance.lidar.scene import Scene
 from askance.lidar.training.ground import Ground
 
-# Over the lowest ground points nearby, KITTI's labels stand this high, give or take.
+# The mean and spread of the height of KITTI's labels above the lowest ground points nearby.
 _LIFT_M, _LIFT_SPREAD_M = 0.03, 0.04
-# What is this low in a box is the road that it was cut from.
+# Points this close to the bottom of a box are road.
 _ROAD_M = 0.08
-# The chance of a stray by a point's depth in its box, fitted to the cars of KITTI's train split.
+# The chance that a point strays outside its box, by its distance from a face. Fitted to KITTI's train cars.
 _STRAY_AT_FACE, _STRAY_FADE_M, _STRAY_FAR, _STRAY_REACH_M, _STRAY_JITTER_M = 0.7, 0.03, 0.06, 0.25, 0.015
-# Room is a box, this far off the ground and this much wider on each side, with few points in it.
+# Space is free if the box, raised by this much and widened by this much, holds at most this many points.
 _CLEARANCE_M, _MARGIN_M, _FEW_POINTS = 0.25, 0.1, 8
-# Cells of direction, about one beam and one firing of a 64-beam sensor across.
+# A range image for occlusion, with cells about one beam and one firing of a 64-beam sensor across.
 _AZIMUTHS, _SLOPES, _SLOPE_STEP = 2048, 160, 0.007
 
 
-def find_room(
+def find_free_space(
     scene: Scene, ground: Ground, boxes: Floats, most: int, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
-    """Which of the candidate `boxes` fit into the scene, at most `most`, and their boxes on its ground."""
+    """The rows of at most `most` candidate `boxes` that fit into the scene, and those boxes on its ground."""
     standing = boxes.copy()
     standing[:, 2] = ground.heights(boxes) + rng.normal(_LIFT_M, _LIFT_SPREAD_M, len(boxes)) + boxes[:, 5] / 2
     room = standing + np.array([0, 0, _CLEARANCE_M, 2 * _MARGIN_M, 2 * _MARGIN_M, 0, 0])
@@ -45,8 +45,8 @@ def find_room(
 
 
 @kernel
-def _direction(points: Floats, row: int, origin: Floats) -> tuple[int, float]:
-    """A point's cell of direction from the sensor, and its distance along the ground."""
+def _range_image_cell(points: Floats, row: int, origin: Floats) -> tuple[int, float]:
+    """A point's cell in the range image, and its horizontal distance from the sensor."""
     x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]
     distance = math.sqrt(x * x + y * y) + 1e-6
     # Around a diamond, not a circle: as good for binning, and far cheaper than an arc tangent.
@@ -57,25 +57,25 @@ def _direction(points: Floats, row: int, origin: Floats) -> tuple[int, float]:
 
 
 @kernel
-def _still_seen(points: Floats, pasted: Floats, protected: Ints, origin: Floats) -> Mask:
+def _not_occluded(points: Floats, pasted: Floats, protected: Ints, origin: Floats) -> Mask:
     nearest = np.full(_AZIMUTHS * _SLOPES, np.inf, np.float32)
     for row in range(len(pasted)):
-        cell, distance = _direction(pasted, row, origin)
+        cell, distance = _range_image_cell(pasted, row, origin)
         nearest[cell] = min(nearest[cell], distance)
     seen = np.empty(len(points), np.bool_)
     for row in range(len(points)):
-        cell, distance = _direction(points, row, origin)
+        cell, distance = _range_image_cell(points, row, origin)
         seen[row] = distance < nearest[cell]
     for row in protected:
         seen[row] = True
     return seen
 
 
-def uncut(points: Floats, box: Floats, rng: np.random.Generator) -> Floats:
-    """An object's points, relative to its centre, as they were before its box cut them out of a scan.
+def with_stray_points(points: Floats, box: Floats, rng: np.random.Generator) -> Floats:
+    """An object's points, relative to its centre, without the road and with some points outside its box.
 
-    The road goes, and strays return: points near a face are mirrored across it. Real strays stay behind when
-    an object is shrunk, and a network that never met any takes them for the object's outline.
+    Real objects have points just outside their labels, which stay behind when the object is shrunk. A network
+    that never saw any takes them for the outline. They are made by mirroring points across a nearby face.
     """
     points = points[points[:, 2] > _ROAD_M - box[5] / 2]
     cos, sin = math.cos(box[6]), math.sin(box[6])
@@ -90,13 +90,13 @@ def uncut(points: Floats, box: Floats, rng: np.random.Generator) -> Floats:
 
 
 def paste(scene: Scene, objects: Objects, clouds: Sequence[Floats]) -> Scene:
-    """The scene with more objects, whose `clouds` are relative to their centres. Its own lose no points."""
+    """Add objects whose `clouds` are relative to their centres. They occlude only unlabelled points."""
     if not len(objects):
         return scene
     pasted = np.concatenate(clouds)
     pasted[:, :3] += np.repeat(objects.boxes[:, :3].astype(np.float32), list(map(len, clouds)), axis=0)
     labelled = box_members(scene.points, scene.objects.boxes)[0]
-    scene = scene.keeping(_still_seen(scene.points, pasted, labelled, scene.origin))
+    scene = scene.keeping(_not_occluded(scene.points, pasted, labelled, scene.origin))
     points, sweeps = np.concatenate([scene.points, pasted]), scene.sweeps
     if sweeps is not None:
         still = np.broadcast_to(objects.boxes[:, [0, 1, 2, 6]], (len(sweeps.poses), len(objects), 4))

@@ -1,4 +1,4 @@
-"""What decides the weights that a run ends with, besides the data and the network."""
+"""The training options that affect the weights, and the learning-rate schedule that follows from them."""
 
 import math
 from typing import Literal, NamedTuple, Self
@@ -14,18 +14,18 @@ _EPOCHS = 80
 _LEARNING_RATES = {"pointpillars": 3e-3, "second": 3e-3, "parta2": 1e-2, "compact": 8e-3}
 # The compact detector sees this many frames whatever the dataset's size, so that its time is known.
 _COMPACT_FRAMES = 12_000
-_RISING_SHARE = 0.4
+_WARM_UP_SHARE = 0.4
 
 
 class Schedule(NamedTuple):
-    """One cycle, as in OpenPCDet."""
+    """The one-cycle schedule, as in OpenPCDet."""
 
     steps: int
     batch_size: int
     peak_learning_rate: float
 
     def share(self, processes: int) -> int:
-        """Each process's frames in a step."""
+        """The number of frames that each process gets in a step."""
         if processes < 1 or self.batch_size % processes:
             raise InputError(
                 f"{processes} workers cannot share a batch of {self.batch_size}; set --batch-size"
@@ -35,14 +35,14 @@ class Schedule(NamedTuple):
     def at(self, step: int) -> tuple[float, float]:
         """The learning rate and Adam's first beta."""
         progress = step / self.steps
-        rising = progress < _RISING_SHARE
-        phase = progress / _RISING_SHARE if rising else (1 - progress) / (1 - _RISING_SHARE)
+        rising = progress < _WARM_UP_SHARE
+        phase = progress / _WARM_UP_SHARE if rising else (1 - progress) / (1 - _WARM_UP_SHARE)
         height, floor = (1 - math.cos(math.pi * phase)) / 2, 0.1 if rising else 1e-5
         return self.peak_learning_rate * (floor + (1 - floor) * height), 0.95 - 0.1 * height
 
 
 class Recipe(BaseModel):
-    """What is None takes the default of the architecture and the protocol."""
+    """Training options. A field that is None takes the default of the architecture and the protocol."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -77,12 +77,14 @@ class Recipe(BaseModel):
 
     def schedule(self, architecture: str, frames: int, *, fine_tuning: bool) -> Schedule:
         paper = self.protocol == "paper"
-        gentle = paper or (fine_tuning and architecture != "compact")
+        paper_schedule = paper or (fine_tuning and architecture != "compact")
         if self.epochs is None and architecture == "compact" and not paper:
             seen = _COMPACT_FRAMES
         else:
             # The paper's epoch goes through every hardened copy.
             epoch = frames * (self.copies if paper and self.scar else 1)
-            seen = epoch * (self.epochs or (PAPER_EPOCHS if gentle else _EPOCHS))
-        rate = self.learning_rate or (PAPER_LEARNING_RATE if gentle else _LEARNING_RATES[architecture])
+            seen = epoch * (self.epochs or (PAPER_EPOCHS if paper_schedule else _EPOCHS))
+        rate = self.learning_rate or (
+            PAPER_LEARNING_RATE if paper_schedule else _LEARNING_RATES[architecture]
+        )
         return Schedule(self.steps or math.ceil(seen / self.batch_size), self.batch_size, rate)

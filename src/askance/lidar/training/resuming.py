@@ -1,4 +1,4 @@
-"""The state of an unfinished run, kept beside its output. Randomness needs none: it follows from the step."""
+"""Saves and restores an unfinished run. Random state is not saved, since it follows from the step."""
 
 import json
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from torch import nn
 
 from askance.errors import InputError
 from askance.io.documents import check_format, validated
-from askance.io.output import whole_file
+from askance.io.output import atomic_file
 
 FORMAT, FORMAT_VERSION = "askance-training-state", 1
 
@@ -44,20 +44,20 @@ def _load(tensors: dict[str, torch.Tensor], network: nn.Module, optimizer: torch
 @dataclass(frozen=True)
 class SavedState:
     path: Path
-    #: A fingerprint of the labels, network and options. Scans are too large to read first; see `check_scans`.
+    #: A fingerprint of the labels, network and options. `check_scans` covers the scans.
     job: str
 
     def _damaged(self) -> InputError:
         return InputError(f"{self.path} is damaged or not Askance's; move it away to start afresh")
 
-    def _stale(self, other: str) -> InputError:
+    def _mismatch(self, other: str) -> InputError:
         return InputError(
             f"{self.path} holds an unfinished run with other {other}. "
             "Repeat that run to finish it, choose another --out, or delete the file"
         )
 
     def _record(self) -> _Record | None:
-        """None if there is no file. Another job's is refused."""
+        """The file's header, or None if there is no file. Refuses the state of a different run."""
         if not self.path.exists():
             return None
         try:
@@ -68,15 +68,16 @@ class SavedState:
         check_format(content, FORMAT, FORMAT_VERSION, self.path)
         record = validated(_Record, content, self.path)
         if record.job != self.job:
-            raise self._stale("data or options")
+            raise self._mismatch("data or options")
         return record
 
     def steps_done(self) -> int:
         return 0 if (record := self._record()) is None else record.steps
 
     def check_scans(self, checksum: int) -> None:
+        """Refuse to resume if the scans read so far do not have the checksum that was saved."""
         if (record := self._record()) is not None and record.scans != checksum:
-            raise self._stale("scans or pasted objects")
+            raise self._mismatch("scans or pasted objects")
 
     def restore(self, network: nn.Module, optimizer: torch.optim.Optimizer, scaler: Any) -> list[float]:
         """Load the state, if there is one, and give the loss of each step done."""
@@ -107,5 +108,5 @@ class SavedState:
         record = _Record(job=self.job, steps=len(losses), scaler=scaler and scaler.state_dict(), scans=scans)
         packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
         # In memory first, since safetensors does not report a full disk as an OSError.
-        with whole_file(self.path) as partial:
+        with atomic_file(self.path) as partial:
             partial.write_bytes(safetensors.torch.save(packed, {"askance": record.model_dump_json()}))

@@ -1,4 +1,4 @@
-"""The frames that each step trains on. A sample depends only on the seed and its place in the run."""
+"""The augmented frames of training. A sample depends only on the seed and its index in the run."""
 
 import functools
 import math
@@ -21,12 +21,12 @@ from askance.lidar.hardening import ObjectScaling
 from askance.lidar.scene import Scene
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.ground import Ground
-from askance.lidar.training.pasting import find_room, paste, uncut
+from askance.lidar.training.pasting import find_free_space, paste, with_stray_points
 
 _TRIES = 3
 _MAX_TURN = math.pi / 4
 # A small dataset is read once, and stays in memory.
-_KEPT_SCENES, _KEPT_OBJECTS = 256, 20_000
+_CACHED_SCENES, _CACHED_OBJECTS = 256, 20_000
 
 
 class Sample(NamedTuple):
@@ -34,11 +34,11 @@ class Sample(NamedTuple):
     boxes: Floats
     #: Indices into the network's classes.
     labels: Ints
-    #: Of the scan and the pasted objects' files, as they were read.
+    #: The checksum of the scan and of the pasted objects, before augmentation.
     checksum: int = 0
 
 
-class _Read(NamedTuple):
+class _LoadedScene(NamedTuple):
     scene: Scene
     ground: Ground | None
     checksum: int
@@ -53,14 +53,14 @@ class Samples:
     seed: int = 0
     database: ObjectDatabase | None = None
     scaling: ObjectScaling | None = None
-    #: Whether scenes are mirrored and turned.
+    #: Whether scenes are mirrored and rotated.
     augment: bool = True
     #: The most objects pasted into a frame.
     pasted: int = 32
 
-    def __getitem__(self, place: int) -> Sample:
-        epoch, position = divmod(place, len(self.dataset))
-        rng = rng_for(self.seed, "sample", place)
+    def __getitem__(self, index: int) -> Sample:
+        epoch, position = divmod(index, len(self.dataset))
+        rng = rng_for(self.seed, "sample", index)
         scene, ground, checksum = self._scene(self.dataset.frame_ids[self._order(epoch)[position]])
         if self.database is not None and ground is not None:
             scene, pasted_checksum = self._with_pasted(scene, ground, self.database, rng)
@@ -73,7 +73,7 @@ class Samples:
         # Networks keep the first points of a voxel, and the first voxels of a scan.
         points = points.take(rng.permutation(len(points)), axis=0)
         if self.augment:
-            points, boxes = _turned(points, boxes, rng)
+            points, boxes = _flipped_and_rotated(points, boxes, rng)
         inside = ((boxes[:, :2] >= self.bounds_m[:2]) & (boxes[:, :2] < self.bounds_m[3:5])).all(axis=1)
         kept = rng.permutation(np.flatnonzero((labels >= 0) & seen & inside))
         return Sample(points, boxes[kept].astype(np.float32), labels[kept], checksum)
@@ -95,27 +95,27 @@ class Samples:
         )
 
     @functools.cached_property
-    def _scene(self) -> Callable[[str], _Read]:
-        def read(frame_id: str) -> _Read:
+    def _scene(self) -> Callable[[str], _LoadedScene]:
+        def read(frame_id: str) -> _LoadedScene:
             scene = self.dataset.scene(frame_id)
             if self.card.crops_to_view and scene.view is not None:
                 scene = scene.keeping(scene.view.holds_points(scene.points))
             ground = None if self.database is None else Ground.of(scene.points)
-            return _Read(replace(scene, source_rows=None), ground, _checksum(scene.points, frame_id))
+            return _LoadedScene(replace(scene, source_rows=None), ground, _checksum(scene.points, frame_id))
 
-        return functools.lru_cache(_KEPT_SCENES if len(self.dataset) <= _KEPT_SCENES else 0)(read)
+        return functools.lru_cache(_CACHED_SCENES if len(self.dataset) <= _CACHED_SCENES else 0)(read)
 
     @functools.cached_property
     def _object_points(self) -> Callable[[ObjectDatabase, int, tuple[str, ...]], tuple[Floats, int]]:
         def read(database: ObjectDatabase, row: int, fields: tuple[str, ...]) -> tuple[Floats, int]:
             points, rng = database.points(row, fields), rng_for(self.seed, "strays", row)
-            return uncut(points, database.objects.boxes[row], rng), _checksum(points, str(row))
+            return with_stray_points(points, database.objects.boxes[row], rng), _checksum(points, str(row))
 
-        return functools.lru_cache(_KEPT_OBJECTS)(read)
+        return functools.lru_cache(_CACHED_OBJECTS)(read)
 
     @functools.cached_property
-    def _odds(self) -> Floats:
-        """Running sums of each object's chance. A class gets a share by the root of its count."""
+    def _paste_cdf(self) -> Floats:
+        """Cumulative odds of pasting each object. A class's share grows with the root of its count."""
         assert self.database is not None
         _, classes, counts = np.unique(self.database.objects.labels, return_inverse=True, return_counts=True)
         return np.cumsum(counts[classes] ** -0.5 / np.sqrt(counts).sum())
@@ -123,8 +123,8 @@ class Samples:
     def _with_pasted(
         self, scene: Scene, ground: Ground, database: ObjectDatabase, rng: np.random.Generator
     ) -> tuple[Scene, int]:
-        rows = np.searchsorted(self._odds[:-1], rng.random(_TRIES * self.pasted))
-        fitting, boxes = find_room(scene, ground, database.objects.boxes[rows], self.pasted, rng)
+        rows = np.searchsorted(self._paste_cdf[:-1], rng.random(_TRIES * self.pasted))
+        fitting, boxes = find_free_space(scene, ground, database.objects.boxes[rows], self.pasted, rng)
         read = [self._object_points(database, row, scene.fields) for row in rows[fitting].tolist()]
         objects = Objects(boxes, database.objects.labels[rows[fitting]])
         return paste(scene, objects, [cloud for cloud, _ in read]), sum(checksum for _, checksum in read)
@@ -134,8 +134,8 @@ def _checksum(points: Floats, name: str) -> int:
     return zlib.crc32(np.ascontiguousarray(points).data, zlib.crc32(name.encode(errors="replace")))
 
 
-def _turned(points: Floats, boxes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Mirrored left to right half of the time, then turned about the vertical. `points` is overwritten."""
+def _flipped_and_rotated(points: Floats, boxes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Mirrored left to right half of the time, then rotated about the vertical. `points` is overwritten."""
     side, angle = rng.choice((-1.0, 1.0)), rng.uniform(-_MAX_TURN, _MAX_TURN)
     cos, sin, side = math.cos(angle), math.sin(angle), float(side)
     boxes = boxes.copy()

@@ -15,7 +15,7 @@ from torch import Tensor, serialization
 
 from askance.errors import InputError
 from askance.io.documents import check_format
-from askance.io.output import whole_file
+from askance.io.output import atomic_file
 from askance.limits import check_limit
 
 FORMAT, FORMAT_VERSION = "askance-lidar-network", 1
@@ -155,5 +155,5 @@ def write_weights(path: Path, content: WeightFile) -> None:
         packed = safetensors.torch.save(content.tensors, {_ASKANCE: document})
     else:
         packed = _pickled(content.tensors, document)
-    with whole_file(path) as partial:
+    with atomic_file(path) as partial:
         partial.write_bytes(packed)

@@ -1,4 +1,4 @@
-"""Networks from and to files. Every tensor must be there, with the right shape."""
+"""Builds a network from a weights file, and saves one. Every tensor must be present with the right shape."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,11 @@ from askance.errors import InputError
 from askance.io.documents import validated
 from askance.lidar.networks.architectures import build_network, stock_settings
 from askance.lidar.networks.checkpoints.files import WeightFile, read_weights, write_weights
-from askance.lidar.networks.checkpoints.missing_config import config_of_run, stock_model, trained_all_round
+from askance.lidar.networks.checkpoints.missing_config import (
+    config_of_run,
+    stock_model,
+    trained_on_full_scans,
+)
 from askance.lidar.networks.checkpoints.openpcdet_config import read_openpcdet_config
 from askance.lidar.networks.network import Network
 from askance.lidar.networks.settings import NetworkSettings
@@ -20,13 +24,13 @@ from askance.limits import check_limit
 MAX_PARAMETERS = 1_000_000_000
 # The axes of a sparse weight (in, out, z, y, x) here and in spconv 2, in spconv 1, and in 2.1's native mode.
 _LAYOUTS = ("ozyxi", "zyxio", "zyxoi")
-# Counters that do not touch the boxes.
+# Counters that do not affect the boxes.
 _OPTIONAL = ("global_step", "num_batches_tracked")
 _GIVE_CONFIG = "give the YAML file that it was trained with, as WEIGHTS@CONFIG"
 
 
 def _settings(file: WeightFile, path: Path, config: Path | None) -> tuple[NetworkSettings, str]:
-    """The settings, and what to say if the tensors do not fit them."""
+    """The network's settings, and the error text to use if the tensors do not fit them."""
     if config is not None:
         return read_openpcdet_config(config), f"does not fit {config}"
     if file.settings is not None:
@@ -37,7 +41,7 @@ def _settings(file: WeightFile, path: Path, config: Path | None) -> tuple[Networ
 
 
 class _Uninitialised(torch.overrides.TorchFunctionMode):
-    """Skips the drawing of weights. On the meta device, that would import PyTorch's whole compiler."""
+    """Skips weight initialisation, which on the meta device would import PyTorch's whole compiler."""
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__module__", None) == "torch.nn.init":
@@ -49,7 +53,7 @@ def _sparse_names(network: Network) -> list[str]:
     return [f"{name}.weight" for name, layer in network.named_modules() if isinstance(layer, SparseConv)]
 
 
-def _relaid(tensors: dict[str, Tensor], names: list[str], old: str, new: str) -> dict[str, Tensor]:
+def _with_layout(tensors: dict[str, Tensor], names: list[str], old: str, new: str) -> dict[str, Tensor]:
     axes = [old.index(axis) for axis in new]
     return {
         name: value.permute(axes) if name in names and value.ndim == 5 else value
@@ -58,11 +62,11 @@ def _relaid(tensors: dict[str, Tensor], names: list[str], old: str, new: str) ->
 
 
 def _sparse_layout(tensors: dict[str, Tensor], wanted: dict[str, Tensor], names: list[str]) -> str:
-    """The layout in which most sparse weights fit. Square ones alone could not tell."""
+    """The layout in which the most sparse weights have the right shape. Square weights fit several."""
 
     def fitting(layout: str) -> int:
-        relaid = _relaid(wanted, names, _LAYOUTS[0], layout)
-        return sum(name in tensors and tensors[name].shape == relaid[name].shape for name in names)
+        permuted = _with_layout(wanted, names, _LAYOUTS[0], layout)
+        return sum(name in tensors and tensors[name].shape == permuted[name].shape for name in names)
 
     return max(_LAYOUTS, key=fitting)
 
@@ -98,7 +102,7 @@ def load_network(weights: Path, config: Path | None = None) -> Network:
     file = read_weights(weights)
     if config is None and file.settings is None:
         config = config_of_run(weights)
-    settings, misfit = _settings(file, weights, config)
+    settings, mismatch = _settings(file, weights, config)
     # Shapes only, so that settings which claim huge layers cost nothing.
     with torch.device("meta"), _Uninitialised():
         network = build_network(settings)
@@ -107,16 +111,18 @@ def load_network(weights: Path, config: Path | None = None) -> Network:
         sum(value.numel() for value in wanted.values()), MAX_PARAMETERS, "parameters", config or weights
     )
     network.sparse_layout = _sparse_layout(file.tensors, wanted, sparse)
-    tensors = _relaid(file.tensors, sparse, network.sparse_layout, _LAYOUTS[0])
+    tensors = _with_layout(file.tensors, sparse, network.sparse_layout, _LAYOUTS[0])
     if faults := _faults(tensors, wanted):
         more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
-        raise InputError(f"{weights} {misfit}: {'; '.join(faults[:3])}{more}")
+        raise InputError(f"{weights} {mismatch}: {'; '.join(faults[:3])}{more}")
     for name, model in wanted.items():
         if name.endswith(_OPTIONAL) and (name not in tensors or tensors[name].shape != model.shape):
             tensors[name] = torch.zeros(model.shape, dtype=model.dtype)
     state = {name: _checked(name, tensors[name], model, weights) for name, model in wanted.items()}
-    if config is None and file.settings is None and trained_all_round(state):
-        raise InputError(f"{weights} {misfit}: it was trained on points all round the sensor, not just ahead")
+    if config is None and file.settings is None and trained_on_full_scans(state):
+        raise InputError(
+            f"{weights} {mismatch}: it was trained on points all round the sensor, not just ahead"
+        )
     network.load_state_dict(state, assign=True)
     return network.eval()
 
@@ -128,7 +134,7 @@ def save_network(network: Network, path: Path, half: bool = False) -> None:
     """
     tensors = {name: value.detach().cpu() for name, value in network.state_dict().items()}
     if path.suffix != ".safetensors":
-        tensors = _relaid(tensors, _sparse_names(network), _LAYOUTS[0], network.sparse_layout)
+        tensors = _with_layout(tensors, _sparse_names(network), _LAYOUTS[0], network.sparse_layout)
     for name, value in tensors.items():
         narrow = half and value.ndim > 1 and value.is_floating_point()
         tensors[name] = (value.half() if narrow else value).clone(memory_format=torch.contiguous_format)

@@ -1,4 +1,4 @@
-"""Finding the settings of a checkpoint that holds none."""
+"""Finds the settings of an OpenPCDet checkpoint that was named without its YAML file."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -11,10 +11,10 @@ from askance.lidar.networks import openpcdet_models
 from askance.lidar.networks.checkpoints.files import OTHER_MODELS
 from askance.lidar.networks.settings import NetworkSettings
 
-# By then a batch norm's running mean has come two thirds of its way.
+# After this many batches, a batch norm's running mean is two thirds of the way to the true mean.
 _SETTLED_BATCHES = 100
-# The mean x in training, below which the points were not all ahead. KITTI's camera view gives 13 to 15 m,
-# and 1.5 m over the mostly empty slots of pillars, which sparse scans of near things leave emptier still.
+# A mean x below this means that training used points behind the sensor too. KITTI's camera view gives 13 to
+# 15 m. Pillars average over their empty slots as well, which gives 1.5 m, and less on sparse scans.
 _AHEAD_M, _PILLARS_AHEAD_M = 4.0, 0.2
 
 
@@ -26,6 +26,7 @@ def config_of_run(weights: Path) -> Path | None:
 
 
 def stock_model(names: Collection[str], path: Path) -> NetworkSettings:
+    """The stock KITTI settings of the architecture that has tensors with these names."""
     for prefix, settings in (
         ("roi_head.conv_part.", openpcdet_models.PART_A2),
         ("backbone_3d.conv_input.", openpcdet_models.SECOND),
@@ -36,10 +37,10 @@ def stock_model(names: Collection[str], path: Path) -> NetworkSettings:
     raise InputError(f"{path} is not OpenPCDet's PointPillars, SECOND or Part-A2; {OTHER_MODELS}")
 
 
-def trained_all_round(state: dict[str, Tensor]) -> bool:
+def trained_on_full_scans(state: dict[str, Tensor]) -> bool:
     """Whether a model with stock shapes was trained on points around the sensor, unlike the stock ones.
 
-    The first batch norm keeps the mean of a linear layer's output, which gives away the mean of its input.
+    The first batch norm keeps the mean of a linear layer's output, from which the mean input follows.
     """
     if (matrix := state.get("vfe.pfn_layers.0.linear.weight")) is not None:
         norm, least_m = "vfe.pfn_layers.0.norm", _PILLARS_AHEAD_M

@@ -1,4 +1,4 @@
-"""OpenPCDet's YAML files as network settings. An option that bears on the boxes is honoured or refused."""
+"""Reads OpenPCDet's YAML files as settings. Each option that affects the boxes is applied or refused."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +12,7 @@ from askance.limits import check_limit
 
 MAX_CONFIG_FILES = 16
 _BASE = "_BASE_CONFIG_"
-_OTHERWISE = "run such a model in its own environment, as cmd:COMMAND"
+_USE_COMMAND = "run such a model in its own environment, as cmd:COMMAND"
 _REQUIRED: Any = object()
 _INTENSITY_MAX = {"KittiDataset": 1, "PandasetDataset": 1, "NuScenesDataset": 255, "LyftDataset": 255}
 
@@ -31,7 +31,7 @@ def _find_base(name: object, path: Path) -> Path:
 
 
 def _merge(into: dict[Any, Any], new: dict[Any, Any], chain: list[Path], opened: list[Path]) -> None:
-    """`chain` leads to the file that `new` is from; `opened` lists every base so far."""
+    """Merge `new` and its bases into `into`. `chain` has the files that led here, `opened` all bases."""
     if _BASE in new:
         base = _find_base(new[_BASE], chain[-1]).resolve()
         if base in chain:
@@ -51,7 +51,7 @@ def _merge(into: dict[Any, Any], new: dict[Any, Any], chain: list[Path], opened:
 
 
 class _Section:
-    """A mapping in the file, which knows its own name."""
+    """A mapping in the file, with its dotted name for error messages."""
 
     def __init__(self, content: object, name: str, path: Path) -> None:
         if not isinstance(content, dict):
@@ -83,15 +83,15 @@ class _Section:
         found = self.value(key)
         if found not in supported:
             choices = " or ".join(map(str, supported))
-            raise self.fault(key, f"is {found}, which is not supported (only {choices}); {_OTHERWISE}")
+            raise self.fault(key, f"is {found}, which is not supported (only {choices}); {_USE_COMMAND}")
         return found
 
     def only(self, **supported: object) -> "_Section":
-        """Refuse each of these options if it is set to anything else. None supports no value."""
+        """Refuse each of these options if it has another value. An option given as None must be unset."""
         for key, allowed in supported.items():
             if self.value(key, allowed) != allowed:
                 only = "" if allowed is None else f" (only {allowed!r})"
-                raise self.fault(key, f"is {self.value(key)!r}, which is not supported{only}; {_OTHERWISE}")
+                raise self.fault(key, f"is {self.value(key)!r}, which is not supported{only}; {_USE_COMMAND}")
         return self
 
     def part(self, key: str, name: str) -> "_Section":
@@ -105,13 +105,13 @@ def _input(data: _Section) -> dict[str, Any]:
     encoding = data.section("POINT_FEATURE_ENCODING")
     encoding.only(encoding_type="absolute_coordinates_encoding", filter_sweeps=False)
     fields, dataset = encoding.items("used_feature_list"), str(data.value("DATASET", ""))
-    squashed = []
+    tanh_fields = []
     if dataset == "WaymoDataset":
         columns = data.items("POINTS_TANH_DIM", [3])
-        squashed = [name for n, name in enumerate(encoding.items("src_feature_list")) if n in columns]
+        tanh_fields = [name for n, name in enumerate(encoding.items("src_feature_list")) if n in columns]
     return {
         "fields": ["time_lag" if name == "timestamp" else name for name in fields],
-        "tanh_fields": [name for name in squashed if name in fields],
+        "tanh_fields": [name for name in tanh_fields if name in fields],
         "bounds_m": data.value("POINT_CLOUD_RANGE"),
         "intensity_max": _INTENSITY_MAX.get(dataset),
         "crops_to_view": data.value("FOV_POINTS_ONLY", False),

@@ -1,4 +1,4 @@
-"""A small detector without anchors: a coarse look from above proposes, and the points settle each box."""
+"""A small anchor-free detector: a bird's-eye network proposes boxes, and a PointNet refines them."""
 
 from askance.lidar.networks.compact.network import CompactNetwork, CompactSettings
 

@@ -1,4 +1,4 @@
-"""The compact detector's settings, and its two stages joined."""
+"""The compact detector's settings, and the network that joins its two stages."""
 
 import math
 from typing import Literal, Self
@@ -18,7 +18,7 @@ _MIN_PROPOSAL_SCORE = 0.04
 _REFINEMENTS = 2
 _MAX_CELLS = 1024 * 1024
 # Padding, and points that are not finite, are put this far away.
-_NOWHERE_M = 1e5
+_FAR_AWAY_M = 1e5
 
 
 class CompactSettings(NetworkSettings):
@@ -40,12 +40,12 @@ class CompactSettings(NetworkSettings):
 
 
 def padded(clouds: Clouds) -> Tensor:
-    """(B, P, fields). Few lengths occur, so that memory and tuned kernels are reused."""
+    """The clouds as (B, P, fields). P is rounded up, so that memory and tuned kernels are reused."""
     length = (max(clouds.lengths) // 1024 + 1) * 1024
-    points = clouds.points.where(clouds.points.sum(1, keepdim=True).isfinite(), _NOWHERE_M)
+    points = clouds.points.where(clouds.points.sum(1, keepdim=True).isfinite(), _FAR_AWAY_M)
     parts = points.split(list(clouds.lengths))  # type: ignore[no-untyped-call]
     return torch.stack(
-        [functional.pad(part, (0, 0, 0, length - len(part)), value=_NOWHERE_M) for part in parts]
+        [functional.pad(part, (0, 0, 0, length - len(part)), value=_FAR_AWAY_M) for part in parts]
     )
 
 

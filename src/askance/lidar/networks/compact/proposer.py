@@ -1,4 +1,4 @@
-"""The first stage: object centres and rough boxes, from which voxels of the scan are occupied."""
+"""The first stage: finds object centres and rough boxes in the scan's voxel occupancy."""
 
 import math
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class Proposer(nn.Module):
         voxel_m = (cell_m / 2, cell_m / 2, (bounds_m[5] - bounds_m[2]) / _LAYERS)
         counts = (2 * self.shape[0], 2 * self.shape[1], _LAYERS)
         for name, values in (("low", bounds_m[:3]), ("voxel_m", voxel_m), ("voxel_counts", counts)):
-            # No checkpoint holds these, so they are real even where the network is built as shapes alone.
+            # No checkpoint holds these, so they need values even if the network is built on the meta device.
             self.register_buffer(name, torch.tensor(values, device="cpu").float(), persistent=False)
         fine, middle, coarse = widths
         self.fine = nn.Sequential(_convolution(4 * _LAYERS, fine, 1), _convolution(fine, fine))
@@ -86,7 +86,7 @@ class Proposer(nn.Module):
         outputs = self.head(self.neck(fine)).float()
         return Maps(outputs[:, : self.classes], outputs[:, self.classes :].flatten(2).transpose(1, 2))
 
-    def grid_places(self, boxes: Tensor) -> Tensor:
+    def grid_positions(self, boxes: Tensor) -> Tensor:
         """The (..., 2) centres of boxes, in cells from the grid's corner."""
         return (boxes[..., :2] - self.low[:2]) / self.cell_m
 
@@ -94,8 +94,11 @@ class Proposer(nn.Module):
         return torch.stack([cells // self.shape[1], cells % self.shape[1]], -1) + 0.5
 
     def encode(self, boxes: Tensor, cells: Tensor) -> Tensor:
-        """Offset from the cell, height, log sides, and twice the yaw, since front and back look alike."""
-        offsets, yaws = self.grid_places(boxes) - self._centres(cells), 2 * boxes[..., 6:]
+        """Regression targets: offset from the cell, height, log sides, and sine and cosine of twice the yaw.
+
+        The yaw is doubled because the front and the back of an object look alike.
+        """
+        offsets, yaws = self.grid_positions(boxes) - self._centres(cells), 2 * boxes[..., 6:]
         sides = (boxes[..., 3:6] / 2).log()
         return torch.cat([offsets, boxes[..., 2:3] - self.middle_z, sides, yaws.sin(), yaws.cos()], -1)
 

@@ -1,4 +1,4 @@
-"""The second stage: each box from the points around its proposal.
+"""The second stage: a PointNet regresses each box from the points around its proposal.
 
 Points are measured in the proposal's own frame and in units of its size, so what is learnt about one size
 serves every other. The frame is mirrored to put the sensor in one quadrant, so four views are learnt as one.
@@ -18,16 +18,16 @@ _OUTPUTS = 9
 
 
 class Refined(NamedTuple):
-    #: (B, R, 7), facing within a quarter turn of either way.
+    #: (B, R, 7). The yaw may be off by half a turn.
     boxes: Tensor
     #: (B, R): whether the box faces the other way.
     reversed_logits: Tensor
-    #: (B, R): whether the box is right.
+    #: (B, R): the confidence that the box fits its object.
     quality_logits: Tensor
 
 
 def _inside_counts(monomials: Tensor, boxes: Tensor, sizes: Tensor) -> Tensor:
-    """(B, R, P): how many of a cloud's first points lie around each box. One product tests all pairs."""
+    """(B, R, P): the running count of points in each box's ellipsoid. One matrix product tests all pairs."""
     x, y, z, _, _, height, yaw = boxes.unbind(-1)
     along, across = (boxes[..., 3:5] / 2 + _MARGIN * sizes).pow(-2).unbind(-1)
     zz, cos, sin = (height / 2 + _VERTICAL_MARGIN * sizes[..., 0]).pow(-2), yaw.cos(), yaw.sin()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from askance.lidar.networks.encoders import Encoder
 from askance.lidar.networks.encoders.voxels import VoxelBatch
 from askance.lidar.networks.settings import PillarEncoderSettings
-from askance.lidar.networks.sparse.layers import row_norm
+from askance.lidar.networks.sparse.layers import batch_norm_1d
 from askance.lidar.networks.sparse.sites import Sites, SparseTensor
 from askance.models.devices import constant
 
@@ -29,7 +29,7 @@ class PillarEncoder(Encoder):
         for number, width in enumerate(settings.pillar_widths, 1):
             # Before the last layer, half of the width is the pillar's maximum.
             own = width if number == len(settings.pillar_widths) else width // 2
-            layers = OrderedDict(linear=nn.Linear(in_width, own, bias=False), norm=row_norm(own))
+            layers = OrderedDict(linear=nn.Linear(in_width, own, bias=False), norm=batch_norm_1d(own))
             self.pfn_layers.append(nn.Sequential(layers))
             in_width = 2 * own
 

@@ -24,7 +24,7 @@ class SparseEncoder(Encoder):
         first, second, third, fourth, last = settings.sparse_widths
         first_layer = SubmanifoldConv(len(settings.fields), first)
         # Far coordinates in half precision would be off by more than a voxel.
-        first_layer.exact = True
+        first_layer.keep_float32 = True
         self.conv_input = block(first_layer)
         self.conv1 = SparseSequence(block(SubmanifoldConv(first, first)))
         self.conv2 = _stage(first, second, (1, 1, 1))

@@ -1,4 +1,4 @@
-"""Batches of clouds into voxels, on the device that holds them."""
+"""Voxelises a batch of clouds on the device that holds it."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -46,7 +46,7 @@ def voxelize_clouds(
 def voxelize_by_sorting(
     clouds: Clouds, bounds_m: Sequence[float], size_m: Sequence[float], max_points: int, max_voxels: int
 ) -> VoxelBatch:
-    """The same voxels from whole-batch operations, for GPUs. The host reads at most two sizes."""
+    """The same voxels from whole-batch operations, for GPUs. The host waits for at most two sizes."""
     points, device, shape = clouds.points, clouds.points.device, grid_shape(bounds_m, size_m)
     low, size = (constant(tuple(values), device, torch.float32) for values in (bounds_m[:3], size_m))
     cells = ((points[:, :3] - low) / size).floor().flip(1)
@@ -54,7 +54,7 @@ def voxelize_by_sorting(
     keys = flat_keys(torch.cat([clouds.frames()[:, None], cells.long()], dim=1), shape).masked_fill(
         ~inside, -1
     )
-    # With one more outsider, the first group is always the one to drop.
+    # An extra key of -1 ensures that the first group is always that of the points outside the grid.
     keys, rows = torch.nn.functional.pad(keys, (0, 1), value=-1).sort(stable=True)
     keys, counts = torch.unique_consecutive(keys, return_counts=True)
     coords, starts, counts = unflattened(keys[1:], shape), counts.cumsum(0)[:-1], counts[1:]

@@ -1,4 +1,4 @@
-"""Triton kernels. Import the modules here only if `has_triton`; every one has a slower twin in PyTorch."""
+"""Triton kernels. Import these modules only if `has_triton`; callers fall back to PyTorch otherwise."""
 
 import functools
 import os
@@ -12,7 +12,7 @@ import torch
 
 @functools.cache
 def has_triton(device: torch.device) -> bool:
-    """Triton builds a small launcher on first use, for which it needs a C compiler and Python's headers."""
+    """Whether Triton can run here. It compiles a launcher, so it needs a C compiler and Python's headers."""
     if (
         device.type != "cuda"
         or find_spec("triton") is None

@@ -10,9 +10,9 @@ from torch import Tensor
 _RUN = 4096
 
 
-@triton.jit(do_not_specialize=["outputs", "taps", "rectify"])
+@triton.jit(do_not_specialize=["outputs", "taps", "with_relu"])
 def _gathered(
-    rows, table, weights, bias, out, outputs, taps, rectify,
+    rows, table, weights, bias, out, outputs, taps, with_relu,
     IN: tl.constexpr, OUT: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     targets = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
@@ -30,7 +30,7 @@ def _gathered(
         total = tl.dot(left, right, total, input_precision="ieee")
     if bias is not None:
         total += tl.load(bias + columns, columns < OUT, 0.0)
-    total = tl.where((total < 0) & (rectify != 0), 0.0, total)
+    total = tl.where((total < 0) & (with_relu != 0), 0.0, total)
     tl.store(out + targets[:, None] * OUT + columns, total, (targets[:, None] < outputs) & (columns < OUT))
 
 

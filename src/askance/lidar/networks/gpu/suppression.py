@@ -39,7 +39,7 @@ def _footprint(box):
 
 
 @triton.jit
-def _spares(box, xs, ys, half_lengths, half_widths, cosines, sines, threshold):
+def _not_suppressed_by(box, xs, ys, half_lengths, half_widths, cosines, sines, threshold):
     """Whether one kept box overlaps each of a block of boxes by no more than `threshold`."""
     own_x, own_y, half_x, half_y, cos, sin = _footprint(box)
     x, y = (xs - own_x) * cos + (ys - own_y) * sin, (ys - own_y) * cos - (xs - own_x) * sin
@@ -57,7 +57,7 @@ def _spares(box, xs, ys, half_lengths, half_widths, cosines, sines, threshold):
 
 @triton.jit(do_not_specialize=["size", "most"])
 def _suppress(boxes, counts, kept, size, most, threshold, BLOCK: tl.constexpr):
-    """A program for each frame. It meets the boxes a block at a time, and stops once it has enough."""
+    """Greedy NMS, one program for each frame. It reads a block of boxes at a time until it has `most`."""
     frame = tl.program_id(0)
     boxes, kept = boxes + frame * size * 7, kept + frame * most
     count, found, start = tl.load(counts + frame).to(tl.int32), 0, 0
@@ -66,19 +66,23 @@ def _suppress(boxes, counts, kept, size, most, threshold, BLOCK: tl.constexpr):
         alive = columns < count
         x, y, half_x, half_y, cos, sin = _footprint(boxes + tl.minimum(columns, count - 1) * 7)
         for earlier in range(found):
-            alive &= _spares(boxes + tl.load(kept + earlier) * 7, x, y, half_x, half_y, cos, sin, threshold)
+            alive &= _not_suppressed_by(
+                boxes + tl.load(kept + earlier) * 7, x, y, half_x, half_y, cos, sin, threshold
+            )
         best = tl.min(tl.where(alive, columns, count))
         while (best < count) & (found < most):
             tl.store(kept + found, best)
             found += 1
-            alive &= (columns > best) & _spares(boxes + best * 7, x, y, half_x, half_y, cos, sin, threshold)
+            alive &= (columns > best) & _not_suppressed_by(
+                boxes + best * 7, x, y, half_x, half_y, cos, sin, threshold
+            )
             best = tl.min(tl.where(alive, columns, count))
         # Every thread is about to read what one of them stored.
         tl.debug_barrier()
         start += BLOCK
 
 
-def survivors(boxes: Tensor, counts: Tensor, iou: float, most: int, block: int = 512) -> Tensor:
+def rotated_nms(boxes: Tensor, counts: Tensor, iou: float, most: int, block: int = 512) -> Tensor:
     kept = counts.new_full((len(boxes), most), -1)
     if most:
         with torch.cuda.device_of(boxes):

@@ -128,9 +128,9 @@ class AnchorHead(Head):
     def decoded(self, chosen: AnchorOutputs, columns: Tensor) -> ScoredBoxes:
         """Boxes from the outputs of the anchors at (B, K) `columns`."""
         boxes, offset = decode_boxes(chosen.box_codes, self.anchors[columns]), self.settings.direction_offset
-        turned = boxes[..., 6] - offset
+        yaws = boxes[..., 6] - offset
         half_turns = chosen.direction_logits.argmax(dim=2)
-        boxes[..., 6] = turned - (turned / math.pi).floor() * math.pi + offset + math.pi * half_turns
+        boxes[..., 6] = yaws - (yaws / math.pi).floor() * math.pi + offset + math.pi * half_turns
         logits, labels = chosen.class_logits.float().max(dim=2)
         return ScoredBoxes(boxes, logits.sigmoid(), labels)
 

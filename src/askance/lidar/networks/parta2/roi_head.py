@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from askance.lidar.networks.heads.anchors import decode_boxes
-from askance.lidar.networks.parta2.roi_pooling import turned
+from askance.lidar.networks.parta2.roi_pooling import rotated
 from askance.lidar.networks.settings import RefinementSettings
 from askance.lidar.networks.sparse.convolution import Product, prepared_product
 from askance.lidar.networks.sparse.layers import (
@@ -20,7 +20,7 @@ from askance.lidar.networks.sparse.sites import SparseTensor
 def refined_boxes(codes: Tensor, proposals: Tensor) -> Tensor:
     """Decode boxes whose offsets are given along and across their proposals."""
     local = decode_boxes(codes, torch.cat([torch.zeros_like(proposals[..., :3]), proposals[..., 3:]], dim=-1))
-    offsets = torch.stack([*turned(local[..., 0], local[..., 1], proposals[..., 6]), local[..., 2]], dim=-1)
+    offsets = torch.stack([*rotated(local[..., 0], local[..., 1], proposals[..., 6]), local[..., 2]], dim=-1)
     return torch.cat([offsets + proposals[..., :3], local[..., 3:]], dim=-1)
 
 

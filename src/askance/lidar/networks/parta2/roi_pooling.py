@@ -1,4 +1,4 @@
-"""Part-A2's pooling of voxels into a small grid inside each proposal."""
+"""RoI-aware pooling: sorts the voxels inside each proposal into a small grid."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from askance.lidar.networks.suppression import ScoredBoxes
 _MARGIN_M = 1e-5
 
 
-def turned(x: Tensor, y: Tensor, yaw: Tensor) -> tuple[Tensor, Tensor]:
+def rotated(x: Tensor, y: Tensor, yaw: Tensor) -> tuple[Tensor, Tensor]:
     cos, sin = yaw.cos(), yaw.sin()
     return x * cos - y * sin, x * sin + y * cos
 
@@ -30,8 +30,8 @@ class Pooling(NamedTuple):
         return torch.segment_reduce(rows, how, lengths=self.counts, unsafe=True) if len(rows) else rows
 
 
-def _nearby(points: Tensor, frames: Tensor, proposals: ScoredBoxes) -> tuple[Tensor, Tensor]:
-    """Pairs of a point and a proposal (counted over the batch) whose upright bounding box holds it."""
+def _candidate_pairs(points: Tensor, frames: Tensor, proposals: ScoredBoxes) -> tuple[Tensor, Tensor]:
+    """Pairs of a point and a proposal (counted over the batch) whose axis-aligned bounding box holds it."""
     x, y, _, length, width, _, yaw = proposals.boxes.unbind(dim=2)
     cos, sin = yaw.cos().abs(), yaw.sin().abs()
     reach_x = ((length * cos + width * sin) / 2 + 0.01).masked_fill(~proposals.valid, -1)
@@ -45,21 +45,21 @@ def _nearby(points: Tensor, frames: Tensor, proposals: ScoredBoxes) -> tuple[Ten
 
 @torch.no_grad()
 def pool_cells(
-    points: Tensor, frames: Tensor, arrivals: Tensor, proposals: ScoredBoxes, size: int, most: int
+    points: Tensor, frames: Tensor, priorities: Tensor, proposals: ScoredBoxes, size: int, most: int
 ) -> Pooling:
     """Sort (N, 3) points into size³ cells of each proposal of their frame.
 
-    A cell keeps the `most` points with the lowest `arrivals`.
+    A cell keeps the `most` points with the lowest `priorities`.
     """
-    order = arrivals.argsort()
-    rows, owners = _nearby(points[order], frames[order], proposals)
-    rows, boxes, shape = order[rows], proposals.boxes.flatten(0, 1)[owners], (size, size, size)
+    order = priorities.argsort()
+    rows, proposal_rows = _candidate_pairs(points[order], frames[order], proposals)
+    rows, boxes, shape = order[rows], proposals.boxes.flatten(0, 1)[proposal_rows], (size, size, size)
     shifts, sides = points[rows] - boxes[:, :3], boxes[:, 3:6]
-    local = torch.stack([*turned(shifts[:, 0], shifts[:, 1], -boxes[:, 6]), shifts[:, 2]], dim=1)
+    local = torch.stack([*rotated(shifts[:, 0], shifts[:, 1], -boxes[:, 6]), shifts[:, 2]], dim=1)
     beyond = local.abs() - sides / 2
     inside = (beyond[:, :2] < _MARGIN_M).all(dim=1) & (beyond[:, 2] <= 0)
     cells = ((local + sides / 2) / (sides / sides.new_full((1,), size))).long().clamp(0, size - 1)
-    keys = flat_keys(torch.cat([owners[:, None], cells], dim=1), shape).masked_fill(~inside, -1)
+    keys = flat_keys(torch.cat([proposal_rows[:, None], cells], dim=1), shape).masked_fill(~inside, -1)
     keys, by_cell = keys.sort(stable=True)
     ranks = torch.arange(len(keys), device=keys.device) - torch.searchsorted(keys, keys)
     kept = ((keys >= 0) & (ranks < most)).nonzero()[:, 0]

@@ -1,4 +1,4 @@
-"""The gathered matrix product under every sparse convolution, and its gradients."""
+"""The gather and matrix product that every sparse convolution comes down to, and its gradients."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from askance.kernels.products import RowProduct
 from askance.lidar.networks.gpu import has_triton
-from askance.lidar.networks.sparse.sites import Wiring
+from askance.lidar.networks.sparse.sites import Rulebook
 
 #: Features and a table in, features out.
 Product = Callable[[Tensor, Tensor], Tensor]
@@ -22,7 +22,7 @@ def _pairs(column: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def prepared_product(weights: Tensor, bias: Tensor | None = None, relu: bool = False) -> Product:
-    """The product with (taps, in, out) weights, by the fastest means that their device has."""
+    """A function that applies (taps, in, out) weights to features, with the device's fastest kernel."""
     if weights.device.type == "cpu" and weights.dtype == torch.float32:
         product = RowProduct(weights.detach().numpy(), None if bias is None else bias.detach().numpy(), relu)
         width = weights.shape[2]
@@ -58,30 +58,30 @@ def _weight_gradient(features: Tensor, table: Tensor, gradient: Tensor) -> Tenso
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, features: Tensor, weights: Tensor, wiring: Wiring) -> Tensor:
+    def forward(context: Any, features: Tensor, weights: Tensor, rulebook: Rulebook) -> Tensor:
         weights = weights.to(features.dtype, memory_format=torch.contiguous_format)
         context.save_for_backward(features, weights)
-        context.wiring = wiring
-        return prepared_product(weights)(features, wiring.table)
+        context.rulebook = rulebook
+        return prepared_product(weights)(features, rulebook.table)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        (features, weights), wiring = context.saved_tensors, context.wiring
+        (features, weights), rulebook = context.saved_tensors, context.rulebook
         gradient, by_features, by_weights = gradient.contiguous(), None, None
         if context.needs_input_grad[0]:
-            by_features = prepared_product(weights.transpose(1, 2))(gradient, wiring.reverse.table)
+            by_features = prepared_product(weights.transpose(1, 2))(gradient, rulebook.reverse.table)
         if context.needs_input_grad[1]:
-            by_weights = _weight_gradient(features, wiring.table, gradient)
+            by_weights = _weight_gradient(features, rulebook.table, gradient)
         return by_features, by_weights, None
 
 
-def convolve(features: Tensor, weights: Tensor, wiring: Wiring, exact: bool = False) -> Tensor:
+def convolve(features: Tensor, weights: Tensor, rulebook: Rulebook, keep_float32: bool = False) -> Tensor:
     """(inputs, in) features and (taps, in, out) weights give (outputs, out).
 
-    On a GPU it follows autocast, unless it is to be `exact`.
+    On a GPU it follows autocast, unless `keep_float32` is set.
     """
-    reduced = features.is_cuda and torch.is_autocast_enabled("cuda") and not exact
+    reduced = features.is_cuda and torch.is_autocast_enabled("cuda") and not keep_float32
     dtype = torch.get_autocast_dtype("cuda") if reduced else weights.dtype
     with torch.autocast(features.device.type, enabled=False):
-        result: Tensor = _Convolution.apply(features.to(dtype).contiguous(), weights, wiring)
+        result: Tensor = _Convolution.apply(features.to(dtype).contiguous(), weights, rulebook)
     return result

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from askance.lidar.networks.sparse.convolution import Product, convolve, prepared_product
-from askance.lidar.networks.sparse.sites import Sites, SparseTensor, Triple, Window, Wiring
+from askance.lidar.networks.sparse.sites import Rulebook, Sites, SparseTensor, Triple, Window
 
 
 class SparseConv(nn.Module):
@@ -18,12 +18,12 @@ class SparseConv(nn.Module):
         bound = 1 / math.sqrt(in_width * math.prod(kernel))
         self.weight = nn.Parameter(torch.empty(out_width, *kernel, in_width).uniform_(-bound, bound))
         self.bias: nn.Parameter | None = None
-        #: Whether reduced precision passes this layer by.
-        self.exact = False
+        #: Whether this layer stays in float32 when the network runs in reduced precision.
+        self.keep_float32 = False
         self._frozen: Product | None = None
 
-    def connect(self, sites: Sites) -> tuple[Sites, Wiring]:
-        """The output sites, and how they read `sites`."""
+    def connect(self, sites: Sites) -> tuple[Sites, Rulebook]:
+        """The output sites for these input sites, and the rulebook between them."""
         raise NotImplementedError
 
     def _taps(self) -> Tensor:
@@ -31,21 +31,21 @@ class SparseConv(nn.Module):
 
     def freeze(self, dtype: torch.dtype, relu: bool) -> None:
         self._frozen = prepared_product(
-            self._taps() if self.exact else self._taps().to(dtype), self.bias, relu
+            self._taps() if self.keep_float32 else self._taps().to(dtype), self.bias, relu
         )
 
     def forward(self, given: SparseTensor) -> SparseTensor:
-        sites, wiring = self.connect(given.sites)
+        sites, rulebook = self.connect(given.sites)
         if self._frozen is not None:
-            return SparseTensor(self._frozen(given.features, wiring.table), sites)
-        features = convolve(given.features, self._taps(), wiring, self.exact)
+            return SparseTensor(self._frozen(given.features, rulebook.table), sites)
+        features = convolve(given.features, self._taps(), rulebook, self.keep_float32)
         return SparseTensor(features if self.bias is None else features + self.bias, sites)
 
 
 class SubmanifoldConv(SparseConv):
     """A 3×3×3 convolution that has outputs only where it has inputs."""
 
-    def connect(self, sites: Sites) -> tuple[Sites, Wiring]:
+    def connect(self, sites: Sites) -> tuple[Sites, Rulebook]:
         return sites, sites.neighbours
 
 
@@ -56,7 +56,7 @@ class StridedConv(SparseConv):
         super().__init__(in_width, out_width, window.kernel)
         self.window = window
 
-    def connect(self, sites: Sites) -> tuple[Sites, Wiring]:
+    def connect(self, sites: Sites) -> tuple[Sites, Rulebook]:
         coarse = sites.strided(self.window)
         assert coarse.source is not None
         return coarse, coarse.source[1]
@@ -65,12 +65,12 @@ class StridedConv(SparseConv):
 class InverseConv(SparseConv):
     """A transposed convolution back onto the sites that a strided one started from."""
 
-    def connect(self, sites: Sites) -> tuple[Sites, Wiring]:
+    def connect(self, sites: Sites) -> tuple[Sites, Rulebook]:
         assert sites.source is not None
         return sites.source[0], sites.source[1].reverse
 
 
-def row_norm(width: int) -> nn.BatchNorm1d:
+def batch_norm_1d(width: int) -> nn.BatchNorm1d:
     return nn.BatchNorm1d(width, eps=1e-3, momentum=0.01)
 
 
@@ -90,17 +90,17 @@ class SparseSequence(nn.Sequential):
 
 
 def block(conv: SparseConv) -> SparseSequence:
-    return SparseSequence(conv, row_norm(len(conv.weight)), nn.ReLU(inplace=True))
+    return SparseSequence(conv, batch_norm_1d(len(conv.weight)), nn.ReLU(inplace=True))
 
 
 class ResidualBlock(SparseSequence):
     def __init__(self, width: int) -> None:
         first = {
             "conv1": SubmanifoldConv(width, width),
-            "bn1": row_norm(width),
+            "bn1": batch_norm_1d(width),
             "relu": nn.ReLU(inplace=True),
         }
-        super().__init__(OrderedDict(**first, conv2=SubmanifoldConv(width, width), bn2=row_norm(width)))
+        super().__init__(OrderedDict(**first, conv2=SubmanifoldConv(width, width), bn2=batch_norm_1d(width)))
 
     def forward(self, given: SparseTensor) -> SparseTensor:
         return SparseTensor((super().forward(given).features + given.features).relu_(), given.sites)

@@ -1,4 +1,4 @@
-"""The occupied cells of a batch of grids, and the tables that say which cell feeds which."""
+"""The active sites of a batch of sparse grids, and the rulebooks that connect them in a convolution."""
 
 import math
 from dataclasses import dataclass
@@ -17,28 +17,28 @@ from askance.models.devices import constant
 Triple = tuple[int, ...]
 
 
-def _on_host(values: Tensor) -> bool:
+def _on_cpu(values: Tensor) -> bool:
     return values.device.type == "cpu"
 
 
-def _steps(shape: Triple) -> Triple:
-    """What a step in frame, z, y and x adds to a key. A spare cell on each axis stands for padding."""
+def _key_strides(shape: Triple) -> Triple:
+    """What one step in frame, z, y and x adds to a flat key. Each axis has a spare cell for padding."""
     return tuple(math.prod(side + 1 for side in shape[axis:]) for axis in range(4))
 
 
 def flat_keys(coords: Tensor, shape: Triple) -> Tensor:
-    """One integer for each of (N, 4) coordinates, in the same order as they."""
-    return (coords * constant(_steps(shape), coords.device)).sum(dim=1)
+    """One integer for each of the (N, 4) coordinates. Keys sort as the coordinates do."""
+    return (coords * constant(_key_strides(shape), coords.device)).sum(dim=1)
 
 
 def unflattened(keys: Tensor, shape: Triple) -> Tensor:
     periods = constant((2**62, *(side + 1 for side in shape)), keys.device)
-    return keys[:, None] // constant(_steps(shape), keys.device) % periods
+    return keys[:, None] // constant(_key_strides(shape), keys.device) % periods
 
 
 @kernel
-def _walk(keys: Ints, bases: Ints, offsets: Ints, run: int) -> Ints:
-    """A merge of two sorted lists, once for each `run` of consecutive offsets."""
+def _merge_lookup(keys: Ints, bases: Ints, offsets: Ints, run: int) -> Ints:
+    """What `_binary_lookup` gives, by merging the two sorted lists once for each `run` of offsets."""
     table = np.full((len(offsets), len(bases)), -1, np.int32)
     for tap in range(0, len(offsets), run):
         start = 0
@@ -53,7 +53,7 @@ def _walk(keys: Ints, bases: Ints, offsets: Ints, run: int) -> Ints:
     return table
 
 
-def _search(keys: Tensor, bases: Tensor, offsets: Tensor) -> Tensor:
+def _binary_lookup(keys: Tensor, bases: Tensor, offsets: Tensor) -> Tensor:
     """(K, N): where each base plus each offset is in the ascending `keys`, or -1."""
     wanted = offsets[:, None] + bases
     if len(keys) == 0:
@@ -76,7 +76,9 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Wiring:
+class Rulebook:
+    """Which input row each output row reads at each tap (position) of the kernel."""
+
     #: (taps, outputs) int32: the input row that each tap of each output reads, or -1.
     table: Tensor
     inputs: int
@@ -84,15 +86,15 @@ class Wiring:
     symmetric: bool = False
 
     @cached_property
-    def reverse(self) -> "Wiring":
-        """The same connections, read the other way."""
+    def reverse(self) -> "Rulebook":
+        """The rulebook of the transposed convolution."""
         taps, outputs = self.table.shape
         if self.symmetric:
-            return Wiring(self.table.flip(0), outputs, symmetric=True)
+            return Rulebook(self.table.flip(0), outputs, symmetric=True)
         rows = torch.arange(outputs, dtype=torch.int32, device=self.table.device).expand(taps, -1)
         # Absent connections land in a first column, which is cut off.
         table = self.table.new_full((taps, self.inputs + 1), -1).scatter_(1, self.table.long() + 1, rows)
-        return Wiring(table[:, 1:].contiguous(), outputs)
+        return Rulebook(table[:, 1:].contiguous(), outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,39 +104,43 @@ class Sites:
     shape: Triple
     frames: int
     #: The sites that a strided convolution made these from, and how.
-    source: "tuple[Sites, Wiring] | None" = None
+    source: "tuple[Sites, Rulebook] | None" = None
 
     @cached_property
     def keys(self) -> Tensor:
         return flat_keys(self.coords, self.shape)
 
     @cached_property
-    def neighbours(self) -> Wiring:
-        """The wiring of a 3×3×3 submanifold convolution."""
-        return Wiring(self._table(self.keys, Window()), len(self.coords), symmetric=True)
+    def neighbours(self) -> Rulebook:
+        """The rulebook of a 3×3×3 submanifold convolution."""
+        return Rulebook(self._table(self.keys, Window()), len(self.coords), symmetric=True)
 
     def _table(self, bases: Tensor, window: Window) -> Tensor:
         shifts = [
             [(tap - pad) * step for tap in range(size)]
-            for size, pad, step in zip(window.kernel, window.padding, _steps(self.shape)[1:], strict=True)
+            for size, pad, step in zip(
+                window.kernel, window.padding, _key_strides(self.shape)[1:], strict=True
+            )
         ]
         offsets = constant(tuple(map(sum, product(*shifts))), bases.device)
-        if _on_host(bases):
+        if _on_cpu(bases):
             return torch.from_numpy(
-                _walk(self.keys.numpy(), bases.numpy(), offsets.numpy(), window.kernel[2])
+                _merge_lookup(self.keys.numpy(), bases.numpy(), offsets.numpy(), window.kernel[2])
             )
-        return _search(self.keys, bases, offsets)
+        return _binary_lookup(self.keys, bases, offsets)
 
     def strided(self, window: Window) -> "Sites":
-        """Every output cell whose window holds one of these. On a GPU the host reads their number."""
+        """The output sites of a strided convolution. On a GPU, the host waits for their number."""
         shape = window.output_shape(self.shape)
         coords = unflattened(_distinct(self._reached_keys(window, shape)), shape)
         bases = flat_keys(coords * constant((1, *window.stride), coords.device), self.shape)
-        return Sites(coords, shape, self.frames, (self, Wiring(self._table(bases, window), len(self.coords))))
+        return Sites(
+            coords, shape, self.frames, (self, Rulebook(self._table(bases, window), len(self.coords)))
+        )
 
     def _reached_keys(self, window: Window, shape: Triple) -> Tensor:
         """The keys of the outputs that each site feeds, with repeats; negative where there is none."""
-        device, steps = self.coords.device, _steps(shape)
+        device, steps = self.coords.device, _key_strides(shape)
         size, stride, padding, sides, step = (
             constant(values, device)[:, None, None] for values in (*window, shape, steps[1:])
         )
@@ -149,7 +155,7 @@ class Sites:
 
 def _distinct(keys: Tensor) -> Tensor:
     """The keys that are not negative, once each, ascending."""
-    if _on_host(keys):
+    if _on_cpu(keys):
         ordered = np.sort(keys.numpy()[keys.numpy() >= 0])
         return torch.from_numpy(ordered[np.diff(ordered, prepend=-1) > 0])
     return torch.unique(torch.nn.functional.pad(keys.clamp(min=-1), (0, 1), value=-1))[1:]  # type: ignore[no-any-return]

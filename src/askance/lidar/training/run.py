@@ -1,8 +1,9 @@
-"""From what a user asks for to a job. Whatever can be refused is, before the first step."""
+"""`train`: checks the request, prepares the network and the samples, and runs the training loop."""
 
 import os
 import time
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,20 +15,20 @@ from askance.arrays import Array
 from askance.errors import InputError
 from askance.execution.hashing import fingerprint
 from askance.io.documents import validated
-from askance.io.output import refuse_overwriting
+from askance.io.output import output_file
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import chosen_classes, find_class
 from askance.lidar.datasets import Dataset
+from askance.lidar.detectors.network import input_card
 from askance.lidar.hardening import ObjectScaling, RandomScaling, Scar
 from askance.lidar.hardening.sizes import sizes_by_class, training_labels
 from askance.lidar.networks import build_network, load_network, stock_settings
-from askance.lidar.networks.checkpoints.files import check_suffix, read_weights
+from askance.lidar.networks.checkpoints.files import check_suffix
 from askance.lidar.networks.checkpoints.openpcdet_config import read_openpcdet_config
-from askance.lidar.networks.detector import input_card
 from askance.lidar.networks.network import Network
 from askance.lidar.networks.settings import NetworkSettings
 from askance.lidar.training.database import ObjectDatabase
-from askance.lidar.training.fitting import fitted_settings
+from askance.lidar.training.dataset_settings import fitted_settings
 from askance.lidar.training.launching import run_in_processes
 from askance.lidar.training.loop import Job, run_job
 from askance.lidar.training.recipe import Recipe
@@ -36,8 +37,8 @@ from askance.lidar.training.samples import Samples
 from askance.models.devices import Runtime, has_bfloat16, resolve_device
 from askance.models.specs import ModelSpec
 
-_MOST_LOADERS = 8
-# Its second stage learns from objects, not frames, so crowded frames teach it most for their cost.
+_MAX_LOADERS = 8
+# The compact detector's second stage learns from each object, so crowded frames train it fastest.
 _COMPACT_PASTED = 60
 
 
@@ -55,26 +56,13 @@ class Training:
     seconds: float
 
     @property
-    def leads(self) -> bool:
+    def is_main_process(self) -> bool:
         """False in all but one of the processes that `accelerate launch` or `torchrun` started."""
-        return os.environ.get("RANK", "0") == "0"
+        return _is_main_process()
 
 
-def _check_output(out: Path, inputs: Iterable[Path]) -> None:
-    check_suffix(out)
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name a file")
-    refuse_overwriting(out, inputs)
-    if out.exists():
-        try:
-            ours = read_weights(out).settings is not None
-        except InputError:
-            ours = False
-        if not ours:
-            raise InputError(f"{out} exists and Askance did not write it; choose another name")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(out.parent, os.W_OK):
-        raise InputError(f"{out.parent} cannot be written to")
+def _is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 def _fresh_network(
@@ -107,7 +95,7 @@ def _learnt_labels(objects: Objects, settings: NetworkSettings, source: object) 
 
 
 def _check_range(objects: Objects, settings: NetworkSettings) -> None:
-    """Heights alone, since training may turn a scene, and a range may be short on purpose."""
+    """Refuse objects above or below the range. x and y are not checked: a range may be short on purpose."""
     low, high, middle = settings.bounds_m[2], settings.bounds_m[5], float(np.median(objects.boxes[:, 2]))
     reach = float(np.median(objects.boxes[:, 5])) / 2
     if not low - reach <= middle <= high + reach:
@@ -120,7 +108,7 @@ def _check_range(objects: Objects, settings: NetworkSettings) -> None:
 def _scaling(
     recipe: Recipe, objects: Objects, settings: NetworkSettings, asked: Iterable[str] | None
 ) -> ObjectScaling | None:
-    """Fitted on all objects that training meets, pasted ones too, under the network's class names."""
+    """ScAR or random scaling, if asked for. ScAR is fitted to all objects of training, pasted ones too."""
     names, rows = np.unique(objects.labels, return_inverse=True)
     known = np.array([find_class(name, settings.classes) or "" for name in names.tolist()])
     classes = chosen_classes(asked, set(known.tolist()) - {""}, settings.classes)
@@ -165,7 +153,7 @@ def _job_fingerprint(samples: Samples, labels: Objects, start: list[Array], *opt
 
 def _default_loaders(runtime: Runtime, workers: int) -> int:
     spare = (os.cpu_count() or 1) // workers - 1
-    return 0 if runtime.device.type == "cpu" else max(min(spare, _MOST_LOADERS), 0)
+    return 0 if runtime.device.type == "cpu" else max(min(spare, _MAX_LOADERS), 0)
 
 
 def train(
@@ -193,7 +181,7 @@ def train(
         classes: The classes to scale and, where `arch` is a name, to learn.
         objects: An OpenPCDet object database to paste from.
         precision: By default bfloat16 for OpenPCDet's architectures on a GPU, otherwise float32.
-        workers: Processes that share each batch: one for each GPU, or a share of the cores each.
+        workers: Processes that share each batch, one for each GPU. On a CPU they divide the threads.
         loaders: Processes that prepare the frames of each worker. By default none on a CPU.
         on_losses: Called every 20 steps with the losses so far, and the number of steps in the run.
         recipe: The fields of `Recipe`, such as `scar=0.4`, `epochs` and `seed`.
@@ -204,26 +192,33 @@ def train(
     source = None if init is None else ModelSpec.parse(init)
     if source is not None and source.kind != "file":
         raise InputError(f"only a weights file can be fine-tuned, not {init}")
-    _check_output(out, [] if source is None else [Path(source.target)])
+    check_suffix(out)
     asked = None if classes is None else [classes] if isinstance(classes, str) else list(classes)
 
-    labels = training_labels(dataset, progress).objects
-    if source is None:
-        network = _fresh_network(arch or "", dataset, labels, asked, plan.seed)
-    else:
-        network = load_network(Path(source.target), source.config)
-    runtime = _runtime(device, precision, network.settings)
-    database = ObjectDatabase.open(objects) if isinstance(objects, Path | str) else objects
-    samples = _samples(dataset, labels, network.settings, database, plan, asked)
-    schedule = plan.schedule(network.settings.architecture, len(dataset), fine_tuning=source is not None)
-    schedule.share(1 if workers is None else workers)
-    start = [value.numpy() for value in network.state_dict().values()] if source else []
-    identity = _job_fingerprint(
-        samples, labels, start, network.settings, plan, schedule, asked, runtime.dtype
-    )
-    state = SavedState(out.with_name(f"{out.name}.unfinished"), identity)
-    resumed_at = state.steps_done()
-    loaders = _default_loaders(runtime, workers or 1) if loaders is None else loaders
-    job = Job(network, samples, schedule, runtime, out, state, save_every_s, loaders, progress, on_losses)
-    losses = run_in_processes(job, workers) if workers and workers > 1 else run_job(job)
+    inputs = [] if source is None else [source.target]
+    with output_file(out, "lidar train", inputs) if _is_main_process() else nullcontext(out) as partial:
+        labels = training_labels(dataset, progress).objects
+        if source is None:
+            network = _fresh_network(arch or "", dataset, labels, asked, plan.seed)
+        else:
+            network = load_network(Path(source.target), source.config)
+        runtime = _runtime(device, precision, network.settings)
+        database = ObjectDatabase.open(objects) if isinstance(objects, Path | str) else objects
+        samples = _samples(dataset, labels, network.settings, database, plan, asked)
+        schedule = plan.schedule(network.settings.architecture, len(dataset), fine_tuning=source is not None)
+        schedule.share(1 if workers is None else workers)
+        start = [value.numpy() for value in network.state_dict().values()] if source else []
+        identity = _job_fingerprint(
+            samples, labels, start, network.settings, plan, schedule, asked, runtime.dtype
+        )
+        state = SavedState(out.with_name(f"{out.name}.unfinished"), identity)
+        resumed_at = state.steps_done()
+        loaders = _default_loaders(runtime, workers or 1) if loaders is None else loaders
+        job = Job(
+            network, samples, schedule, runtime, partial, state, save_every_s, loaders, progress, on_losses
+        )
+        losses = run_in_processes(job, workers) if workers and workers > 1 else run_job(job)
+    # Only once the weights are in place, so that a kill at any moment loses nothing.
+    if _is_main_process():
+        state.path.unlink(missing_ok=True)
     return Training(out, network.settings, losses, resumed_at, str(runtime), time.monotonic() - started)

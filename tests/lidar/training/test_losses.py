@@ -5,9 +5,9 @@ import torch
 from askance.geometry import iou_3d, iou_bev
 from askance.lidar.networks import build_network
 from askance.lidar.training.batches import Batch
-from askance.lidar.training.objectives.anchors import focal_loss, match_anchors
-from askance.lidar.training.objectives.compact import box_error
-from askance.lidar.training.objectives.parta2 import sample_proposals
+from askance.lidar.training.losses.anchors import focal_loss, match_anchors
+from askance.lidar.training.losses.compact import box_error
+from askance.lidar.training.losses.parta2 import sample_proposals
 from askance.lidar.training.samples import Sample
 from tests.support.networks import small_settings
 

@@ -1,4 +1,4 @@
-"""What an anchor head learns, with OpenPCDet's matching, losses and weights."""
+"""The anchor head's loss, with OpenPCDet's matching and weights."""
 
 import math
 
@@ -17,36 +17,40 @@ CODE_BETA = 1 / 9
 _PAIRS_AT_ONCE = 1 << 26
 
 
-def focal_loss(logits: Tensor, wanted: Tensor) -> Tensor:
-    """For each logit and whether it should be high, with alpha 0.25 and gamma 2."""
-    wrongness = torch.where(wanted, -logits, logits).float()
-    return torch.where(wanted, 0.25, 0.75) * wrongness.sigmoid().square() * functional.softplus(wrongness)
+def focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """The focal loss (alpha 0.25, gamma 2) of each logit against its boolean target."""
+    error_logits = torch.where(targets, -logits, logits).float()
+    return (
+        torch.where(targets, 0.25, 0.75) * error_logits.sigmoid().square() * functional.softplus(error_logits)
+    )
 
 
-def _upright_sides(boxes: Tensor) -> Tensor:
-    """(..., 2) extents along x and y of boxes turned to the nearer axis."""
+def _axis_aligned_sides(boxes: Tensor) -> Tensor:
+    """(..., 2) extents along x and y of boxes rotated to the nearer axis."""
     turns = (boxes[..., 6:] + math.pi / 2) % math.pi - math.pi / 2
     return torch.where(turns.abs() < math.pi / 4, boxes[..., 3:5], boxes[..., 3:5].flip(-1))
 
 
 def _overlaps(head: AnchorHead, boxes: Tensor, labels: Tensor) -> Tensor:
-    """(B, M, A) IoU of upright footprints, 0 across classes. On a grid, x and y can be taken apart."""
+    """(B, M, A) IoU of axis-aligned footprints, 0 across classes. On a grid it separates into x and y."""
     grid = head.anchors.view(*head.settings.head_shape, -1, 7)
-    sides, anchor_sides = _upright_sides(boxes)[:, :, None, None], _upright_sides(grid[0, 0])
+    sides, anchor_sides = _axis_aligned_sides(boxes)[:, :, None, None], _axis_aligned_sides(grid[0, 0])
 
     def shared(axis: int, centres: Tensor) -> Tensor:
         own, theirs = sides[..., axis], anchor_sides[:, axis]
         reach = (own + theirs) / 2 - (boxes[:, :, axis, None, None] - centres).abs()
         return reach.minimum(own.minimum(theirs)).clamp(min=0)
 
-    alike = labels[:, :, None, None] == head.anchor_classes[: grid.shape[2]]
-    areas = (shared(1, grid[:, 0, :, 1]) * alike)[:, :, :, None] * shared(0, grid[0, :, :, 0])[:, :, None]
+    same_class = labels[:, :, None, None] == head.anchor_classes[: grid.shape[2]]
+    areas = (shared(1, grid[:, 0, :, 1]) * same_class)[:, :, :, None] * shared(0, grid[0, :, :, 0])[
+        :, :, None
+    ]
     return areas.div_((sides.prod(-1) + anchor_sides.prod(-1))[:, :, None] - areas).flatten(2)
 
 
 @torch.no_grad()
 def match_anchors(head: AnchorHead, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-    """Each (B, A): the nearest object of each anchor, whether it must find that, and whether nothing."""
+    """Three (B, A) tensors: each anchor's best object, whether it is positive, and whether negative."""
     rules = tuple((kind.matched_iou, kind.unmatched_iou) for kind in head.settings.anchors)
     matched, unmatched = constant(rules, batch.boxes.device, torch.float32)[head.anchor_classes].unbind(1)
     frames, parts = max(_PAIRS_AT_ONCE // (batch.labels.shape[1] * len(head.anchors)), 1), []
@@ -65,22 +69,24 @@ def match_anchors(head: AnchorHead, batch: Batch) -> tuple[Tensor, Tensor, Tenso
 def anchor_loss(head: AnchorHead, outputs: AnchorOutputs, batch: Batch) -> Tensor:
     rows, positive, negative = match_anchors(head, batch)
     classes = torch.arange(len(head.settings.classes), device=rows.device)
-    wanted = positive[..., None] & (head.anchor_classes[:, None] == classes)
-    scoring = focal_loss(outputs.class_logits, wanted).sum(2) * (positive | negative)
+    targets = positive[..., None] & (head.anchor_classes[:, None] == classes)
+    class_loss = focal_loss(outputs.class_logits, targets).sum(2) * (positive | negative)
 
     truths = batch.boxes.gather(1, rows[..., None].expand(-1, -1, 7))
     errors = outputs.box_codes.float() - encode_boxes(truths, head.anchors)
     errors = torch.cat([errors[..., :6], errors[..., 6:].sin()], -1)
-    placing = functional.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=CODE_BETA)
+    box_loss = functional.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=CODE_BETA)
     forwards, backwards = outputs.direction_logits.float().unbind(2)
     reverse = direction_bins(truths[..., 6], head.settings.direction_offset).float()
-    facing = functional.binary_cross_entropy_with_logits(backwards - forwards, reverse, reduction="none")
+    direction_loss = functional.binary_cross_entropy_with_logits(
+        backwards - forwards, reverse, reduction="none"
+    )
 
-    losses = scoring + (_BOX_WEIGHT * placing.sum(2) + _DIRECTION_WEIGHT * facing) * positive
+    losses = class_loss + (_BOX_WEIGHT * box_loss.sum(2) + _DIRECTION_WEIGHT * direction_loss) * positive
     return (losses.sum(1) / positive.sum(1).clamp(min=1)).mean()
 
 
-class AnchorObjective(nn.Module):
+class AnchorLoss(nn.Module):
     def __init__(self, network: BevNetwork[AnchorHead]) -> None:
         super().__init__()
         self.network = network

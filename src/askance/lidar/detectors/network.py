@@ -1,4 +1,4 @@
-"""A network as a detector: arrays of points in, boxes out."""
+"""Runs a built-in network as a detector: arrays of points in, `Detections` out."""
 
 import copy
 import functools
@@ -25,26 +25,27 @@ _SAMPLED_POINTS = 64
 
 
 def _fingerprint(network: Network, runtime: Runtime) -> str | None:
-    """From the tensors in hand, since their file may have been replaced. None if it has foreign layers."""
+    """A hash of the loaded tensors, since their file may have changed. None if a layer is the user's own."""
     if not all(type(layer).__module__.startswith(("askance.", "torch.nn.")) for layer in network.modules()):
         return None
     weights = (value.cpu().numpy() for value in network.state_dict().values())
-    code = code_fingerprint("lidar/networks", "lidar/boxes.py", "geometry", "models/devices.py", "kernels")
+    lidar_code = "lidar/detectors/network.py", "lidar/networks", "lidar/boxes.py"
+    code = code_fingerprint(*lidar_code, "geometry", "models/devices.py", "kernels")
     # Vector widths decide how sums round.
     machine = torch.__version__, torch.backends.cpu.get_cpu_capability(), str(runtime)
     return fingerprint(*weights, network.settings.model_dump_json(), code, *machine)
 
 
 def input_card(settings: NetworkSettings, name: str) -> DetectorCard:
-    """What a network is fed, in training and afterwards."""
-    squashed = "intensity" in settings.tanh_fields
+    """The classes of a network and the input that it expects, both in training and in use."""
+    uses_tanh = "intensity" in settings.tanh_fields
     return DetectorCard(
         name,
         classes=settings.classes,
         fields=settings.fields,
         # Tanh expects most values below 1, and would flatten a range of 0..255.
-        intensity_max=1 if squashed else settings.intensity_max,
-        intensity_open_ended=squashed,
+        intensity_max=1 if uses_tanh else settings.intensity_max,
+        intensity_open_ended=uses_tanh,
         crops_to_view=settings.crops_to_view,
     )
 
@@ -53,6 +54,7 @@ def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | N
     return replace(
         input_card(network.settings, name),
         fingerprint=_fingerprint(network, runtime),
+        made_by_askance=True,
         weights_sha256=weights_sha256,
         runtime=str(runtime),
         on_gpu=runtime.device.type == "cuda",
@@ -62,7 +64,7 @@ def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | N
 
 
 def _check_intensity(points: Floats, settings: NetworkSettings, name: str) -> None:
-    """For direct callers, whose arrays state no range. A few points tell, and cost a GPU no waiting."""
+    """Refuse intensities far above those of training, as a direct caller may pass. Samples a few points."""
     top = settings.intensity_max
     if top is None or "intensity" not in settings.fields or "intensity" in settings.tanh_fields:
         return
@@ -76,7 +78,7 @@ def _check_intensity(points: Floats, settings: NetworkSettings, name: str) -> No
 
 
 class NetworkDetector:
-    """Runs a frozen copy of `network`, which stays as it is."""
+    """A detector that runs a frozen copy of `network`. The original is not changed."""
 
     def __init__(
         self, network: Network, name: str, runtime: Runtime, weights_sha256: str | None = None
@@ -87,7 +89,7 @@ class NetworkDetector:
 
     @functools.cached_property
     def _network(self) -> Network:
-        """Frozen at the first question, which never comes if workers or the cache answer them all."""
+        """Frozen at the first call, which never comes if workers or the cache give every answer."""
         # A copy, so that an interruption leaves nothing half frozen.
         network = copy.deepcopy(self._given)
         network.freeze(self._runtime)
@@ -122,12 +124,13 @@ class NetworkDetector:
         network = self._network
         with torch.inference_mode(), self._runtime.computing():
             found = network.detect(Clouds.of(clouds).to(self._runtime.device))
+            # One table, so that the host waits for a GPU only once.
             columns = [found.boxes, found.scores[..., None], found.labels[..., None], found.valid[..., None]]
             table = torch.cat(columns, dim=2).cpu().numpy()
         names, source = np.array(self.card.classes), f"{self.card.name} ({self.card.runtime})"
-        kept = (rows[(rows[:, 9] > 0) & (len(cloud) > 0)] for rows, cloud in zip(table, clouds, strict=True))
+        kept = (rows[(rows[:, -1] > 0) & (len(cloud) > 0)] for rows, cloud in zip(table, clouds, strict=True))
         return [
-            Detections.checked(rows[:, :7], rows[:, 7], names[rows[:, 8].astype(int)], source=source)
+            Detections.checked(rows[:, :-3], rows[:, -3], names[rows[:, -2].astype(int)], source=source)
             for rows in kept
         ]
 

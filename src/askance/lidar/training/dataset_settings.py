@@ -1,4 +1,4 @@
-"""Adapting an architecture's KITTI settings to other data: its classes, fields, range and anchors."""
+"""Adapts an architecture's KITTI settings to another dataset: classes, fields, range and anchors."""
 
 import math
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ from askance.lidar.scene import Scene
 
 _LEARNT_FIELDS = ("x", "y", "z", "intensity", "elongation", "time_lag")
 # Stock settings stay if their range holds this share of the objects, on a road this close to KITTI's.
-_HELD, _ROAD_Z_M, _SAME_ROAD_M = 0.95, -1.7, 0.4
+_MIN_SHARE_IN_RANGE, _ROAD_Z_M, _SAME_ROAD_M = 0.95, -1.7, 0.4
 _SAME_SIZE = 0.1
-# A range is a whole number of these, which suits every stride of an architecture.
-_TILES_M = {"pointpillars": 1.28, "second": 0.8, "parta2": 0.8, "compact": 3.2}
+# The range is a multiple of this, so that every stride of the architecture divides the grid.
+_RANGE_STEPS_M = {"pointpillars": 1.28, "second": 0.8, "parta2": 0.8, "compact": 3.2}
 _FARTHEST_M = 100
 # Voxels in a whole turn of the sensor, as OpenPCDet allows for Waymo.
-_TURN_VOXELS = 150_000
+_FULL_SCAN_VOXELS = 150_000
 
 
 def _road_z(boxes: Floats) -> float:
@@ -32,10 +32,13 @@ def _bounds(stock: NetworkSettings, boxes: Floats) -> tuple[float, ...]:
     x0, y0, z0, x1, y1, z1 = stock.bounds_m
     if abs(rise := _road_z(boxes) - _ROAD_Z_M) > _SAME_ROAD_M:
         z0, z1 = z0 + round(rise * 4) / 4, z1 + round(rise * 4) / 4
-    if ((boxes[:, :2] >= (x0, y0)) & (boxes[:, :2] < (x1, y1))).all(axis=1).mean() < _HELD:
+    if ((boxes[:, :2] >= (x0, y0)) & (boxes[:, :2] < (x1, y1))).all(axis=1).mean() < _MIN_SHARE_IN_RANGE:
         # All round the sensor, since training turns the scenes.
-        reach, tile = np.quantile(np.abs(boxes[:, :2]).max(axis=1), 0.98) + 3, _TILES_M[stock.architecture]
-        x1 = y1 = round(math.ceil(min(reach, _FARTHEST_M) / tile) * tile, 2)
+        reach, step = (
+            np.quantile(np.abs(boxes[:, :2]).max(axis=1), 0.98) + 3,
+            _RANGE_STEPS_M[stock.architecture],
+        )
+        x1 = y1 = round(math.ceil(min(reach, _FARTHEST_M) / step) * step, 2)
         x0 = y0 = -x1
     return x0, y0, z0, x1, y1, z1
 
@@ -68,7 +71,7 @@ def _input(scene: Scene) -> dict[str, Any]:
 def fitted_settings(
     stock: NetworkSettings, classes: Sequence[str], objects: Objects, scene: Scene
 ) -> NetworkSettings:
-    """For a dataset with these labelled `objects`, of which `scene` is a frame. KITTI's stay stock."""
+    """`stock` adapted to a dataset's labelled `objects` and one of its scenes. KITTI changes nothing."""
     bounds = _bounds(stock, objects.boxes[np.isin(objects.labels, classes)])
     changes = {"classes": tuple(classes), "bounds_m": bounds, **_input(scene)}
     if isinstance(stock, AnchorSettings):
@@ -77,6 +80,6 @@ def fitted_settings(
             _anchor(stock, name, objects.boxes[objects.labels == name], same_road) for name in classes
         )
         if scene.view is None and bounds[0] < 0:
-            most = _TURN_VOXELS // (3 if stock.architecture == "pointpillars" else 1)
+            most = _FULL_SCAN_VOXELS // (3 if stock.architecture == "pointpillars" else 1)
             changes["voxels"] = stock.voxels.changed(max_voxels_training=most, max_voxels=most)
     return stock.changed(**changes)

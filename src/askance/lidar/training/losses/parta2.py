@@ -1,4 +1,4 @@
-"""What Part-A2 learns besides its anchors, with OpenPCDet's sampling, losses and weights."""
+"""Part-A2's loss: anchors, voxels and refined proposals, with OpenPCDet's sampling and weights."""
 
 import math
 
@@ -12,25 +12,25 @@ from askance.geometry import iou_3d
 from askance.lidar.networks.heads.anchors import encode_boxes
 from askance.lidar.networks.parta2 import PartA2, PartA2Outputs
 from askance.lidar.networks.parta2.roi_head import refined_boxes
-from askance.lidar.networks.parta2.roi_pooling import turned
+from askance.lidar.networks.parta2.roi_pooling import rotated
 from askance.lidar.networks.suppression import ScoredBoxes
 from askance.lidar.training.batches import Batch
-from askance.lidar.training.distributed import team_count, team_uniform
-from askance.lidar.training.objectives.anchors import CODE_BETA, anchor_loss, focal_loss
+from askance.lidar.training.distributed import global_count, global_uniform
+from askance.lidar.training.losses.anchors import CODE_BETA, anchor_loss, focal_loss
 from askance.models.devices import constant
 
 # Voxels this close outside a box are neither foreground nor background.
-_DOUBT_M = 0.1
+_IGNORED_MARGIN_M = 0.1
 _SAMPLED, _HARD_SHARE = 128, 0.8
-_GOOD_IOU, _HARD_IOU = 0.65, 0.1
+_POSITIVE_IOU, _HARD_IOU = 0.65, 0.1
 _SCORE_RAMP = 0.25, 0.75
 _CORNERS = tuple((x, y, z) for x in (-0.5, 0.5) for y in (-0.5, 0.5) for z in (-0.5, 0.5))
 
 
-def _in_frame_of(places: Tensor, boxes: Tensor) -> Tensor:
-    """(..., 3) places along, across and above the centres of boxes."""
-    x, y, z = (places - boxes[..., :3]).unbind(-1)
-    return torch.stack([*turned(x, y, -boxes[..., 6]), z], -1)
+def _in_frame_of(points: Tensor, boxes: Tensor) -> Tensor:
+    """(..., 3) points in each box's own frame: along, across and above its centre."""
+    x, y, z = (points - boxes[..., :3]).unbind(-1)
+    return torch.stack([*rotated(x, y, -boxes[..., 6]), z], -1)
 
 
 def _voxel_loss(outputs: PartA2Outputs, batch: Batch) -> Tensor:
@@ -41,24 +41,24 @@ def _voxel_loss(outputs: PartA2Outputs, batch: Batch) -> Tensor:
         gaps, rows = beyond.masked_fill(batch.labels[frames] < 0, math.inf).min(1)
         owners, inside = batch.boxes[frames, rows], gaps <= 0
         parts = (_in_frame_of(outputs.voxel_centres, owners) / owners[:, 3:6] + 0.5).clamp(0, 1)
-    foreground = focal_loss(outputs.foreground_logits, inside) * (inside | (gaps > _DOUBT_M))
-    placing = functional.binary_cross_entropy_with_logits(
+    foreground = focal_loss(outputs.foreground_logits, inside) * (inside | (gaps > _IGNORED_MARGIN_M))
+    regression = functional.binary_cross_entropy_with_logits(
         outputs.part_logits.float(), parts, reduction="none"
     )
-    return (foreground + placing.mean(1) * inside).sum() / team_count(inside)
+    return (foreground + regression.mean(1) * inside).sum() / global_count(inside)
 
 
 def sample_proposals(ious: Floats, draws: Floats, count: int) -> Ints:
-    """`count` of a frame's proposals: up to half good ones, then mostly near misses. -1 where it has none."""
+    """Choose `count` proposals: up to half positives, the rest mostly hard negatives. -1 if none exist."""
     order = np.argsort(draws[: len(ious)])
-    kinds = np.digitize(ious[order], (_HARD_IOU, _GOOD_IOU))
-    easy, hard, good = (order[kinds == kind] for kind in range(3))
+    kinds = np.digitize(ious[order], (_HARD_IOU, _POSITIVE_IOU))
+    easy, hard, positive = (order[kinds == kind] for kind in range(3))
     if len(easy) + len(hard) == 0:
-        return np.resize(good, count) if len(good) else np.full(count, -1)
-    good = good[: count // 2]
-    rest = count - len(good)
+        return np.resize(positive, count) if len(positive) else np.full(count, -1)
+    positive = positive[: count // 2]
+    rest = count - len(positive)
     hard = hard[: int(rest * _HARD_SHARE)] if len(easy) else np.resize(hard, rest)
-    return np.concatenate([good, hard, np.resize(easy, rest - len(hard))])
+    return np.concatenate([positive, hard, np.resize(easy, rest - len(hard))])
 
 
 class _Sampler:
@@ -72,7 +72,7 @@ class _Sampler:
 
     def __call__(self, proposals: ScoredBoxes) -> ScoredBoxes:
         batch, device = self._batch, proposals.boxes.device
-        draws = team_uniform(len(batch.boxes), self._most, device=device)
+        draws = global_uniform(len(batch.boxes), self._most, device=device)
         parts = proposals.boxes, proposals.labels, proposals.valid, batch.boxes, batch.labels, draws
         chosen = []
         for boxes, labels, valid, truths, classes, own_draws in zip(
@@ -88,31 +88,31 @@ class _Sampler:
 
 def _corners(boxes: Tensor) -> Tensor:
     x, y, z = (constant(_CORNERS, boxes.device, torch.float32) * boxes[..., None, 3:6]).unbind(-1)
-    return torch.stack([*turned(x, y, boxes[..., 6:]), z], -1) + boxes[..., None, :3]
+    return torch.stack([*rotated(x, y, boxes[..., 6:]), z], -1) + boxes[..., None, :3]
 
 
 def _refinement_loss(outputs: PartA2Outputs, truths: Tensor, ious: Tensor) -> Tensor:
     low, high = _SCORE_RAMP
-    scoring = functional.binary_cross_entropy_with_logits(
+    confidence_loss = functional.binary_cross_entropy_with_logits(
         outputs.confidence_logits.float(), ((ious - low) / (high - low)).clamp(0, 1)
     )
-    # Only good proposals are refined. The others may be wild enough to overflow, so their objects stand in.
-    good = ious > _GOOD_IOU
-    proposals = outputs.proposals.boxes.where(good[..., None], truths)
-    codes = outputs.refinement_codes.float() * good[..., None]
+    # Only positives are refined. The others could overflow, so their labels are used in their place.
+    positive = ious > _POSITIVE_IOU
+    proposals = outputs.proposals.boxes.where(positive[..., None], truths)
+    codes = outputs.refinement_codes.float() * positive[..., None]
     turns = (truths[..., 6:] - proposals[..., 6:] + math.pi / 2) % math.pi - math.pi / 2
     local = torch.cat([_in_frame_of(truths[..., :3], proposals), truths[..., 3:6], turns], -1)
-    wanted = encode_boxes(local, functional.pad(proposals[..., 3:6], (3, 1)))
-    placing = functional.smooth_l1_loss(codes, wanted, reduction="none", beta=CODE_BETA).sum(-1)
+    targets = encode_boxes(local, functional.pad(proposals[..., 3:6], (3, 1)))
+    regression = functional.smooth_l1_loss(codes, targets, reduction="none", beta=CODE_BETA).sum(-1)
 
     found = _corners(refined_boxes(codes, proposals))
     reverse = torch.cat([truths[..., :6], truths[..., 6:] + math.pi], -1)
     gaps = (found - _corners(torch.stack([truths, reverse]))).norm(dim=-1).amin(0)
-    cornering = functional.smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="none").mean(-1)
-    return scoring + ((placing + cornering) * good).sum() / team_count(good)
+    corner_loss = functional.smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="none").mean(-1)
+    return confidence_loss + ((regression + corner_loss) * positive).sum() / global_count(positive)
 
 
-class PartA2Objective(nn.Module):
+class PartA2Loss(nn.Module):
     def __init__(self, network: PartA2) -> None:
         super().__init__()
         self.network = network

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from askance.errors import InputError
-from askance.lidar.networks import NetworkDetector, build_network, load_network_detector, save_network
+from askance.lidar.detectors.network import NetworkDetector, load_network_detector
+from askance.lidar.networks import build_network, save_network
 from askance.lidar.networks.network import Clouds
 from askance.lidar.networks.settings import Suppression
 from askance.models.devices import Runtime

@@ -1,4 +1,4 @@
-"""What the compact detector learns: centres as peaks of a map, and boxes by how far each face is off."""
+"""The compact detector's loss: a heat map of centres, and the error of each face of a box."""
 
 import math
 
@@ -11,11 +11,11 @@ from askance.lidar.networks.compact.network import padded
 from askance.lidar.networks.compact.proposer import Maps, peaks
 from askance.lidar.networks.compact.refiner import Refined
 from askance.lidar.training.batches import Batch
-from askance.lidar.training.distributed import team_count, team_uniform
+from askance.lidar.training.distributed import global_count, global_uniform
 
-# Boxes that the second stage sees in each frame: on objects, and the first stage's worst false alarms.
-_ON_OBJECTS, _FALSE_ALARMS = 64, 8
-# The most that a proposal is disturbed: its centre in sizes, its sides in proportion, and its yaw.
+# Boxes that the second stage sees in each frame: on objects, and the first stage's top false positives.
+_ON_OBJECTS, _FALSE_POSITIVES = 64, 8
+# The most that a proposal is jittered: its centre in sizes, its sides in proportion, and its yaw.
 _SHIFT, _GROWTH, _TURN = 0.15, 0.12, 0.15
 
 
@@ -29,25 +29,25 @@ def box_error(boxes: Tensor, truths: Tensor) -> Tensor:
     )
     faces = ((shifts + growths).abs() + (shifts - growths).abs()) / sides
     turns = (boxes[..., 6] - truths[..., 6] + math.pi / 2) % math.pi - math.pi / 2
-    slimness = sides[..., 0] / sides[..., 1]
-    return faces.sum(-1) + turns.abs() * (slimness - 1 / slimness).abs().clamp(min=0.5) / 2
+    aspect = sides[..., 0] / sides[..., 1]
+    return faces.sum(-1) + turns.abs() * (aspect - 1 / aspect).abs().clamp(min=0.5) / 2
 
 
-class CompactObjective(nn.Module):
-    steps: Tensor
+class CompactLoss(nn.Module):
+    neighbour_offsets: Tensor
 
     def __init__(self, network: CompactNetwork) -> None:
         super().__init__()
         self.network = network
         near = torch.arange(-1, 2)
-        self.register_buffer("steps", torch.cartesian_prod(near, near), persistent=False)
+        self.register_buffer("neighbour_offsets", torch.cartesian_prod(near, near), persistent=False)
 
     def forward(self, batch: Batch) -> Tensor:
         points = padded(batch.clouds)
         maps = self.network.proposer(points)
         cells, weights = self._cells_near(batch)
         heat = self._heat(batch, maps, cells, weights)
-        first = (_peak_loss(maps.logits, heat) + self._code_loss(batch, maps, cells, weights)) / team_count(
+        first = (_peak_loss(maps.logits, heat) + self._code_loss(batch, maps, cells, weights)) / global_count(
             batch.labels >= 0
         )
         return first + self._refiner_loss(batch, points, maps, cells, weights, heat)
@@ -55,8 +55,8 @@ class CompactObjective(nn.Module):
     def _cells_near(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The (B, M, 9) cells around each object's centre, and their weights: 1 at the centre."""
         proposer = self.network.proposer
-        places = proposer.grid_places(batch.boxes)[:, :, None]
-        around = places.floor() + self.steps
+        places = proposer.grid_positions(batch.boxes)[:, :, None]
+        around = places.floor() + self.neighbour_offsets
         squares = (around + 0.5 - places).square().sum(-1)
         spreads = (batch.boxes[..., 3:5].prod(-1, keepdim=True) / (4 * proposer.cell_m) ** 2).clamp(min=0.2)
         weights = ((squares[..., 4:5] - squares) / (2 * spreads)).clamp(max=0).exp()
@@ -71,10 +71,10 @@ class CompactObjective(nn.Module):
         return heat.scatter_reduce_(1, places.flatten(1), weights.flatten(1), "amax").view(maps.logits.shape)
 
     def _code_loss(self, batch: Batch, maps: Maps, cells: Tensor, weights: Tensor) -> Tensor:
-        wanted = self.network.proposer.encode(batch.boxes[:, :, None].expand(-1, -1, 9, -1), cells)
-        codes = maps.codes.gather(1, cells.flatten(1)[..., None].expand(-1, -1, wanted.shape[-1]))
+        targets = self.network.proposer.encode(batch.boxes[:, :, None].expand(-1, -1, 9, -1), cells)
+        codes = maps.codes.gather(1, cells.flatten(1)[..., None].expand(-1, -1, targets.shape[-1]))
         shares = weights / weights.sum(-1, keepdim=True).clamp(min=1)
-        return ((codes.view_as(wanted) - wanted).abs().sum(-1) * shares).sum()
+        return ((codes.view_as(targets) - targets).abs().sum(-1) * shares).sum()
 
     def _refiner_loss(
         self, batch: Batch, points: Tensor, maps: Maps, cells: Tensor, weights: Tensor, heat: Tensor
@@ -82,13 +82,13 @@ class CompactObjective(nn.Module):
         proposer, counts = self.network.proposer, (batch.labels >= 0).sum(1, keepdim=True)
         rows = torch.arange(_ON_OBJECTS, device=points.device) % counts.clamp(min=1)
         truths, labels = batch.boxes.take_along_dim(rows[..., None], 1), batch.labels.gather(1, rows)
-        draws = team_uniform(len(points), _ON_OBJECTS, 14, device=points.device)
-        # The first stage's own box from a cell near the object, so that a proposal tells no more than in use.
+        draws = global_uniform(len(points), _ON_OBJECTS, 14, device=points.device)
+        # Proposals come from the first stage, not from the labels, so that they are as rough as in use.
         picked = (weights.take_along_dim(rows[..., None], 1).square() / -draws[..., :9].log()).argmax(-1)
         on_objects = proposer.boxes_at(maps, cells.flatten(1).gather(1, rows * 9 + picked))
         clear = functional.max_pool2d(heat.amax(1, keepdim=True), 3, 1, 1) == 0
-        _, false_labels, false_cells = peaks(maps.logits.detach().sigmoid() * clear, _FALSE_ALARMS)
-        proposals = [_disturbed(on_objects, 2 * draws[..., 9:] - 1), proposer.boxes_at(maps, false_cells)]
+        _, false_labels, false_cells = peaks(maps.logits.detach().sigmoid() * clear, _FALSE_POSITIVES)
+        proposals = [_jittered(on_objects, 2 * draws[..., 9:] - 1), proposer.boxes_at(maps, false_cells)]
         refined = self.network.refiner(
             points, torch.cat(proposals, 1), torch.cat([labels.clamp(min=0), false_labels], 1)
         )
@@ -96,13 +96,13 @@ class CompactObjective(nn.Module):
 
 
 def _peak_loss(logits: Tensor, heat: Tensor) -> Tensor:
-    """CenterNet's focal loss, which goes easy on cells beside a centre."""
+    """CenterNet's focal loss, which penalises cells next to a centre less."""
     scores, found = logits.sigmoid(), functional.logsigmoid(logits)
     missed = scores.square() * (1 - heat).square().square() * (logits - found)
     return torch.where(heat == 1, (1 - scores).square() * -found, missed).sum()
 
 
-def _disturbed(boxes: Tensor, draws: Tensor) -> Tensor:
+def _jittered(boxes: Tensor, draws: Tensor) -> Tensor:
     sizes = boxes[..., 3:6].prod(-1, keepdim=True).pow(1 / 3)
     centres = boxes[..., :3] + draws[..., :3] * sizes * _SHIFT
     sides = boxes[..., 3:6] * (draws[..., 3:4] * _GROWTH).exp()
@@ -113,11 +113,11 @@ def _refinement_loss(refined: Refined, truths: Tensor, real: Tensor) -> Tensor:
     boxes, reversed_logits = refined.boxes[:, :_ON_OBJECTS], refined.reversed_logits[:, :_ON_OBJECTS]
     errors = box_error(boxes, truths)
     backwards = ((boxes[..., 6] - truths[..., 6]).cos() < 0).float()
-    facing = functional.binary_cross_entropy_with_logits(reversed_logits, backwards, reduction="none")
+    direction_loss = functional.binary_cross_entropy_with_logits(reversed_logits, backwards, reduction="none")
     quality = (2 * (-errors.detach()).exp() - 0.6).clamp(0, 1) * real
-    ranking = functional.binary_cross_entropy_with_logits(
+    quality_loss = functional.binary_cross_entropy_with_logits(
         refined.quality_logits, functional.pad(quality, (0, refined.boxes.shape[1] - _ON_OBJECTS))
     )
     # The logarithm keeps objects whose box cannot be known from drowning out the rest.
-    placing = 4 * (2 * errors).log1p() + 0.3 * facing
-    return (placing * real).sum() / team_count(real) + ranking
+    box_loss = 4 * (2 * errors).log1p() + 0.3 * direction_loss
+    return (box_loss * real).sum() / global_count(real) + quality_loss
