@@ -1,4 +1,4 @@
-"""Arrays kept on disk under a fingerprint of everything that they depend on."""
+"""A folder of arrays stored by key. `answers.py` decides which of them may be reused."""
 
 import os
 import secrets
@@ -21,7 +21,7 @@ def cache_root() -> Path:
 
 @dataclass(frozen=True)
 class Cache:
-    """One file an entry, each written whole, so that runs and workers can share a folder without locks."""
+    """Each entry is one file, written atomically, so that runs and workers can share a folder without locks."""
 
     folder: Path
     compress: bool = False

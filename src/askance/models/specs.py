@@ -55,7 +55,7 @@ def _find_config(weights: Path, name: str) -> Path | None:
 
 
 def call_factory(target: str) -> tuple[Any, Path | None]:
-    """`factory()` of `module:factory`, where the module is a name or a `.py` path; and the module's file."""
+    """Call `module:factory`, where the module is a name or a `.py` path. Gives its result and that file."""
     module_name, _, factory_name = target.rpartition(":")
     if not module_name or not factory_name:
         raise InputError(f"'python:{target}' is not of the form python:module:factory")
@@ -81,7 +81,7 @@ def _import(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Import this very file, though another of its name, such as last release's, is already loaded."""
+    """Import the file at `path`, even if another module of the same name is already loaded."""
     for name, module in list(sys.modules.items()):
         source = Path(getattr(module, "__file__", None) or path.anchor)
         if source == path:

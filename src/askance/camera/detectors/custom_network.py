@@ -1,4 +1,4 @@
-"""Users' own detectors that have gradients."""
+"""A user's PyTorch model with `candidates`, through which gradient attacks can run."""
 
 from typing import Any
 

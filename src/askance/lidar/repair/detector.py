@@ -1,4 +1,4 @@
-"""The wrapper that makes five queries of each scan."""
+"""A wrapper that runs a detector on five zooms of each scan, and fuses the boxes."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Which zoom brings each object to the size that the detector expects, and its box from the views near that.
+"""Estimates the zoom that brings each object to the detector's usual size, and averages boxes near it.
 
 A detector draws nearly the same box whatever an object's size, so its box is right only at that zoom.
 There its score tends to peak, and its box fits the points.
@@ -13,11 +13,11 @@ from askance.lidar.repair.views import LOG_ZOOMS, UNZOOMED, Views
 
 #: After the unzoomed scan, every object is shown at these two steps, and then at two chosen for it.
 OPENING_STEPS = (1, 5)
-# How far from 0 the log zoom must seem to lie for the outermost step to be worth a query.
+# The outermost step is queried only if the estimated log zoom is further than this from 0.
 _CLEARLY_OFF = 0.035
 # Views within about this much log zoom of the estimate are averaged.
 _BLEND = 0.07
-# The score that stands for a view in which the object was lost.
+# The score used for a view in which the object was not detected.
 _LOST_SCORE = 0.05
 
 _SHARED_STEPS = [OPENING_STEPS[0], UNZOOMED, OPENING_STEPS[1]]
@@ -26,21 +26,21 @@ _PARABOLA = np.linalg.solve(np.vander(LOG_ZOOMS[_SHARED_STEPS], 3).T, np.vander(
 
 
 class Settings(NamedTuple):
-    """What each sign that a view is the right one counts for. Fitted by `benchmarks/repair.py`."""
+    """The weight of each cue that a zoom is the right one. Fitted by `benchmarks/repair.py`."""
 
     score: float = 1.07
     roof_gap: float = -0.37
     points_outside: float = -0.22
-    #: The same signs in the other objects of its class in the frame.
+    #: The same cues in the other objects of its class in the frame.
     others: float = 1.72
     #: A prior on the zoom: a slope, and a bonus for leaving the object as it is.
     enlarging: float = 0.32
     unzoomed: float = 1.02
-    #: The mean belief lies too near no zoom, since the views end where the sizes do not.
+    #: The weighted mean is biased towards no zoom, because the tested zooms span less than the real sizes.
     gain: float = 1.46
 
 
-def _shares(logits: Floats, views: Views) -> Floats:
+def _softmax_over_seen(logits: Floats, views: Views) -> Floats:
     logits = np.where(views.seen, logits, -np.inf)
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
@@ -58,11 +58,11 @@ def _likely_log_zooms(views: Views, settings: Settings) -> Floats:
     )
     shared = (others[:, 1:] / (others[:, :1] + 0.5)) @ _PARABOLA
     prior = settings.enlarging * 5 * LOG_ZOOMS + settings.unzoomed * (LOG_ZOOMS == 0)
-    return np.asarray(_shares(own + settings.others * shared + prior, views) @ LOG_ZOOMS)
+    return np.asarray(_softmax_over_seen(own + settings.others * shared + prior, views) @ LOG_ZOOMS)
 
 
 def closing_steps(views: Views, settings: Settings) -> tuple[Ints, Ints]:
-    """Two more steps for each object, so that its five lie about the zoom that seems right so far."""
+    """Two more steps for each object, so that its five views surround the zoom estimated so far."""
     estimate = _likely_log_zooms(views, settings)
     return np.where(estimate > _CLEARLY_OFF, 6, 2), np.where(estimate < -_CLEARLY_OFF, 0, 4)
 
@@ -70,5 +70,5 @@ def closing_steps(views: Views, settings: Settings) -> tuple[Ints, Ints]:
 def fused(views: Views, settings: Settings) -> tuple[Floats, Floats]:
     """Each object's box and score."""
     estimate = (settings.gain * _likely_log_zooms(views, settings)).clip(LOG_ZOOMS[0], LOG_ZOOMS[-1])
-    shares = _shares(-(((LOG_ZOOMS - estimate[:, None]) / _BLEND) ** 2) / 2, views)
-    return np.einsum("os,osb->ob", shares, views.boxes), np.einsum("os,os->o", shares, views.scores)
+    weights = _softmax_over_seen(-(((LOG_ZOOMS - estimate[:, None]) / _BLEND) ** 2) / 2, views)
+    return np.einsum("os,osb->ob", weights, views.boxes), np.einsum("os,os->o", weights, views.scores)

@@ -1,4 +1,4 @@
-"""What a detector says of the objects that it first found, when each is zoomed in place."""
+"""Zooms each detected object in place, and collects the detector's box for it at each zoom."""
 
 from dataclasses import dataclass
 
@@ -16,12 +16,12 @@ from askance.lidar.scene import Scene
 #: The logarithms of the zooms that an object can be shown at, 0.76 to 1.31. A *step* indexes them.
 LOG_ZOOMS = 0.09 * np.arange(-3, 4)
 UNZOOMED = 3
-# What is zoomed is the first box, widened: further for an object that may be larger than that box.
+# The zoomed region is the first box, widened. It is widened more where the object may be larger than it.
 _WIDENING_TO_ENLARGE, _WIDENING_TO_SHRINK = 1.1, 1.3
-# The space whose points judge a box, in units of its sides: a little wider and higher, clear of the ground.
+# A box's fit is measured on the points in this region, in units of its sides. It leaves out the ground.
 _NEARBY_SIDES, _NEARBY_LIFT = (1.24, 1.36, 1.12), 0.24
-# An object with this many points has its fit half believed.
-_HALF_BELIEF_POINTS = 15
+# The fit of an object with this many points gets half weight.
+_HALF_WEIGHT_POINTS = 15
 
 
 def zoomed_cloud(cloud: Floats, seeds: Detections, steps: Ints) -> Floats:
@@ -46,7 +46,7 @@ def _misfits(cloud: Floats, boxes: Floats) -> Floats:
     np.maximum.at(highest, holders, local[:, 2])
     outside = np.bincount(holders, np.abs(local).max(axis=1) > 0.5, len(boxes))
     return np.asarray(
-        np.column_stack([np.abs(highest - 0.5) * counts, outside]) / (counts + _HALF_BELIEF_POINTS)[:, None]
+        np.column_stack([np.abs(highest - 0.5) * counts, outside]) / (counts + _HALF_WEIGHT_POINTS)[:, None]
     )
 
 
