@@ -21,7 +21,7 @@ def cache_root() -> Path:
 
 @dataclass(frozen=True)
 class Cache:
-    """Each entry is one file, written atomically, so that runs and workers can share a folder without locks."""
+    """Each entry is one file, written atomically, so runs and workers share a folder without locks."""
 
     folder: Path
     compress: bool = False
