@@ -16,8 +16,7 @@ import torch
 from timing import DATA, print_machine
 
 from askance import camera
-from askance.camera.auditing.evidence import distances
-from askance.camera.auditing.running import TABLE_ONE
+from askance.camera.auditing.audit import TABLE_ONE
 from askance.camera.sources import Source
 from askance.monitoring.thresholds import per_frame_threshold
 
@@ -79,7 +78,7 @@ def run_full(detector: camera.Detector, cityscapes: Path | None, workers: int | 
         audit("Design stills, for the attack's success only", stills((0, DESIGN)), ["cw"]),
         audit("Scored stills", scored, ["cw", "pgd", "noise", "brightness"]),
     ]
-    show_halves(np.concatenate([distances(part.evidence.clean, "default") for part in parts]))
+    show_halves(np.concatenate([part.outcomes.scores("default") for part in parts]))
     for count, goal, attacks in (
         (32, "hide:car", ["adaptive"]),
         (64, "hide:car", ["patch", "hijack"]),

@@ -10,11 +10,8 @@ import torch
 from timing import DATA, median_seconds, print_comparison, print_machine
 
 from askance import camera
-from askance.camera.attacks.goals import Aim
-from askance.camera.attacks.kinds import Attack
+from askance.camera.attacks import Aim, Target, parse_attack
 from askance.camera.attacks.losses import cross_entropy, log_odds
-from askance.camera.attacks.task import Target
-from askance.camera.recipes import RecipeSet
 
 try:
     from art.attacks.evasion import ProjectedGradientDescent
@@ -50,11 +47,11 @@ def main():
     aim, rng = Aim("car"), np.random.default_rng(0)
     targets = [Target(frame.image, found, aim, rng) for frame, found in frames if len(found.of_class("car"))]
     targets, size = targets[:IMAGES], detector.batch_size
-    attack, panel = Attack.parse(f"pgd:{BOUND}:early"), RecipeSet.of(detector, ["default"], None, 0)
+    attack = parse_attack(f"pgd:{BOUND}:early")
 
     def ours():
-        batches = (targets[start : start + size] for start in range(0, IMAGES, size))
-        return [attempt.image for batch in batches for attempt in attack.attempt(panel, batch)]
+        # One image at a time, as an audit does on a CPU.
+        return [attack.perturb([target], detector)[0].image for target in targets]
 
     def art(steps):
         rival = ProjectedGradientDescent(

@@ -1,7 +1,7 @@
 from .attacks.export import attack as attack
+from .auditing.audit import Audit as Audit
+from .auditing.audit import audit as audit
 from .auditing.results import AuditResults as AuditResults
-from .auditing.running import Audit as Audit
-from .auditing.running import audit as audit
 from .detecting import detect as detect
 from .detections import Detections as Detections
 from .detectors import Detector as Detector

@@ -1,12 +1,14 @@
 """`askance camera detect`, `attack` and `audit`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askance.cli import camera_calibrate, camera_watch
+from askance.cli import camera_calibrate, camera_watch, worker
 from askance.cli import camera_options as opt
+from askance.cli.gates import Require, exit_by_verdict
 from askance.cli.groups import grouped
 from askance.cli.options import Json, OutFolder, Running
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout, quietly
@@ -14,6 +16,10 @@ from askance.cli.printing import print_json, print_notes, print_table, quiet_std
 if TYPE_CHECKING:
     from askance.camera import AuditResults
 
+_ATTACK_HELP = (
+    "cw, pgd, patch, adaptive or hijack (pgd:8 sets the bound); noise or brightness (:halve or :least); "
+    "or python:module:factory."
+)
 _COLUMNS = (
     "Attack",
     "Monitor",
@@ -29,6 +35,22 @@ _COLUMNS = (
 app = typer.Typer(no_args_is_help=True)
 app.add_typer(camera_calibrate.app)
 app.add_typer(camera_watch.app)
+app.add_typer(worker.app)
+
+
+@dataclass(frozen=True)
+class Attacking(opt.Monitoring):
+    goal: Annotated[
+        str | None,
+        typer.Option(
+            "--goal",
+            metavar="GOAL",
+            help="hide:CLASS, change:CLASS:OTHER or phantom:CLASS. The built-in attacks default to hide:car.",
+        ),
+    ] = None
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The most gradient steps for an image.")
+    ] = None
 
 
 @app.command()
@@ -46,13 +68,13 @@ def detect(source: opt.Source, model: opt.Model, reading: opt.Reading, json: opt
 def attack(
     source: opt.Source,
     *,
-    attack: Annotated[str, typer.Option(metavar="KIND", help=opt.ATTACK_HELP)],
+    attack: Annotated[str, typer.Option(metavar="KIND", help=_ATTACK_HELP)],
     out: OutFolder,
     model: opt.Model,
     recipe: opt.Recipe = None,
     reading: opt.Reading,
     labels: opt.Labels = None,
-    attacking: opt.Attacking,
+    attacking: Attacking,
     running: Running,
     json: Json = False,
 ) -> None:
@@ -80,12 +102,16 @@ def audit(
     model: opt.Model,
     attack: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND", help=f"{opt.ATTACK_HELP} Repeatable; there is a default set."),
+        typer.Option(metavar="KIND", help=f"{_ATTACK_HELP} Repeatable; there is a default set."),
     ] = None,
     recipe: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", help=f"A monitor to score: {opt.RECIPE_HELP} Repeatable; there is a default set."
+            "--recipe",
+            "--check",
+            metavar="NAME",
+            help=f"A monitor to score: {opt.RECIPE_HELP} Or any check, such as python:module:factory. "
+            "Repeatable; there is a default set.",
         ),
     ] = None,
     false_alarms: Annotated[
@@ -96,9 +122,10 @@ def audit(
         typer.Option(metavar="SOURCE", help="Clean data for the thresholds, in place of the audit's own."),
     ] = None,
     rule: opt.Rule = "3of3",
+    require: Require = None,
     reading: opt.Reading,
     labels: opt.Labels = None,
-    attacking: opt.Attacking,
+    attacking: Attacking,
     running: Running,
     json: Json = False,
 ) -> None:
@@ -120,6 +147,7 @@ def audit(
             false_alarms=false_alarms,
             calibrate_on=clean,
             rule=rule,
+            require=require or (),
             **attacking.arguments,
             **running.arguments,
         )
@@ -129,6 +157,7 @@ def audit(
     else:
         _print_audit(result.results, out)
     print_notes(result.results.notes)
+    exit_by_verdict(result.results.verdict)
 
 
 def _print_audit(results: "AuditResults", out: Path) -> None:

@@ -4,10 +4,24 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from askance.camera.auditing.running import Audit
-from askance.io.output import whole_folder
+from askance.camera.auditing.audit import Audit
+from askance.camera.auditing.measuring import ImageResult
+from askance.camera.auditing.outcomes import Outcomes
+from askance.io.output import output_folder
 from askance.report import camera_charts, camera_words
 from askance.report.page import render_page
+
+
+def _examples(outcomes: Outcomes, attacks: Iterable[str]) -> list[tuple[str, str, ImageResult, ImageResult]]:
+    """The attack, the frame's name, and the clean and attacked results, for each frame that has pictures."""
+    return [
+        (attack, name, clean, attacked)
+        for attack in attacks
+        for name, clean, attacked in zip(
+            outcomes.names, outcomes.clean, outcomes.attacked(attack), strict=True
+        )
+        if attacked and attacked.pictures
+    ]
 
 
 def audit_page(audit: Audit) -> str:
@@ -16,7 +30,7 @@ def audit_page(audit: Audit) -> str:
         "camera.html",
         results=results,
         provenance=results.provenance,
-        examples=audit.examples,
+        examples=_examples(audit.outcomes, [summary.attack for summary in results.attacks]),
         charts=camera_charts,
         words=camera_words,
     )
@@ -24,7 +38,7 @@ def audit_page(audit: Audit) -> str:
 
 def audit_folder(out: Path | str, inputs: Iterable[Path | str] = ()) -> AbstractContextManager[Path]:
     """Enter this before a long audit, so that a folder which cannot be written is refused at once."""
-    return whole_folder(Path(out), "camera audit", inputs)
+    return output_folder(Path(out), "camera audit", inputs)
 
 
 def write_audit(audit: Audit, folder: Path) -> None:

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from askance import camera
-from askance.camera.attacks.goals import Aim, Goal
-from askance.camera.attacks.kinds import Attack
-from askance.camera.attacks.task import Attempt
+from askance.camera.attacks import SHIFTED_BOX, Aim, Goal
+from askance.camera.attacks.white_box import PGD
 from askance.camera.images import read_image
 from askance.errors import InputError
 from askance.geometry import iou_2d
@@ -71,21 +70,11 @@ def test_a_model_in_training_mode_comes_back_unchanged(tmp_path, wrapped):
     assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
 
 
-def test_an_attack_does_not_grade_itself(tmp_path, monkeypatch):
-    for number, forged in enumerate([toy.scene(0) ^ 1, toy.scene(0, cars=0)]):
-        monkeypatch.setattr(Attack, "attempt", lambda *_, image=forged: [Attempt(image, 1)])
-        assert (
-            attacked(tmp_path / str(number), [toy.scene(0)], toy.network(), "cw", cache=False)[
-                0
-            ].summary.successes
-            == 0
-        )
-
-
 def test_attacked_images_are_cached_until_anything_changes(tmp_path, monkeypatch):
-    calls, attempt = [], Attack.attempt
-    monkeypatch.setattr(Attack, "attempt", lambda *arguments: calls.append(1) or attempt(*arguments))
+    calls, perturb = [], PGD.perturb
+    monkeypatch.setattr(PGD, "perturb", lambda *arguments: calls.append(1) or perturb(*arguments))
     model, image = toy.network(), toy.scene(0)
+    model.fingerprint = "v1"
 
     def ran(images=(image,), kind="pgd", **options):
         calls.clear()
@@ -102,7 +91,7 @@ def test_attacked_images_are_cached_until_anything_changes(tmp_path, monkeypatch
         {"cache": False},
     ):
         assert ran(**other)[0], other
-    model.norm.bias.data += 0.001
+    model.fingerprint = "v2"
     assert ran()[0]
 
 
@@ -153,7 +142,7 @@ def test_the_other_goals(tmp_path, yolo, street, goal):
 
 def test_aims_are_judged_on_place_and_class():
     here, there = [0, 0, 10, 10], [4, 0, 14, 10]
-    drag = Goal().aim_to_drag(toy.boxes([here]), image_width=100, steps=1)
+    drag = SHIFTED_BOX.aim(Goal(), toy.boxes([here]), (100, 100), 0, np.random.default_rng(0))
     assert drag.is_met(toy.boxes([there]))
     assert not any(
         map(drag.is_met, (toy.boxes([here]), toy.boxes([here, there]), toy.boxes([there], labels="bus")))

@@ -74,6 +74,22 @@ def test_three_frames_drop_a_track_unless_the_monitor_guards_it(on_video):
     assert figures == [(None, 5, 100, 3), ("default", 5, 0, None)]
 
 
+def test_a_burst_gives_a_real_monitor_the_alarm_and_tracks_that_the_audit_reports():
+    clean, check = toy.drive(10, seed=200), "python:tests.support.camera_attacks:CheckerboardCheck"
+    frames = [camera.Frame(n, image, "drive", n > 0, n / 25) for n, image in enumerate(clean)]
+    options = {"false_alarms": 5, "rule": "2of4"}
+    attack = "python:tests.support.camera_attacks:Checkerboard"
+    results = camera.audit(
+        frames, toy.MODEL, [attack], monitors=[check], calibrate_on=STILLS, **options
+    ).results
+    monitor = camera.calibrate(STILLS, toy.MODEL, recipe=check, **options)
+    verdicts = [monitor.update(image) for image in [*clean[:5], *map(toy.hidden, clean[5:])]]
+    assert verdicts[0].checks[0].threshold == results.rows[0].threshold
+    assert [own.alarm for own in verdicts[5:]].index(True) + 1 == results.bursts[0].mean_delay_frames == 2
+    assert verdicts[-1].tracks.ids.tolist() == verdicts[4].tracks.ids.tolist() == [1, 2]
+    assert [row.lost_in_burst for row in results.tracks] == [100, 0]
+
+
 def test_the_pages_draw_offline_and_keep_users_text_as_text(on_stills, on_video, tmp_path, open_page):
     page = open_page(save_audit(on_stills, tmp_path / "stills"))
     assert "default monitor catches" in page.inner_text("h1")
@@ -99,7 +115,7 @@ def test_too_little_data_is_said_and_nothing_to_attack_is_no_crash(tmp_path):
 def test_workers_give_the_same_results():
     def results(**options):
         audit = camera.audit(STILLS[:10], toy.MODEL, ["noise"], monitors=["default"], cache=False, **options)
-        return audit.results, audit.evidence.table()
+        return audit.results, audit.outcomes.table()
 
     assert results(workers=2) == results()
 
@@ -109,9 +125,19 @@ def test_the_samples_open_and_a_newer_one_is_refused(tmp_path):
     from askance.io.documents import read_versioned
 
     samples = Path(__file__).parents[2] / "samples"
-    assert read_versioned(samples / "camera-attack-v1.json", Manifest).summary.successes == 1
-    assert camera.AuditResults.load(samples / "camera-audit-v1.json").row("cw", "default").tpr == 100
-    newer = json.loads((samples / "camera-audit-v1.json").read_text()) | {"format_version": 2}
+    for version in (1, 2):
+        path = samples / f"camera-attack-v{version}.json"
+        manifest = read_versioned(path, Manifest)
+        assert manifest.summary.model_dump(mode="json") == json.loads(path.read_text())["summary"]
+        assert (manifest.summary.successes, manifest.model.min_score, manifest.seed) == (1, 0.5, 0)
+        path = samples / f"camera-audit-v{version}.json"
+        results, stored = camera.AuditResults.load(path), json.loads(path.read_text())
+        assert (results.row("cw", "default").tpr, results.format_version) == (100, 2)
+        loaded = results.model_dump(mode="json")
+        for key in ("attacks", "bursts", "tracks", "curves", "notes"):
+            assert loaded[key] == stored[key]
+        assert results.provenance.model.name == toy.NETWORK
+    newer = json.loads((samples / "camera-audit-v1.json").read_text()) | {"format_version": 3}
     (tmp_path / "results.json").write_text(json.dumps(newer))
     with pytest.raises(InputError, match="upgrade Askance"):
         camera.AuditResults.load(tmp_path / "results.json")

@@ -1,4 +1,4 @@
-from pathlib import Path
+from functools import partial
 
 import pytest
 
@@ -7,8 +7,13 @@ from askance.camera.detectors.custom import CallableDetector
 from askance.camera.recipes import DISTANCES
 from askance.camera.squeezers import STAGES, Stage, View
 from tests.support import camera as toy
+from tests.support.camera_attacks import CheckerboardCheck
 
 STILLS = [toy.scene(seed) for seed in range(12)]
+
+
+class StatedDetector(toy.ToyDetector):
+    fingerprint = "v1"
 
 
 @pytest.fixture
@@ -26,7 +31,7 @@ def ran(monkeypatch):
 
 
 def test_a_repeated_audit_never_asks_the_detector_and_a_changed_one_does(ran):
-    model = toy.ToyDetector()
+    model = StatedDetector()
     assert ran(model)
     first = ran.results
     assert (ran(model), ran.results) == (False, first)
@@ -41,42 +46,46 @@ def test_a_repeated_audit_never_asks_the_detector_and_a_changed_one_does(ran):
         {"cache": False},
     ):
         assert ran(model, **other), other
-    model.version = 2
+    model.fingerprint = "v2"
     assert ran(model)
 
 
-def test_calibration_is_kept_too_and_frames_on_disk_are_not_the_models_files(ran, tmp_path):
+def test_calibration_is_kept_too(ran, tmp_path):
     options = {
         "images": toy.write_images(tmp_path, toy.drive(40)),
         "calibrate_on": STILLS[9:],
         "false_alarms": 50,
     }
-    assert ran(toy.ToyDetector(), **options)
+    assert ran(StatedDetector(), **options)
     for path in tmp_path.iterdir():
         path.touch()
-    assert not ran(toy.ToyDetector(), **options)
+    assert not ran(StatedDetector(), **options)
 
 
-def test_a_researchers_edited_squeezer_or_distance_is_measured_again(ran, monkeypatch):
-    def use(shift, weight):
-        monkeypatch.setitem(STAGES, "mine", Stage(lambda image, _: View(image >> shift)))
-        monkeypatch.setitem(DISTANCES, "own", lambda sight, _: weight * len(sight.original))
-        return ran(toy.ToyDetector(), monitors=["mine+own"])
-
-    assert [use(1, 1), use(1, 1), use(2, 1), use(2, 2)] == [True, False, True, True]
+def test_a_detector_without_a_fingerprint_is_reused_only_on_resume(ran):
+    assert [ran(toy.MODEL), ran(toy.MODEL), ran(toy.MODEL, resume=True)] == [True, True, False]
 
 
-def test_weights_that_are_read_during_a_call_are_part_of_the_model(ran, tmp_path):
-    pieces = list(str(tmp_path / "score"))
+@pytest.mark.parametrize(
+    "monitor", ["mine+wap", "bit5+own", "python:tests.support.camera_attacks:CheckerboardCheck"]
+)
+def test_a_users_squeezer_distance_or_check_is_reused_only_with_a_fingerprint_or_resume(
+    ran, monkeypatch, monitor
+):
+    def squeeze(image, _):
+        return View(image >> 1)
 
-    def model(images):
-        return [([[0, 0, 9, 9]], [float(Path("".join(pieces)).read_text())], ["car"])] * len(images)
+    def distance(found, _):
+        return len(found.original)
 
-    (tmp_path / "score").write_text("0.9")
-    assert [ran(model), ran(model)] == [True, False]
-    (tmp_path / "score").write_text("0.25")
-    assert ran(model)
-    assert ran.results.attacks[0].attempted == 0
+    monkeypatch.setitem(STAGES, "mine", Stage(squeeze))
+    monkeypatch.setitem(DISTANCES, "own", distance)
+    again = partial(ran, StatedDetector(), monitors=[monitor])
+    assert [again(), again(), again(resume=True)] == [True, True, False]
+    for version in ("v1", "v2"):
+        for code in (squeeze, distance, CheckerboardCheck):
+            monkeypatch.setattr(code, "fingerprint", version, raising=False)
+        assert [again(), again()] == [True, False]
 
 
 def test_a_darknet_models_key_follows_all_that_it_is_made_of(real_data, tmp_path):
@@ -85,7 +94,7 @@ def test_a_darknet_models_key_follows_all_that_it_is_made_of(real_data, tmp_path
         (tmp_path / f"net{suffix}").write_bytes(content)
 
     def key(**options):
-        return camera.load_detector(tmp_path / "net.weights", **options).fingerprint()
+        return camera.load_detector(tmp_path / "net.weights", **options).cache_fingerprint()
 
     keys = [key(), key(size=160), key(min_score=0.4)]
     for name, edit in (

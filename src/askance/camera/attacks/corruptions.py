@@ -1,61 +1,70 @@
-"""Attacks that need no gradient: Gaussian noise and darkening, at the least strength that has an effect."""
+"""Attacks that need no gradient: Gaussian noise and darkening, at the least strength that succeeds."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
 
 from askance.arrays import Array
-from askance.camera.attacks.task import Attempt, Target
-from askance.camera.detections import Detections
+from askance.camera.attacks.base import Attack, Perturbed, Target
+from askance.camera.attacks.goals import BOX_COUNT, HALF_OF_OBJECTS
 from askance.camera.detectors import Detector
+from askance.errors import InputError
 
-#: From an image and a generator, a function that corrupts that image at a given strength.
-Corruption = Callable[[Array, np.random.Generator], Callable[[float], Array]]
-#: Whether a corrupted image's boxes show the effect sought, given the clean boxes and the target class.
-Effect = Callable[[Detections, Detections, str], bool]
-
-#: Standard deviations in grey levels.
-NOISE_STRENGTHS = (1, 2, 4, 6, 9, 13, 18, 25, 35, 50, 70, 100, 140)
-#: The share of the light that is taken away.
-DARKENING_STRENGTHS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.75, 0.83, 0.89, 0.93, 0.96, 0.98)
+_CRITERIA = {"halve": HALF_OF_OBJECTS, "least": BOX_COUNT}
 
 
-def noise(image: Array, rng: np.random.Generator) -> Callable[[float], Array]:
-    pattern = rng.standard_normal(image.shape, np.float32)
-    return lambda sigma: cv2.addWeighted(image, 1, pattern, sigma, 0, dtype=cv2.CV_8U)
+class Corruption(Attack):
+    """Tries each of `strengths` in turn, and stops at the first that meets the aim, or else at the last."""
+
+    criterion = HALF_OF_OBJECTS
+    cache_images = False
+    strengths: Sequence[float]
+
+    @abstractmethod
+    def corrupter(self, target: Target) -> Callable[[float], Array]:
+        """A function from a strength to the target's image, corrupted at that strength."""
+
+    def set_options(self, options: str, protocol: str) -> None:
+        variant = options or ("least" if protocol == "paper" else "halve")
+        if variant not in _CRITERIA:
+            raise InputError(f"{self.text!r}: write {self.name}, {self.name}:halve or {self.name}:least")
+        self.criterion = _CRITERIA[variant]
+        if self.criterion == BOX_COUNT:
+            # The paper's procedure has no harmless images, and without them a baseline has nothing to show.
+            self.baseline = None
+
+    def perturb(self, targets: Sequence[Target], detector: Detector) -> list[Perturbed]:
+        corrupt, name = [self.corrupter(target) for target in targets], self.goal.target
+        results = [Perturbed(target.image) for target in targets]
+        waiting = list(range(len(targets)))
+        for queries, strength in enumerate(self.strengths, 1):
+            images = [corrupt[index](strength) for index in waiting]
+            for index, image, found in zip(waiting.copy(), images, detector(images), strict=True):
+                target, harmless = targets[index], results[index].harmless
+                if target.aim.is_met(found):
+                    waiting.remove(index)
+                elif self.baseline and len(found.of_class(name)) >= len(target.clean.of_class(name)):
+                    harmless = image
+                results[index] = Perturbed(image, queries, harmless)
+        return results
 
 
-def darkening(image: Array, _: np.random.Generator) -> Callable[[float], Array]:
-    return lambda share: cv2.convertScaleAbs(image, alpha=1 - share)
+class Noise(Corruption):
+    baseline: str | None = "noise"
+    #: Standard deviations in grey levels.
+    strengths = (1, 2, 4, 6, 9, 13, 18, 25, 35, 50, 70, 100, 140)
+
+    def corrupter(self, target: Target) -> Callable[[float], Array]:
+        pattern = target.rng.standard_normal(target.image.shape, np.float32)
+        return lambda sigma: cv2.addWeighted(target.image, 1, pattern, sigma, 0, dtype=cv2.CV_8U)
 
 
-def halves(clean: Detections, found: Detections, name: str) -> bool:
-    return 2 * len(found.of_class(name)) <= len(clean.of_class(name))
+class Brightness(Corruption):
+    baseline: str | None = "brightness"
+    #: The share of the light that is taken away.
+    strengths = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.75, 0.83, 0.89, 0.93, 0.96, 0.98)
 
-
-def changes_count(clean: Detections, found: Detections, _: str) -> bool:
-    return len(found) != len(clean)
-
-
-def weakest(
-    detector: Detector,
-    targets: Sequence[Target],
-    corruption: Corruption,
-    strengths: Sequence[float],
-    effect: Effect,
-) -> list[Attempt]:
-    """Each image at the first of `strengths` that has the effect, or else at the last."""
-    corrupt = [corruption(target.image, target.rng) for target in targets]
-    attempts = [Attempt(target.image, 0) for target in targets]
-    waiting = list(range(len(targets)))
-    for queries, strength in enumerate(strengths, 1):
-        images = [corrupt[index](strength) for index in waiting]
-        for index, image, found in zip(waiting.copy(), images, detector(images), strict=True):
-            clean, name = targets[index].clean, str(targets[index].aim.erase)
-            done = effect(clean, found, name)
-            lost_none = not done and len(found.of_class(name)) >= len(clean.of_class(name))
-            attempts[index] = Attempt(image, queries, image if lost_none else attempts[index].harmless)
-            if done:
-                waiting.remove(index)
-    return attempts
+    def corrupter(self, target: Target) -> Callable[[float], Array]:
+        return lambda share: cv2.convertScaleAbs(target.image, alpha=1 - share)

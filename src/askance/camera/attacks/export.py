@@ -1,29 +1,31 @@
-"""Writing attacked copies of frames."""
+"""`camera attack`: writes an attacked copy of each frame, and a manifest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from pydantic import BaseModel
 
-from askance.camera.attacks.harness import Batch, Harness, Outcome
-from askance.camera.attacks.kinds import Attack
+from askance.camera.attacks.base import Attack
+from askance.camera.attacks.parsing import parse_attack
+from askance.camera.attacks.running import Batch, Outcome, attack_cache, run_attack
 from askance.camera.attacks.summary import AttackSummary, Matches, summarise
-from askance.camera.detectors import DEFAULT_MODEL, as_detector
+from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.images import encoded
-from askance.camera.monitor.settings import ModelRecord
-from askance.camera.recipes import RecipeSet
+from askance.camera.monitor.checks import CheckSet
 from askance.camera.sources import Frame, as_source
-from askance.camera.sources.sequences import batches, placed
+from askance.camera.sources.sequences import batches
 from askance.errors import InputError
-from askance.execution.pool import Pool
+from askance.execution.answers import AnswerCache
+from askance.execution.options import RunArguments, started
 from askance.execution.progress import progress_bar
-from askance.execution.provenance import Environment
+from askance.execution.provenance import Provenance
 from askance.io.files import path_within
-from askance.io.output import whole_folder
+from askance.io.output import output_folder
 from askance.metrics.intervals import Resampling
+from askance.monitoring.evidence import placed
 
 MANIFEST = "manifest.json"
 
@@ -39,55 +41,49 @@ class WrittenFrame(BaseModel, frozen=True):
     found_after: int
 
 
-class Manifest(BaseModel, frozen=True):
+class Manifest(Provenance, frozen=True):
     format: str = "askance-camera-attack"
-    format_version: int = 1
+    format_version: int = 2
     source: str
-    model: ModelRecord
-    seed: int
     bound: int
     summary: AttackSummary
     frames: list[WrittenFrame]
-    environment: Environment
 
 
-@dataclass(frozen=True)
-class _Result:
+class _FrameResult(NamedTuple):
     entry: WrittenFrame
+    #: The frame's unit of resampling, for the intervals.
     unit: int
-    png: bytes
     before: Matches | None
     after: Matches | None
 
 
-@dataclass(frozen=True)
-class _Work:
-    harness: Harness
-    attack: Attack
-
-    def __call__(self, batch: Batch) -> list[_Result]:
-        detector, name = self.harness.panel.detector, self.attack.goal.target
-        before = self.harness.propose([frame.image for frame, _ in batch])
-        clean = [found.confident(detector.min_score) for found in before]
-        attacked = self.harness.run(self.attack, batch, clean)
-        images = [own.attempt.image for own in attacked.values()]
-        after = dict(zip(attacked, self.harness.propose(images), strict=True))
-        results = []
-        for index, (frame, place) in enumerate(batch):
-            own, proposals = attacked.get(index), after.get(index, before[index])
-            found = proposals.confident(detector.min_score)
-            entry = WrittenFrame(
-                frame=frame.id,
-                file=_file_name(frame),
-                time_s=frame.time_s,
-                outcome=own.outcome(self.attack, found) if own else None,
-                found_before=len(clean[index].of_class(name)),
-                found_after=len(found.of_class(name)),
-            )
-            png = encoded(own.attempt.image if own else frame.image, ".png")
-            matches = (Matches.of(boxes, frame.labels, name) for boxes in (before[index], proposals))
-            results.append(_Result(entry, place.unit, png, *matches))
-        return results
+def _attack_batch(
+    attack: Attack, detector: Detector, seed: int, cache: AnswerCache, batch: Batch
+) -> list[tuple[bytes, _FrameResult]]:
+    """Each frame's PNG file and result. This is the part that workers do."""
+    name, before = attack.goal.target, detector.propose([frame.image for frame, _ in batch])
+    clean = [proposals.confident(detector.min_score) for proposals in before]
+    made = run_attack(attack, batch, clean, detector, seed, cache)
+    after = dict(zip(made, detector.propose([own.image for _, own in made.values()]), strict=True))
+    results = []
+    for index, (frame, place) in enumerate(batch):
+        image, outcome, proposals = frame.image, None, after.get(index, before[index])
+        found = proposals.confident(detector.min_score)
+        if index in made:
+            aim, perturbed = made[index]
+            image, outcome = perturbed.image, Outcome.judge(aim, frame.image, perturbed, found)
+        entry = WrittenFrame(
+            frame=frame.id,
+            file=_file_name(frame),
+            time_s=frame.time_s,
+            outcome=outcome,
+            found_before=len(clean[index].of_class(name)),
+            found_after=len(found.of_class(name)),
+        )
+        matches = (Matches.of(boxes, frame.labels, name) for boxes in (before[index], proposals))
+        results.append((encoded(image, ".png"), _FrameResult(entry, place.unit, *matches)))
+    return results
 
 
 def _file_name(frame: Frame) -> str:
@@ -102,59 +98,55 @@ def attack(
     kind: str = "cw",
     *,
     out: str | Path,
-    goal: str = "hide:car",
+    goal: str | None = None,
     steps: int | None = None,
     protocol: str = "default",
     recipe: str | None = None,
     classes: Sequence[str] | None = None,
     seed: int = 0,
     limit: int | None = None,
-    cache: bool = True,
-    resume: bool = False,
-    workers: int | None = None,
-    ray: str | None = None,
-    progress: bool = False,
+    **run: Unpack[RunArguments],
 ) -> Manifest:
     """Write every frame of `source` to `out` as a PNG, attacked if it has anything to attack.
 
     `recipe` and `classes` describe the monitor that `adaptive` knows.
     """
-    chosen, frames = Attack.parse(kind, goal, protocol, steps), as_source(source, limit)
+    chosen, frames = parse_attack(kind, goal, protocol, steps), as_source(source, limit)
     frames.require_end()
-    panel = RecipeSet.of(as_detector(detector), [recipe or protocol], classes, seed)
-    chosen.check(panel.detector)
-    work = _Work(Harness.of(panel, cache=cache, resume=resume), chosen)
-    items = batches(placed(frames), panel.detector.batch_size)
-    kept = []
+    model = as_detector(detector)
+    chosen.prepare(CheckSet.of(model, [recipe or protocol], classes, seed))
     with (
-        whole_folder(Path(out), "camera attack", [*frames.paths, *panel.detector.files]) as folder,
-        progress_bar(f"Attacking with {kind}", frames.count, progress) as advance,
+        started(run) as options,
+        output_folder(Path(out), "camera attack", [*frames.paths, *model.files]) as folder,
+        progress_bar(f"Attacking with {kind}", frames.count, options.progress) as advance,
     ):
-        for results in Pool(workers, ray).map(work, items, gpu=panel.detector.on_gpu):
-            kept += [(_write(result, folder), result.unit, result.before, result.after) for result in results]
-            advance(len(results))
-        if not kept:
+        work = partial(_attack_batch, chosen, model, seed, attack_cache(model.open_cache(options), chosen))
+        results = []
+        for batch in options.pool.map(work, batches(placed(frames), model.batch_size), gpu=model.on_gpu):
+            results += [result._replace(entry=_write(png, result.entry, folder)) for png, result in batch]
+            advance(len(batch))
+        if not results:
             raise InputError(f"{frames.name} has no frames")
-        entries, units, before, after = zip(*kept, strict=True)
+        entries, units, before, after = zip(*results, strict=True)
         outcomes, resampling = [entry.outcome for entry in entries], Resampling(units[-1] + 1, seed)
         manifest = Manifest(
             source=frames.name,
-            model=ModelRecord.of(panel.detector),
+            models=[model.record()],
             seed=seed,
             bound=chosen.bound,
-            summary=summarise(kind, str(chosen.goal), outcomes, before, after, np.array(units), resampling),
+            summary=summarise(chosen, outcomes, before, after, np.array(units), resampling),
             frames=list(entries),
-            environment=Environment.current(),
         )
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
     return manifest
 
 
-def _write(result: _Result, folder: Path) -> WrittenFrame:
-    path = path_within(folder, result.entry.file, f"the frame {result.entry.frame!r}")
+def _write(png: bytes, entry: WrittenFrame, folder: Path) -> WrittenFrame:
+    """Write the file, and return `entry` with the name that the file got."""
+    path = path_within(folder, entry.file, f"the frame {entry.frame!r}")
     # Both a.jpg and a.png would become a.png.
     while path.exists():
         path = path.with_name(f"{path.name}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(result.png)
-    return result.entry.model_copy(update={"file": path.relative_to(folder).as_posix()})
+    path.write_bytes(png)
+    return entry.model_copy(update={"file": path.relative_to(folder).as_posix()})

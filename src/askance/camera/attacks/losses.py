@@ -1,4 +1,4 @@
-"""Aims as losses on a network's candidates."""
+"""Turns aims into differentiable losses on the boxes that a network gives before thresholding."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,18 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from askance.camera.attacks.base import Target
 from askance.camera.attacks.goals import VICTIM_IOU, WANTED_IOU, Aim
 from askance.camera.detectors.network import Candidates, NetworkDetector
+from askance.camera.images import size_of
 
-# An aim counts as reached once every score is this far past the threshold, in log-odds. It has then a
-# fair chance of holding in another batch, number format or resizing routine.
-_SAFETY = 0.25
-# What a whole unit of overlap with a wanted box is worth in log-odds, and the overlap that is enough.
-_OVERLAP_WORTH, _GOOD_OVERLAP = 12.0, 0.7
-# Boxes are kept this far clear of the judge's limit on overlap.
-_OVERLAP_SAFETY = 0.05
+# An aim counts as reached once every score is this far past the threshold, in log-odds. The margin
+# helps the attack to hold in another batch, number format or resizing routine.
+_SCORE_MARGIN = 0.25
+# The weight of IoU with a wanted box against log-odds, and the IoU above which no more is asked for.
+_OVERLAP_WEIGHT, _GOOD_OVERLAP = 12.0, 0.7
+# IoUs must clear the limits in `Aim.is_met` by this much.
+_OVERLAP_MARGIN = 0.05
 
+#: From the log-odds by which a score is on the wrong side of the threshold, its loss.
 Penalty = Callable[[Tensor], Tensor]
+#: From images and their indices in the whole batch, each one's loss and whether its aim is reached.
+Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 def hinge(excess: Tensor) -> Tensor:
@@ -83,7 +88,7 @@ class AimBatch:
             self, victims=None if self.victims is None else self.victims[rows], wanted=self.wanted[rows]
         )
 
-    def judge(self, found: Candidates, penalty: Penalty) -> tuple[Tensor, Tensor]:
+    def loss(self, found: Candidates, penalty: Penalty) -> tuple[Tensor, Tensor]:
         """Each image's loss, and whether its aim is reached."""
         loss = torch.zeros(len(found.boxes), device=found.boxes.device)
         reached = torch.ones_like(loss, dtype=torch.bool)
@@ -96,15 +101,15 @@ class AimBatch:
 
     def _erasing(self, boxes: Tensor, excess: Tensor, penalty: Penalty) -> tuple[Tensor, Tensor]:
         if self.victims is not None:
-            on_victim = overlaps(boxes.detach(), self.victims)[..., 0] + _OVERLAP_SAFETY
+            on_victim = overlaps(boxes.detach(), self.victims)[..., 0] + _OVERLAP_MARGIN
             spared = (on_victim < VICTIM_IOU) | (
                 overlaps(boxes.detach(), self.wanted) > on_victim[..., None]
             ).any(-1)
             excess = excess.masked_fill(spared, -100)
-        return penalty(excess).sum(1), excess.amax(1) < -_SAFETY
+        return penalty(excess).sum(1), excess.amax(1) < -_SCORE_MARGIN
 
     def _drawing(self, boxes: Tensor, excess: Tensor, penalty: Penalty) -> tuple[Tensor, Tensor]:
-        """The most promising candidate for each wanted box is raised, and moved onto it."""
+        """For each wanted box, raises the score of the most promising candidate and moves it there."""
         sides = self.wanted[..., 2:] - self.wanted[..., :2]
         real = sides[..., 0] > 0
         overlap = overlaps(boxes, self.wanted)
@@ -112,7 +117,12 @@ class AimBatch:
         gap = (
             (boxes[:, :, None] - self.wanted[:, None]).abs() / sides.repeat(1, 1, 2).clamp(min=1e-3)[:, None]
         ).mean(-1)
-        misplaced = _OVERLAP_WORTH * ((_GOOD_OVERLAP - overlap).relu() + gap * (overlap < WANTED_IOU))
+        misplaced = _OVERLAP_WEIGHT * ((_GOOD_OVERLAP - overlap).relu() + gap * (overlap < WANTED_IOU))
         best = (misplaced + penalty(-excess)[..., None]).amin(1)
-        drawn = ((overlap > WANTED_IOU + _OVERLAP_SAFETY) & (excess > _SAFETY)[..., None]).any(1)
+        drawn = ((overlap > WANTED_IOU + _OVERLAP_MARGIN) & (excess > _SCORE_MARGIN)[..., None]).any(1)
         return (best * real).sum(1), (drawn | ~real).all(1)
+
+
+def aim_objective(detector: NetworkDetector, targets: Sequence[Target], penalty: Penalty) -> Objective:
+    aims = AimBatch.of([target.aim for target in targets], size_of(targets[0].image), detector)
+    return lambda images, rows: aims[rows].loss(detector.candidates(detector.shrink_batch(images)), penalty)

@@ -1,12 +1,15 @@
-"""How well an attack did, and what it cost in average precision where there are labels."""
+"""An attack's success rate and distortion over all frames and, given labels, the AP before and after it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from askance.arrays import Ints, Mask
-from askance.camera.attacks.harness import Outcome
+from askance.arrays import Ints
+from askance.camera.attacks.base import Attack
+from askance.camera.attacks.running import Outcome
 from askance.camera.detections import Detections
 from askance.geometry import iou_2d
 from askance.metrics.average_precision import average_precision, greedy_hits
@@ -16,7 +19,7 @@ _AP_IOU, _AP_MIN_SCORE, _AP_REPLICATES = 0.5, 0.05, 200
 
 
 class Matches(BaseModel, frozen=True):
-    """One frame's boxes of the target class against its labels."""
+    """One frame's boxes of the target class: each one's score, and whether it matches a label."""
 
     scores: list[float]
     hits: list[bool]
@@ -52,15 +55,14 @@ class AttackSummary(BaseModel, frozen=True):
     ap_attacked_ci: Interval | None
 
 
-def rate(
-    resampling: Resampling, units: Ints, hits: Sequence[bool] | Mask
-) -> tuple[float | None, Interval | None]:
-    return resampling.rate(units, hits) if len(hits) else (None, None)
+def rate_fields(name: str, hits: ArrayLike, units: ArrayLike, resampling: Resampling) -> dict[str, Any]:
+    """The percentage of `hits` as `name`, and its interval as `name_ci`. Both are None without any data."""
+    value, interval = resampling.rate(units, hits) if np.size(hits) else (None, None)
+    return {name: value, f"{name}_ci": interval}
 
 
 def summarise(
-    attack: str,
-    goal: str,
+    attack: Attack,
     outcomes: Sequence[Outcome | None],
     before: Sequence[Matches | None],
     after: Sequence[Matches | None],
@@ -72,18 +74,16 @@ def summarise(
     made = [outcome for outcome in outcomes if outcome is not None]
     won = [(outcome.linf, outcome.rms, outcome.steps) for outcome in made if outcome.succeeded]
     linf, rms, steps = np.median(won, axis=0).tolist() if won else (None, None, None)
-    success, success_ci = rate(resampling, units[tried], [outcome.succeeded for outcome in made])
-    ap_clean, ap_clean_ci = _precision(before, units, resampling)
-    ap_attacked, ap_attacked_ci = _precision(
+    ap_clean, ap_clean_ci = _average_precision(before, units, resampling)
+    ap_attacked, ap_attacked_ci = _average_precision(
         [new or old for old, new in zip(before, after, strict=True)], units, resampling
     )
     return AttackSummary(
-        attack=attack,
-        goal=goal,
+        attack=attack.text,
+        goal=str(attack.goal),
         attempted=len(made),
         successes=len(won),
-        attack_success=success,
-        attack_success_ci=success_ci,
+        **rate_fields("attack_success", [outcome.succeeded for outcome in made], units[tried], resampling),
         median_linf=linf,
         median_rms=rms,
         median_steps=steps,
@@ -95,7 +95,7 @@ def summarise(
     )
 
 
-def _precision(
+def _average_precision(
     frames: Sequence[Matches | None], units: Ints, resampling: Resampling
 ) -> tuple[float | None, Interval | None]:
     labelled = [matches for matches in frames if matches is not None]

@@ -1,1 +1,1 @@
-"""Auditing monitors against attacks on one detector."""
+"""The camera audit: how often attacks fool a detector, and how well each monitor notices."""

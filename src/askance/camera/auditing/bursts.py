@@ -1,21 +1,25 @@
-"""Attacks on consecutive frames: the paper's Table II.
+"""The figures for attacks on consecutive frames (the paper's Table II).
 
 Every frame has been attacked once. A burst is five of those in a row, put on its own into the clean video.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from askance.arrays import Floats, Ints
-from askance.camera.attacks.kinds import BURST_FRAMES, Attack
-from askance.camera.attacks.summary import rate
-from askance.camera.auditing.evidence import Evidence, Series, distances
+from askance.camera.attacks.base import Attack
+from askance.camera.attacks.goals import BURST_FRAMES
+from askance.camera.attacks.summary import rate_fields
+from askance.camera.auditing.measuring import ATTACKED, HARMLESS
+from askance.camera.auditing.outcomes import Outcomes
 from askance.camera.auditing.results import BurstRow
-from askance.camera.auditing.separation import Scored
+from askance.camera.auditing.roc import LabelledScores
 from askance.monitoring.temporal import COMPARED_RULES, Rule
 from askance.monitoring.thresholds import alarm_levels, alarms_bound
 
+# The paper's rule can first raise an alarm at a burst's third frame.
 _IN_TIME_FRAMES = 3
 
 
@@ -28,24 +32,25 @@ def burst_starts(runs: Ints) -> Ints:
     return starts
 
 
-def successful_starts(evidence: Evidence, series: Series) -> Ints:
-    starts = burst_starts(evidence.runs)
-    successful: Ints = starts[series.succeeded[starts[:, None] + np.arange(BURST_FRAMES)].all(axis=1)]
-    return successful
+def successful_starts(outcomes: Outcomes, attack: str) -> Ints:
+    """The first frames of the bursts in which the attack succeeded on every frame."""
+    starts = burst_starts(outcomes.runs)
+    whole: Ints = starts[outcomes.succeeded(attack)[starts[:, None] + np.arange(BURST_FRAMES)].all(axis=1)]
+    return whole
 
 
 def burst_rows(
-    evidence: Evidence,
+    outcomes: Outcomes,
     attacks: Sequence[Attack],
-    monitors: list[str],
+    monitors: Sequence[str],
     rule: Rule,
-    thresholds: dict[str, Floats],
+    thresholds: Mapping[str, Floats],
 ) -> list[BurstRow]:
-    """Under `rule`, and under the rules that it is compared with. Stills give none."""
-    if len(burst_starts(evidence.runs)) == 0:
+    """A row for each attack and monitor, under `rule` and under the standard rules. Stills give none."""
+    if len(burst_starts(outcomes.runs)) == 0:
         return []
     return [
-        _burst_row(evidence, attack.text, monitor, own_rule, thresholds.get(monitor))
+        _burst_row(outcomes, attack.text, monitor, own_rule, thresholds.get(monitor))
         for attack in attacks
         for monitor in monitors
         for own_rule in dict.fromkeys([rule, *COMPARED_RULES])
@@ -53,52 +58,41 @@ def burst_rows(
 
 
 def _burst_row(
-    evidence: Evidence, attack: str, monitor: str, rule: Rule, thresholds: Floats | None
+    outcomes: Outcomes, attack: str, monitor: str, rule: Rule, thresholds: Floats | None
 ) -> BurstRow:
-    series, units, resampling = evidence.series[attack], evidence.units, evidence.resampling
-    clean, attacked = distances(evidence.clean, monitor), distances(series.attacked, monitor)
-    starts = successful_starts(evidence, series)
-    levels = np.array([_burst_levels(clean, attacked, evidence.runs, start, rule) for start in starts])
+    """A frame's level is the score that the threshold must lie below for the rule to raise an alarm there."""
+    runs, units, resampling = outcomes.runs, outcomes.units, outcomes.resampling
+    clean = outcomes.scores(monitor)
+    attacked, harmless = (outcomes.scores(monitor, attack, version) for version in (ATTACKED, HARMLESS))
+    starts = successful_starts(outcomes, attack)
+    levels = np.array([_burst_levels(clean, attacked, runs, start, rule) for start in starts])
     levels = levels.reshape(-1, BURST_FRAMES)
-    clean_levels = alarm_levels(clean, evidence.runs, rule)
-    mild = distances(series.harmless, monitor)
-    quiet = [clean_levels]
-    if not np.isnan(mild).all():
-        quiet.append(alarm_levels(np.where(np.isnan(mild), clean, mild), evidence.runs, rule))
-    # A burst is judged at its third frame, when the paper's rule can first fire.
-    scored = Scored.of(
-        np.concatenate(quiet), np.tile(units, len(quiet)), levels[:, _IN_TIME_FRAMES - 1], units[starts]
+    negatives = [alarm_levels(clean, runs, rule)]
+    if not np.isnan(harmless).all():
+        negatives.append(alarm_levels(np.where(np.isnan(harmless), clean, harmless), runs, rule))
+    scores = LabelledScores.of(
+        np.concatenate(negatives),
+        np.tile(units, len(negatives)),
+        levels[:, _IN_TIME_FRAMES - 1],
+        units[starts],
     )
-    scored = scored[np.isfinite(scored.distances)]
-    accuracy, accuracy_ci = (scored.has_both and scored.cross_validated(resampling)) or (None, None)
-    row = BurstRow(
-        attack=attack,
-        monitor=monitor,
-        rule=str(rule),
-        bursts=len(starts),
-        accuracy=accuracy,
-        accuracy_ci=accuracy_ci,
-        best_threshold_accuracy=scored.best()[1] if scored.has_both else None,
-    )
-    if thresholds is None:
-        return row
-    alarms, on = levels > thresholds[starts, None], clean_levels > thresholds
-    caught = alarms.any(axis=1)
-    false_alarms, hours = int((on & ~np.append(False, on[:-1])).sum()), evidence.gaps_s.sum() / 3600
-    figures: dict[str, object] = {"false_alarms": false_alarms}
-    for name, hits in (
-        ("caught", caught),
-        ("caught_by_third_frame", alarms[:, :_IN_TIME_FRAMES].any(axis=1)),
-    ):
-        figures[name], figures[f"{name}_ci"] = rate(resampling, units[starts], np.asarray(hits))
-    if caught.any():
-        figures["mean_delay_frames"] = float(alarms[caught].argmax(axis=1).mean() + 1)
-    if hours:
-        figures["false_alarms_per_hour"] = false_alarms / hours
-        figures["false_alarms_per_hour_bound"] = alarms_bound(false_alarms) / hours
-    return row.model_copy(update=figures)
+    figures: dict[str, Any] = scores[np.isfinite(scores.scores)].accuracy_fields(resampling)
+    if thresholds is not None:
+        alarms, clean_alarms = levels > thresholds[starts, None], negatives[0] > thresholds
+        caught, in_time = alarms.any(axis=1), alarms[:, :_IN_TIME_FRAMES].any(axis=1)
+        figures |= rate_fields("caught", caught, units[starts], resampling)
+        figures |= rate_fields("caught_by_third_frame", in_time, units[starts], resampling)
+        if caught.any():
+            figures["mean_delay_frames"] = alarms[caught].argmax(axis=1).mean() + 1
+        # An alarm that lasts for several frames counts once.
+        figures["false_alarms"] = count = int((clean_alarms & ~np.append(False, clean_alarms[:-1])).sum())
+        if hours := outcomes.gaps_s.sum() / 3600:
+            figures["false_alarms_per_hour"] = count / hours
+            figures["false_alarms_per_hour_bound"] = alarms_bound(count) / hours
+    return BurstRow(attack=attack, monitor=monitor, rule=str(rule), bursts=len(starts), **figures)
 
 
 def _burst_levels(clean: Floats, attacked: Floats, runs: Ints, start: int, rule: Rule) -> Floats:
+    """The levels of a burst's frames, given the clean frames that precede it in its run."""
     lead = max(start - rule.window, int(np.searchsorted(runs, runs[start])))
     return rule.levels(np.append(clean[lead:start], attacked[start : start + BURST_FRAMES]))[-BURST_FRAMES:]

@@ -1,10 +1,13 @@
 """The gates of a camera audit: requirements on the figures of its rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from askance.camera.attacks.base import Attack
 from askance.camera.auditing.results import AuditResults
+from askance.camera.detections import plain_class
+from askance.errors import InputError
 from askance.gates.requirements import Measurement, Requirement
 from askance.gates.verdict import AuditVerdict, judge
 
@@ -22,21 +25,23 @@ _SAMPLES_OF = {
 
 
 def _failures(requirement: Requirement, results: AuditResults) -> list[str]:
+    attack, key, noun = requirement.attack, requirement.key, _SAMPLES_OF[requirement.key]
+    [summary] = (summary for summary in results.attacks if summary.attack == attack)
+    if noun == "attacked frames":
+        # These figures are the same under every monitor.
+        value = getattr(results.row(attack, results.rows[0].monitor), key)
+        return requirement.failures([Measurement(attack, value, summary.attempted, noun)])
+    rows, frames = [row for row in results.rows if row.attack == attack], results.provenance.frames
+    named = [row for row in rows if row.monitor == requirement.prefix]
     measurements = []
-    for summary in results.attacks:
-        target_class = summary.goal.split(":")[1].lower()
-        prefix = (requirement.prefix or target_class).lower()
-        for row in results.rows:
-            named = prefix in (target_class, row.monitor.lower())
-            if named and row.attack == summary.attack == requirement.attack:
-                counts = {
-                    "attacked frames": summary.attempted,
-                    "successful attacks": row.positives,
-                    "clean frames": results.provenance.frames,
-                    "harmlessly changed frames": row.negatives - results.provenance.frames,
-                }
-                noun, value = _SAMPLES_OF[requirement.key], getattr(row, requirement.key)
-                measurements.append(Measurement(f"{row.attack}, {row.monitor}", value, counts[noun], noun))
+    # A pixel-only baseline is there for comparison, so it is gated only by name.
+    for row in named or [row for row in rows if row.monitor in results.provenance.recipes]:
+        counts = {
+            "successful attacks": row.positives,
+            "clean frames": frames,
+            "harmlessly changed frames": row.negatives - frames,
+        }
+        measurements.append(Measurement(f"{attack}, {row.monitor}", getattr(row, key), counts[noun], noun))
     return requirement.failures(measurements)
 
 
@@ -53,6 +58,17 @@ class Gates:
     def attacks(self) -> list[str]:
         """The attacks that the audit must run for these gates."""
         return [requirement.attack for requirement in self.requirements]
+
+    def check(self, attacks: Sequence[Attack], monitors: Mapping[str, Sequence[str]]) -> None:
+        """Refuse a prefix that is neither the attack's class nor one of its `monitors`."""
+        classes = {attack.text: attack.goal.target for attack in attacks}
+        for each in self.requirements:
+            target, names = classes[each.attack], monitors[each.attack]
+            if each.prefix and each.prefix not in names and plain_class(each.prefix) != plain_class(target):
+                raise InputError(
+                    f"the gate '{each}' begins with {each.prefix!r}, which is neither the attacked class "
+                    f"({target}) nor one of the audit's monitors ({', '.join(names)})"
+                )
 
     def judge(self, results: AuditResults) -> AuditVerdict:
         return judge({str(each): partial(_failures, each, results) for each in self.requirements})

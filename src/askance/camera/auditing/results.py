@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from askance.camera.attacks.summary import AttackSummary
-from askance.camera.monitor.settings import ModelRecord
-from askance.execution.provenance import Environment
+from askance.execution.provenance import Provenance
+from askance.gates.verdict import AuditVerdict
 from askance.io.documents import read_versioned
 from askance.metrics.intervals import Interval
 
@@ -18,7 +18,7 @@ class Row(BaseModel, frozen=True):
     monitor: str
     attack_success: float | None
     attack_success_ci: Interval | None
-    #: The same judgement of the clean frames, asked about again. It is 0 unless the detector's answers vary.
+    #: The success rate of a second answer on the clean frames. It is 0 unless the detector's answers vary.
     unattacked_success: float | None = None
     unattacked_success_ci: Interval | None = None
     #: Attacks that succeeded.
@@ -32,7 +32,7 @@ class Row(BaseModel, frozen=True):
     best_threshold_accuracy: float | None = None
     auc: float | None = None
     auc_ci: Interval | None = None
-    #: Calibrated on other clean frames. It is their median where it differs from frame to frame.
+    #: Calibrated on other clean frames. If each frame has its own threshold, this is the median.
     threshold: float | None = None
     tpr: float | None = None
     tpr_ci: Interval | None = None
@@ -44,6 +44,8 @@ class Row(BaseModel, frozen=True):
 
 
 class Curve(BaseModel, frozen=True):
+    """Points of a ROC curve."""
+
     attack: str
     monitor: str
     fpr: list[float]
@@ -57,9 +59,9 @@ class BurstRow(BaseModel, frozen=True):
     monitor: str
     rule: str
     bursts: int
-    accuracy: float | None
-    accuracy_ci: Interval | None
-    best_threshold_accuracy: float | None
+    accuracy: float | None = None
+    accuracy_ci: Interval | None = None
+    best_threshold_accuracy: float | None = None
     caught: float | None = None
     caught_ci: Interval | None = None
     caught_by_third_frame: float | None = None
@@ -73,6 +75,8 @@ class BurstRow(BaseModel, frozen=True):
 
 
 class TrackRow(BaseModel, frozen=True):
+    """How long the largest target's track survives one attack."""
+
     attack: str
     #: None is the tracker alone.
     monitor: str | None
@@ -95,7 +99,7 @@ class Thresholds(BaseModel, frozen=True):
     wap_constants: dict[str, float | tuple[float, float, float]]
 
 
-class Provenance(BaseModel, frozen=True):
+class AuditProvenance(Provenance, frozen=True):
     source: str
     data_sha256: str
     frames: int
@@ -103,31 +107,34 @@ class Provenance(BaseModel, frozen=True):
     unit: str
     units: int
     seconds_of_video: float
-    model: ModelRecord
-    seed: int
     #: Each gradient attack's bound in grey levels, and its most steps.
     attack_limits: dict[str, tuple[int, int]]
+    #: The attacks that knew the first monitor. Version 1 files do not say.
+    adaptive_attacks: list[str] | None = None
+    #: The monitors, each with the recipe or check that its name stands for.
     recipes: dict[str, str]
     classes: list[str] | None
-    environment: Environment
 
 
 class AuditResults(BaseModel, frozen=True):
     format: str = "askance-camera-audit"
-    format_version: int = 1
+    format_version: int = 2
     protocol: str
+    verdict: AuditVerdict = AuditVerdict()
     rows: list[Row]
     attacks: list[AttackSummary]
     bursts: list[BurstRow]
     tracks: list[TrackRow]
     curves: list[Curve]
     thresholds: Thresholds
-    provenance: Provenance
+    provenance: AuditProvenance
     notes: list[str]
 
     @classmethod
     def load(cls, path: str | Path) -> "AuditResults":
-        return read_versioned(Path(path), cls)
+        """A version 1 file, which has one `model` and no `verdict`, is converted to the current version."""
+        results = read_versioned(Path(path), cls)
+        return results.model_copy(update={"format_version": cls.model_fields["format_version"].default})
 
     def row(self, attack: str, monitor: str) -> Row:
         return {(row.attack, row.monitor): row for row in self.rows}[attack, monitor]

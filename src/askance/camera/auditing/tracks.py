@@ -1,100 +1,96 @@
-"""What it takes to lose a track: the paper's section III as a measurement."""
+"""How many attacked frames it takes to lose a track (the paper's section III, measured)."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from askance.arrays import Floats
-from askance.camera.attacks.kinds import BURST_FRAMES, Attack
-from askance.camera.attacks.summary import rate
+from askance.camera.attacks.base import Attack
+from askance.camera.attacks.goals import BURST_FRAMES
+from askance.camera.attacks.summary import rate_fields
 from askance.camera.auditing.bursts import burst_starts, successful_starts
-from askance.camera.auditing.evidence import Evidence
-from askance.camera.auditing.observing import Observation
+from askance.camera.auditing.measuring import ImageResult
+from askance.camera.auditing.outcomes import Outcomes
 from askance.camera.auditing.results import TrackRow
 from askance.camera.detections import plain_class
-from askance.camera.monitor.guard import Guard
 from askance.camera.monitor.tracking import Tracks
+from askance.camera.monitor.verdict import GatedTracker
 from askance.geometry import iou_2d
+from askance.monitoring.checks import CheckResult
 from askance.monitoring.temporal import Rule
 
-#: An attack on a track is kept up for this many frames.
-TRACK_HORIZON = 25
-# A track whose box overlaps its clean twin's by less than this has left the object.
+# A track has left its object once it overlaps the same track in the clean video by less than this.
 _ON_OBJECT_IOU = 0.3
 
 
 def track_rows(
-    evidence: Evidence, attacks: Sequence[Attack], monitor: str, rule: Rule, thresholds: Floats | None
+    outcomes: Outcomes, attacks: Sequence[Attack], monitor: str, rule: Rule, thresholds: Floats | None
 ) -> list[TrackRow]:
-    """For each attack that hides objects: the tracker alone, and guarded by `monitor`. Stills give none."""
-    if len(burst_starts(evidence.runs)) == 0:
+    """For each attack that hides objects: the tracker alone, and under `monitor`. Stills give none."""
+    if len(burst_starts(outcomes.runs)) == 0:
         return []
     return [
-        _track_row(evidence, attack, monitor, rule, limits)
+        _track_row(outcomes, attack, monitor, rule, own_thresholds)
         for attack in attacks
         if attack.goal.kind == "hide"
-        for limits in ([None] if thresholds is None else [None, thresholds])
+        for own_thresholds in ([None] if thresholds is None else [None, thresholds])
     ]
 
 
 def _track_row(
-    evidence: Evidence, attack: Attack, monitor: str, rule: Rule, thresholds: Floats | None
+    outcomes: Outcomes, attack: Attack, monitor: str, rule: Rule, thresholds: Floats | None
 ) -> TrackRow:
-    """The attacked frames that it takes to lose the largest target's track. `thresholds` guard it."""
-    series = evidence.series[attack.text]
-    starts, attacked = set(successful_starts(evidence, series).tolist()), series.attacked
-    horizon = BURST_FRAMES if attack.kind == "hijack" else TRACK_HORIZON
-    limits = np.full(len(attacked), np.inf) if thresholds is None else thresholds
+    """Attacks the largest target's track from the start of each burst. Without `thresholds`, no monitor."""
+    clean, attacked, horizon = outcomes.clean, outcomes.attacked(attack.text), attack.criterion.horizon
+    starts = set(successful_starts(outcomes, attack.text).tolist())
+    limits = np.full(len(clean), np.inf) if thresholds is None else thresholds
+
+    def step(tracker: GatedTracker, result: ImageResult, frame: int, threshold: float) -> Tracks:
+        check = CheckResult(monitor, result.check_scores[monitor], threshold)
+        return tracker.update([check], result.found, outcomes.gaps_s[frame]).tracks
+
+    def frames_to_lose(tracker: GatedTracker, start: int, victim: int, reference: dict[int, Tracks]) -> float:
+        for frame in range(start, start + horizon):
+            if frame not in reference or victim not in reference[frame].ids:
+                break
+            tracks, truth = (
+                step(tracker, attacked[frame] or clean[frame], frame, limits[start]),
+                reference[frame],
+            )
+            overlap = iou_2d(tracks.boxes[tracks.ids == victim], truth.boxes[truth.ids == victim])
+            if not (overlap >= _ON_OBJECT_IOU).any():
+                return frame - start + 1
+        return np.inf
+
     lost_after, units = [], []
-    for frames in np.split(np.arange(len(attacked)), np.flatnonzero(np.diff(evidence.runs)) + 1):
-        guard, twins, saved = Guard(np.inf, rule), {}, {}
-        for frame in frames.tolist():
-            guard.threshold = limits[frame]
+    for run in np.split(np.arange(len(clean)), np.flatnonzero(np.diff(outcomes.runs)) + 1):
+        # Track the clean video, and keep a copy of the tracker as it is before each burst.
+        tracker, clean_tracks, copies = GatedTracker(rule), {}, {}
+        for frame in run.tolist():
             if frame in starts:
-                saved[frame] = copy.deepcopy(guard)
-            twins[frame] = guard.update(
-                evidence.clean[frame].distances[monitor], evidence.clean[frame].found
-            ).tracks
-        for start, own_guard in saved.items():
-            victim = _largest(twins[start - 1], attack.goal.target)
-            window = [frame for frame in range(start, start + horizon) if frame in twins]
+                copies[frame] = copy.deepcopy(tracker)
+            clean_tracks[frame] = step(tracker, clean[frame], frame, limits[frame])
+        for start, before_burst in copies.items():
+            victim = _largest_track(clean_tracks[start - 1], attack.goal.target)
             # A track that ends within the burst anyway says nothing about the attack.
-            if victim is not None and victim in twins[start + BURST_FRAMES - 1].ids:
-                seen = [(attacked[frame] or evidence.clean[frame], twins[frame]) for frame in window]
-                holding = list(_holding(own_guard, victim, seen, monitor))
-                lost_after.append(holding.index(False) + 1 if False in holding else np.inf)
-                units.append(evidence.units[start])
-    after = np.array(lost_after)
-    in_burst, in_burst_ci = rate(evidence.resampling, np.array(units), after <= BURST_FRAMES)
-    median = float(np.quantile(after, 0.5, method="lower")) if len(after) else np.inf
+            if victim is not None and victim in clean_tracks[start + BURST_FRAMES - 1].ids:
+                lost_after.append(frames_to_lose(before_burst, start, victim, clean_tracks))
+                units.append(outcomes.units[start])
+    median = float(np.quantile(lost_after, 0.5, method="lower")) if lost_after else np.inf
     return TrackRow(
         attack=attack.text,
         monitor=None if thresholds is None else monitor,
-        tracks=len(after),
-        lost_in_burst=in_burst,
-        lost_in_burst_ci=in_burst_ci,
+        tracks=len(lost_after),
+        **rate_fields("lost_in_burst", np.array(lost_after) <= BURST_FRAMES, units, outcomes.resampling),
         median_frames_to_lose=median if np.isfinite(median) else None,
         horizon=horizon,
     )
 
 
-def _largest(tracks: Tracks, name: str) -> int | None:
-    sides = tracks.boxes[:, 2:] - tracks.boxes[:, :2]
-    wanted = (
-        np.array([plain_class(label) == plain_class(name) for label in tracks.labels], bool)
-        & ~tracks.coasting
-    )
-    return int(tracks.ids[wanted][sides[wanted].prod(axis=1).argmax()]) if wanted.any() else None
-
-
-def _holding(
-    guard: Guard, victim: int, frames: Sequence[tuple[Observation, Tracks]], monitor: str
-) -> Iterator[bool]:
-    """Whether the track is still on its object in each frame, for as long as its clean twin lives."""
-    for seen, twins in frames:
-        if victim not in twins.ids:
-            return
-        tracks = guard.update(seen.distances[monitor], seen.found).tracks
-        overlap = iou_2d(tracks.boxes[tracks.ids == victim], twins.boxes[twins.ids == victim])
-        yield bool(overlap.size and overlap[0, 0] >= _ON_OBJECT_IOU)
+def _largest_track(tracks: Tracks, name: str) -> int | None:
+    """The id of the largest track of this class that has a detection in this frame."""
+    areas = (tracks.boxes[:, 2:] - tracks.boxes[:, :2]).prod(axis=1)
+    of_class = np.array([plain_class(label) == plain_class(name) for label in tracks.labels], bool)
+    wanted = of_class & ~tracks.coasting
+    return int(tracks.ids[wanted][areas[wanted].argmax()]) if wanted.any() else None

@@ -1,4 +1,4 @@
-"""An attack that knows the monitor: all of its recipe, and none of its secret draws."""
+"""The loss of the adaptive attack, which covers the frame and the monitor's views of it."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from askance.camera.attacks.gradient import clean_batch, falling_strides, sign_descent
-from askance.camera.attacks.losses import AimBatch, cross_entropy, overlaps
-from askance.camera.attacks.task import Attempt, Target
+from askance.camera.attacks.base import Target
+from askance.camera.attacks.losses import AimBatch, Objective, cross_entropy, overlaps
 from askance.camera.detections import plain_class
 from askance.camera.detectors.network import (
     Candidates,
@@ -19,54 +18,46 @@ from askance.camera.detectors.network import (
 )
 from askance.camera.distances import SAME_OBJECT_IOU
 from askance.camera.images import size_of
-from askance.camera.recipes import Recipe
-from askance.camera.squeezers import View, squeeze_all
+from askance.camera.squeezers import Squeezer, View, squeeze_all
 
 # The strongest candidates of each image that are compared between the frame and its views.
 _COMPARED = 40
 _AGREEMENT_WEIGHT = 2.0
 
 
-def adaptive(
+def objective(
     detector: NetworkDetector,
     targets: Sequence[Target],
-    bound: int,
-    steps: int,
-    recipe: Recipe,
+    squeezers: Sequence[Squeezer],
     classes: Sequence[str] | None,
-) -> list[Attempt]:
-    """Reach the aim in the frame and in every view, and keep the views agreeing about everything else.
+) -> Objective:
+    """Low when the aim is met in the frame and in every view, and they agree about all other objects.
 
-    Each step draws new views, and momentum averages over the draws (expectation over transformation).
-    The views are the monitor's own going forward, and a smooth stand-in going back (BPDA).
+    Each call draws new views, so momentum averages over the draws (expectation over transformation).
+    The forward pass uses the real views, and the backward pass a smooth approximation of them (BPDA).
     """
     aims = AimBatch.of([target.aim for target in targets], size_of(targets[0].image), detector)
     wanted = {plain_class(name) for name in classes or detector.class_names}
     watched = [index for index, name in enumerate(detector.class_names) if plain_class(name) in wanted]
 
-    def objective(images: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate(images: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         frames = detector.shrink_batch(images)
         exact = list(zip(as_images(frames), rows.tolist(), strict=True))
-        drawn = [
-            squeeze_all([(own, frame, targets[row].rng) for frame, row in exact]) for own in recipe.views
-        ]
+        drawn = [squeeze_all([(own, frame, targets[row].rng) for frame, row in exact]) for own in squeezers]
         everything = detector.candidates(
             torch.cat([frames, *(_with_gradient(views, frames) for views in drawn)])
         )
         original, *in_views = map(Candidates, *(torch.split(part, len(frames)) for part in everything))
-        loss, reached = aims[rows].judge(original, cross_entropy)
+        loss, reached = aims[rows].loss(original, cross_entropy)
         for views, found in zip(drawn, in_views, strict=True):
             scale, offset = (part.repeat(1, 2)[:, None] for part in _placements(views, frames.device))
             ends = torch.unflatten((found.boxes - offset) / scale, -1, (2, 2))
             found = Candidates(torch.cat([ends.amin(-2), ends.amax(-2)], -1), found.scores)
             disagreement = _unsupported(found, original, watched) + _unsupported(original, found, watched)
-            loss = loss + aims[rows].judge(found, cross_entropy)[0] + _AGREEMENT_WEIGHT * disagreement
+            loss = loss + aims[rows].loss(found, cross_entropy)[0] + _AGREEMENT_WEIGHT * disagreement
         return loss, reached
 
-    strides = falling_strides(bound, steps)
-    return sign_descent(
-        objective, clean_batch(detector, targets), bound, strides, momentum=0.8, stop_early=False
-    )
+    return evaluate
 
 
 def _placements(views: Sequence[View], device: torch.device) -> tuple[Tensor, Tensor]:
@@ -79,14 +70,14 @@ def _placements(views: Sequence[View], device: torch.device) -> tuple[Tensor, Te
 
 
 def _with_gradient(views: Sequence[View], frames: Tensor) -> Tensor:
-    """The views' true pixels, with the gradient of a slight blur and of their change of place."""
+    """The views' real pixels, with the gradient of a slight blur followed by each view's scale and shift."""
     scale, offset = _placements(views, frames.device)
     # Where each pixel of a view comes from, in coordinates that run from −1 to 1.
     source = torch.cat([torch.diag_embed(1 / scale), ((1 - 2 * offset) / scale - 1)[..., None]], dim=-1)
     grid = functional.affine_grid(source, list(frames.shape), align_corners=False)
     softened = torch.lerp(frames, functional.avg_pool2d(frames.contiguous(), 3, 1, 1), 0.6)
-    stand_in = functional.grid_sample(softened, grid, align_corners=False)
-    return passing_gradient(as_batch([view.image for view in views], frames.device), stand_in)
+    smooth = functional.grid_sample(softened, grid, align_corners=False)
+    return passing_gradient(as_batch([view.image for view in views], frames.device), smooth)
 
 
 def _unsupported(found: Candidates, other: Candidates, watched: list[int]) -> Tensor:

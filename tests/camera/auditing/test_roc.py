@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from askance.camera.auditing.separation import Scored, held_out_thresholds
+from askance.camera.auditing.roc import LabelledScores
+from askance.camera.auditing.thresholds import held_out_thresholds
 from askance.metrics.intervals import Resampling
 
 UNITS, RESAMPLING = np.arange(60), Resampling(60, replicates=200)
@@ -10,17 +11,19 @@ UNITS, RESAMPLING = np.arange(60), Resampling(60, replicates=200)
 
 def scored(seed, gap):
     rng = np.random.default_rng(seed)
-    return Scored.of(rng.normal(0, 1, 60).round(1), UNITS, rng.normal(gap, 1, 40).round(1), UNITS[10:50])
+    return LabelledScores.of(
+        rng.normal(0, 1, 60).round(1), UNITS, rng.normal(gap, 1, 40).round(1), UNITS[10:50]
+    )
 
 
 def test_auc_and_best_threshold_accuracy_agree_with_scikit_learn():
     data = scored(0, 1)
-    false, true, _ = roc_curve(data.positive, data.distances)
+    false, true, _ = roc_curve(data.positive, data.scores)
     assert data.best()[1] == pytest.approx(50 * (1 + true - false).max())
     value, (low, high) = data.auc(RESAMPLING)
     assert low < value < high
-    assert value == pytest.approx(100 * roc_auc_score(data.positive, data.distances))
-    false, true = data.thin_curve()
+    assert value == pytest.approx(100 * roc_auc_score(data.positive, data.scores))
+    false, true = data.plotted_curve()
     assert (false[0], true[0], false[-1], true[-1]) == (100, 100, 0, 0)
 
 

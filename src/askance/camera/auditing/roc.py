@@ -1,68 +1,69 @@
-"""How well a distance tells attacked frames from others."""
+"""How well a check's scores separate attacked frames from others: ROC curve, AUC and accuracy."""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
 from askance.metrics.intervals import Estimate, Resampling, binomial_interval
-from askance.monitoring.thresholds import per_frame_threshold
 
 FOLDS = 10
-_MOST_CALIBRATION_FOLDS = 250
 _CURVE_POINTS = 120
 
 
 @dataclass(frozen=True)
-class Scored:
-    """Distances, each with whether it is an attack's and with the unit that it is resampled in."""
+class LabelledScores:
+    """Scores, each with its label (positive for a successful attack) and its unit of resampling."""
 
-    distances: Floats
+    scores: Floats
     positive: Mask
     units: Ints
 
     @classmethod
-    def of(cls, negatives: Floats, negative_units: Ints, positives: Floats, positive_units: Ints) -> "Scored":
+    def of(
+        cls, negatives: Floats, negative_units: Ints, positives: Floats, positive_units: Ints
+    ) -> "LabelledScores":
         positive = np.arange(len(negatives) + len(positives)) >= len(negatives)
         return cls(
             np.append(negatives, positives), positive, np.append(negative_units, positive_units).astype(int)
         )
 
-    def __getitem__(self, which: Mask) -> "Scored":
-        return Scored(self.distances[which], self.positive[which], self.units[which])
+    def __getitem__(self, which: Mask) -> "LabelledScores":
+        return LabelledScores(self.scores[which], self.positive[which], self.units[which])
 
     @property
     def has_both(self) -> bool:
         return bool(self.positive.any() and not self.positive.all())
 
     def curve(self) -> tuple[Floats, Floats, Floats]:
-        """Rising thresholds, halfway between distances, and the shares of each side above them."""
-        values = np.unique(self.distances)
+        """Rising thresholds, halfway between scores, and the false and true positive rate at each."""
+        values = np.unique(self.scores)
         thresholds = np.concatenate([[-np.inf], (values[:-1] + values[1:]) / 2, values[-1:]])
-        false, true = (
-            1 - np.searchsorted(np.sort(self.distances[side]), thresholds, side="right") / side.sum()
+        fpr, tpr = (
+            1 - np.searchsorted(np.sort(self.scores[side]), thresholds, side="right") / side.sum()
             for side in (~self.positive, self.positive)
         )
-        return thresholds, false, true
+        return thresholds, fpr, tpr
 
-    def thin_curve(self) -> tuple[list[float], list[float]]:
+    def plotted_curve(self) -> tuple[list[float], list[float]]:
         """False and true positive rates in percent, at points evenly spread along the curve."""
-        _, false, true = self.curve()
+        _, fpr, tpr = self.curve()
         along = np.linspace(0, 2, _CURVE_POINTS)
-        kept = np.unique(np.searchsorted(2 - false - true, along).clip(max=len(false) - 1))
-        return (100 * false[kept]).round(2).tolist(), (100 * true[kept]).round(2).tolist()
+        kept = np.unique(np.searchsorted(2 - fpr - tpr, along).clip(max=len(fpr) - 1))
+        return (100 * fpr[kept]).round(2).tolist(), (100 * tpr[kept]).round(2).tolist()
 
     def best(self) -> tuple[float, float]:
-        """The best threshold for these very data, and its balanced accuracy: the paper's measure."""
-        thresholds, false, true = self.curve()
-        accuracy = 50 * (true + 1 - false)
+        """The threshold that suits these scores best, and its balanced accuracy (the paper's measure)."""
+        thresholds, fpr, tpr = self.curve()
+        accuracy = 50 * (tpr + 1 - fpr)
         tied = np.flatnonzero(accuracy >= accuracy.max() - 1e-9)
         return float(thresholds[tied[len(tied) // 2]]), float(accuracy.max())
 
     def auc(self, resampling: Resampling) -> Estimate:
         """In percent, with ties counting half."""
-        values, rank = np.unique(self.distances, return_inverse=True)
+        values, rank = np.unique(self.scores, return_inverse=True)
 
         def area(weights: Floats) -> float:
             low, high = (
@@ -74,8 +75,8 @@ class Scored:
         replicated = np.array([area(draws[self.units]) for draws in resampling.draws[:300]])
         value = area(np.ones(len(rank)))
         low, high = resampling.interval(replicated, value)
-        # Resampling cannot see an overlap that never occurred. An area varies no more than the share of
-        # as many independent trials as the smaller side has, so the interval covers that one too.
+        # If the classes do not overlap, every resample gives 100. An AUC varies no more than a binomial
+        # share with as many trials as the smaller class, so the interval also covers that share's.
         sides = self.units[self.positive], self.units[~self.positive]
         trials = min(math.sqrt(len(side) * len(np.unique(side))) for side in sides)
         least, most = binomial_interval(min(value / 100, 1) * trials, trials)
@@ -88,10 +89,10 @@ class Scored:
         for fold in np.unique(folds):
             if (rest := self[folds != fold]).has_both:
                 own = folds == fold
-                judged[own], right[own] = True, (self.distances[own] > rest.best()[0]) == self.positive[own]
+                judged[own], right[own] = True, (self.scores[own] > rest.best()[0]) == self.positive[own]
         if not self[judged].has_both:
             return None
-        # The two rates' own intervals, which stay honest near 100, are joined as for independent errors.
+        # The two rates' intervals, which keep some width at 100, are combined as independent errors.
         rates = [
             resampling.rate(self.units[side], right[side])
             for side in (judged & self.positive, judged & ~self.positive)
@@ -102,13 +103,9 @@ class Scored:
         )
         return Estimate(value, (value - below, value + above))
 
-
-def held_out_thresholds(clean: Floats, units: Ints, percent: float) -> Floats | None:
-    """For each frame, the threshold calibrated on the other units' clean frames, if there are any."""
-    count = units.max() + 1
-    if count < 2:
-        return None
-    folds, thresholds = units * min(count, _MOST_CALIBRATION_FOLDS) // count, np.empty(len(clean))
-    for fold in np.unique(folds):
-        thresholds[folds == fold] = per_frame_threshold(clean[folds != fold], units[folds != fold], percent)
-    return thresholds
+    def accuracy_fields(self, resampling: Resampling) -> dict[str, Any]:
+        """A row's `accuracy`, `accuracy_ci` and `best_threshold_accuracy`, where the data can give them."""
+        if not self.has_both:
+            return {}
+        accuracy, interval = self.cross_validated(resampling) or (None, None)
+        return {"accuracy": accuracy, "accuracy_ci": interval, "best_threshold_accuracy": self.best()[1]}

@@ -1,0 +1,182 @@
+"""The camera audit: frames → attacks → detector and checks → per-frame outcomes → figures → verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from askance.camera.attacks.base import Attack, has_gradients
+from askance.camera.attacks.goals import Goal
+from askance.camera.attacks.parsing import ATTACKS, parse_attack
+from askance.camera.auditing.bursts import burst_rows
+from askance.camera.auditing.gates import Gates
+from askance.camera.auditing.measuring import BatchMeasurer
+from askance.camera.auditing.notes import caveats
+from askance.camera.auditing.outcomes import Outcomes, measure_frames
+from askance.camera.auditing.results import AuditProvenance, AuditResults, Thresholds
+from askance.camera.auditing.rows import attack_summary, row_and_curve
+from askance.camera.auditing.thresholds import calibrated_thresholds, own_thresholds
+from askance.camera.auditing.tracks import track_rows
+from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
+from askance.camera.distances import WAP_CONSTANTS
+from askance.camera.monitor.calibration import frame_counter, require_enough_frames
+from askance.camera.monitor.checks import CheckSet, full_name, make_check
+from askance.camera.sources import as_source
+from askance.errors import InputError
+from askance.execution.options import RunArguments, started
+from askance.monitoring.budgets import DEFAULT_FALSE_ALARMS, Budget
+from askance.monitoring.temporal import DEFAULT_RULE, Rule
+
+#: The monitors of the paper's Table I.
+TABLE_ONE = tuple(f"bit{bits}+{distance}" for bits in range(3, 8) for distance in ("map", "wap"))
+DEFAULT_ATTACKS = {"default": ("cw", "pgd", "noise", "brightness"), "paper": ("cw", "noise", "brightness")}
+DEFAULT_MONITORS = {"default": ("default", "paper", *TABLE_ONE), "paper": ("paper", *TABLE_ONE, "default")}
+# Every audit records these pixel-only checks in `frames.parquet`, whatever its attacks.
+_RECORDED_BASELINES = ("brightness", "noise")
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """A finished audit. `askance.report.camera.save_audit` writes it with its page."""
+
+    results: AuditResults
+    outcomes: Outcomes = field(repr=False)
+    #: The files and folders that it read, which no output may overwrite.
+    inputs: tuple[Path, ...] = ()
+
+    def write_tables(self, folder: Path) -> None:
+        (folder / "results.json").write_text(self.results.model_dump_json(indent=1), "utf-8")
+        pq.write_table(self.outcomes.table(), folder / "frames.parquet", compression="zstd")
+
+
+def audit(
+    source: Any,
+    detector: Any = DEFAULT_MODEL,
+    attacks: Sequence[str] | None = None,
+    *,
+    monitors: Sequence[str] | None = None,
+    goal: str | None = None,
+    steps: int | None = None,
+    protocol: str = "default",
+    false_alarms: float = DEFAULT_FALSE_ALARMS,
+    calibrate_on: Any = None,
+    rule: str = DEFAULT_RULE,
+    classes: Sequence[str] | None = None,
+    require: Sequence[str] = (),
+    seed: int = 0,
+    limit: int | None = None,
+    **run: Unpack[RunArguments],
+) -> Audit:
+    """Attack the frames of `source`, and measure how well each of `monitors` (recipes or checks) notices.
+
+    Thresholds meet the `false_alarms` budget on the source `calibrate_on` or, without one, on the audit's own
+    other clean frames. The first monitor is the one that `adaptive` knows and that guards the tracker.
+    `require` lists gates, such as "pgd attack_success<=20"; `results.verdict` says whether they hold.
+    """
+    # Refuse bad input before the long work starts.
+    if protocol not in DEFAULT_MONITORS:
+        raise InputError(f"the protocol is default or paper, not {protocol!r}")
+    alarm_rule, budget, gates = Rule.parse(rule), Budget(false_alarms), Gates.parse(require)
+    frames, calibration = as_source(source, limit), None if calibrate_on is None else as_source(calibrate_on)
+    frames.require_end()
+    model, names = as_detector(detector), list(dict.fromkeys(monitors or DEFAULT_MONITORS[protocol]))
+    texts, notes = (attacks, []) if attacks else _default_attacks(model, protocol, goal)
+    chosen = [parse_attack(text, goal, protocol, steps) for text in dict.fromkeys([*texts, *gates.attacks])]
+    checks = _with_baselines(CheckSet.of(model, names, classes, seed), chosen)
+    for attack in chosen:
+        attack.prepare(checks)
+    scored = {attack.text: [*names, *_baseline_names(attack.baseline)] for attack in chosen}
+    gates.check(chosen, scored)
+    if calibration is not None:
+        require_enough_frames(budget, calibration)
+
+    with started(run) as options:
+        # Attack every frame, and run the detector and the checks on each version of it.
+        cache, counter = model.open_cache(options), frame_counter()
+        measured = measure_frames(frames, counter, BatchMeasurer(checks, chosen, cache), options)
+        outcomes = Outcomes(frames.name, list(measured), counter, seed)
+        notes += [*counter.notes, *caveats(outcomes, chosen, checks.classes)]
+
+        # Set each monitor's threshold. A frame that is scored has no say in its own.
+        if calibration is None:
+            thresholds, false_alarms = own_thresholds(outcomes, names, false_alarms, notes)
+        else:
+            others = frame_counter(exclude=counter)
+            clean = list(measure_frames(calibration, others, BatchMeasurer(checks, [], cache), options))
+            fixed = calibrated_thresholds(clean, others, names, budget, alarm_rule)
+            thresholds = {name: np.full(len(outcomes.frames), value) for name, value in fixed.items()}
+            notes += [f"In calibration, {note}" for note in others.notes]
+
+    # Turn the outcomes into figures.
+    pairs = [
+        row_and_curve(outcomes, attack, name, thresholds.get(name))
+        for attack, own_names in scored.items()
+        for name in own_names
+    ]
+    results = AuditResults(
+        protocol=protocol,
+        attacks=[attack_summary(outcomes, attack) for attack in chosen],
+        rows=[row for row, _ in pairs],
+        curves=[curve for _, curve in pairs if curve],
+        bursts=burst_rows(outcomes, chosen, names, alarm_rule, thresholds),
+        tracks=track_rows(outcomes, chosen, names[0], alarm_rule, thresholds.get(names[0])),
+        thresholds=Thresholds(
+            min_score=model.min_score,
+            false_alarms=false_alarms,
+            calibrated_on=calibration.name if calibration else None,
+            calibration_sha256=others.digest.hexdigest() if calibration else None,
+            rule=str(alarm_rule),
+            wap_constants=asdict(WAP_CONSTANTS),
+        ),
+        provenance=_provenance(outcomes, checks, names, chosen),
+        notes=notes,
+    )
+
+    # Judge the figures by the gates.
+    results = results.model_copy(update={"verdict": gates.judge(results)})
+    return Audit(
+        results, outcomes, (*frames.paths, *model.files, *(calibration.paths if calibration else ()))
+    )
+
+
+def _default_attacks(detector: Detector, protocol: str, goal: str | None) -> tuple[list[str], list[str]]:
+    """The protocol's attacks that suit this goal and this detector, and any note on those left out."""
+    kind = Goal.parse(goal).kind if goal else "hide"
+    usual = {name: ATTACKS[name]() for name in DEFAULT_ATTACKS[protocol]}
+    suited = [name for name, attack in usual.items() if kind in attack.criterion.goals]
+    black_box = [name for name in suited if not usual[name].needs_gradients]
+    if has_gradients(detector) or not black_box:
+        return suited, []
+    return black_box, [f"This model has no gradients, so only {' and '.join(black_box)} were tried."]
+
+
+def _baseline_names(*baselines: str | None) -> Mapping[str, str]:
+    """The check behind each baseline, by the name that the results give it."""
+    return {f"{check}-meter": check for check in baselines if check}
+
+
+def _with_baselines(checks: CheckSet, attacks: Sequence[Attack]) -> CheckSet:
+    names = _baseline_names(*_RECORDED_BASELINES, *(attack.baseline for attack in attacks))
+    return replace(checks, checks={**checks.checks, **{name: make_check(own) for name, own in names.items()}})
+
+
+def _provenance(
+    outcomes: Outcomes, checks: CheckSet, monitors: Sequence[str], attacks: Sequence[Attack]
+) -> AuditProvenance:
+    return AuditProvenance(
+        source=outcomes.source,
+        data_sha256=outcomes.data_sha256,
+        frames=len(outcomes.frames),
+        unit=outcomes.unit,
+        units=outcomes.resampling.unit_count,
+        seconds_of_video=outcomes.gaps_s.sum(),
+        models=[checks.detector.record()],
+        seed=checks.seed,
+        attack_limits={attack.text: (attack.bound, attack.steps) for attack in attacks if attack.steps},
+        adaptive_attacks=[attack.text for attack in attacks if attack.needs_monitor],
+        recipes={name: full_name(name) for name in monitors},
+        classes=checks.classes,
+    )

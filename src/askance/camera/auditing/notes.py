@@ -1,0 +1,32 @@
+"""Warnings that a reader of an audit needs before trusting its figures."""
+
+from collections.abc import Iterator, Sequence
+
+from askance.camera.attacks.base import Attack
+from askance.camera.auditing.outcomes import PART_OF_VIDEO, Outcomes
+from askance.camera.detections import plain_class
+
+
+def caveats(outcomes: Outcomes, attacks: Sequence[Attack], watched: Sequence[str] | None) -> Iterator[str]:
+    if outcomes.unit == PART_OF_VIDEO:
+        yield (
+            f"The video is so short that it was cut into {outcomes.resampling.unit_count} parts which are "
+            "not independent. The intervals are too narrow, and the figures hold for this scene only."
+        )
+    for target in dict.fromkeys(attack.goal.target for attack in attacks):
+        if watched and plain_class(target) not in map(plain_class, watched):
+            yield f"The monitors do not watch the class {target!r}, which is attacked. Name it in --classes."
+    for attack in attacks:
+        attempted = outcomes.attempted(attack.text).sum()
+        if not attempted:
+            yield (
+                f"{attack.text} had nothing to attack: no frame suits {attack.goal}. "
+                "Check the model and --goal."
+            )
+        elif not outcomes.succeeded(attack.text).any():
+            yield f"{attack.text} never succeeded, so there is nothing for a monitor to catch."
+        if by_chance := outcomes.succeeded_unchanged(attack.text).sum():
+            yield (
+                f"The detector's answers vary: asked again about the clean frames, it gave {attack.text} "
+                f"what it wanted in {by_chance:,} of {attempted:,}. That much success needs no attack."
+            )

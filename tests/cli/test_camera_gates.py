@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from tests.support import camera as toy
+
+ATTACK = "python:tests.support.camera_attacks:Checkerboard"
+CHECK = "python:tests.support.camera_attacks:CheckerboardCheck"
+
+
+@pytest.fixture
+def audit(run_cli, tmp_path):
+    images = toy.write_images(tmp_path / "images", [toy.scene(seed) for seed in range(12)])
+
+    def run(*requirements, options=("--check", CHECK)):
+        gates = [word for text in requirements for word in ("--require", text)]
+        arguments = "--model", toy.MODEL, "--attack", ATTACK, "--out", tmp_path / "out", "--json"
+        return run_cli("camera", "audit", images, *arguments, *options, *gates)
+
+    return run
+
+
+def test_without_gates_there_is_no_verdict(audit):
+    result = audit()
+    assert (result.status, json.loads(result.out)["verdict"]) == (0, {"passed": None, "gates": []})
+
+
+def test_gates_that_hold_pass_and_run_their_own_attacks(audit):
+    # The brightness baseline has no threshold, and must not fail a gate on the monitors.
+    result = audit(f"{ATTACK} tpr>=100", f"Car/{ATTACK} attack_success>=100", "brightness fpr<=20")
+    assert result.status == 0, result.err
+    assert result.err.count("Gate passed") == 3
+    assert [own["attack"] for own in json.loads(result.out)["attacks"]] == [ATTACK, "brightness"]
+
+
+def test_a_broken_gate_exits_1_and_the_audit_is_kept(audit, tmp_path, open_page):
+    monitors = "--recipe", "default", "--recipe", "bit8+wap"
+    gates = f"{ATTACK} attack_success<=20", f"{ATTACK} auc>=90", f"default/{ATTACK} auc>=90"
+    assert audit(*gates, options=monitors).status == 1
+    verdict = json.loads((tmp_path / "out/results.json").read_text())["verdict"]
+    assert verdict["passed"] is False
+    assert [gate["failures"] for gate in verdict["gates"]] == [
+        [f"{ATTACK}: attack_success 100.0 is over 20"],
+        [f"{ATTACK}, bit8+wap: auc 50.0 is under 90"],
+        [],
+    ]
+    assert "Did not pass" in open_page(tmp_path / "out/report.html").inner_text("#verdict")
+
+
+@pytest.mark.parametrize("options", [("--limit", "9"), ("--goal", "hide:person")])
+def test_a_gate_over_too_few_frames_fails(audit, options):
+    result = audit(f"{ATTACK} attack_success<=100", options=("--recipe", "paper", *options))
+    assert result.status == 1
+    assert "too few attacked frames" in result.err
+
+
+@pytest.mark.parametrize(
+    "gate", ["noise recall>=5", "fgsm tpr>=5", "paper/noise tpr>=5", "cw tpr>=5", "noise"]
+)
+def test_a_gate_that_cannot_apply_is_refused_before_the_work(audit, tmp_path, monkeypatch, gate):
+    monkeypatch.setattr(toy.ToyDetector, "__call__", lambda *_: pytest.fail("the detector ran"))
+    assert audit(gate).status == 2
+    assert not (tmp_path / "out").exists()
