@@ -1,6 +1,5 @@
 """Images as upright (height, width, 3) uint8 RGB arrays."""
 
-import functools
 import io
 from pathlib import Path
 
@@ -15,15 +14,6 @@ from askance.limits import MAX_IMAGE_PIXELS, check_limit
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Spare each frame a thousand page faults.
-
-    glibc hands freed memory back to the system beyond twice the largest block yet freed, up to 32 MiB.
-    """
-    np.empty(31 << 20, np.uint8)
 
 
 def size_of(image: Array) -> tuple[int, int]:
@@ -46,14 +36,20 @@ def as_rgb(pixels: ArrayLike, source: object = "the image") -> Array:
     return np.ascontiguousarray(image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3])
 
 
+def refuse_one_image(images: object) -> None:
+    """Refuse one image in place of a list, since each of its rows would pass for a narrow grey image."""
+    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (1, 3, 4):
+        raise InputError(f"this is one image of shape {images.shape}; give a list of images")
+
+
 def read_pixels(path: object, content: bytes | None = None) -> Array:
-    """A file's upright pixels: 16-bit grey as it is, and anything else as RGB."""
+    """Decodes a file, or its `content`, and applies its EXIF rotation. All but deep grey becomes RGB."""
     try:
         with Image.open(str(path) if content is None else io.BytesIO(content), formats=_FORMATS) as image:
             check_limit(image.width * image.height, MAX_IMAGE_PIXELS, "pixels", path)
             _turn_upright(image)
-            as_it_is = image.mode == "RGB" or image.mode.startswith(("I", "F"))
-            pixels = np.array(image if as_it_is else image.convert("RGB"))
+            keep_mode = image.mode == "RGB" or image.mode.startswith(("I", "F"))
+            pixels = np.array(image if keep_mode else image.convert("RGB"))
     except InputError:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -65,7 +61,7 @@ def read_pixels(path: object, content: bytes | None = None) -> Array:
 def _turn_upright(image: Image.Image) -> None:
     image.load()
     image.getexif()
-    # Pillow would also write the tags back into `info`, and fail on any that a camera gave the wrong type.
+    # If `info` holds EXIF tags, Pillow rewrites them, and fails on any that a camera gave the wrong type.
     image.info.clear()
     ImageOps.exif_transpose(image, in_place=True)
 
@@ -79,5 +75,5 @@ def decode_image(content: bytes, source: object) -> Array:
 
 
 def encoded(image: Array, suffix: str, *options: int) -> bytes:
-    """The bytes of a `.png` or `.jpg` file. `options` are OpenCV's."""
+    """An RGB image as the bytes of a `.png` or `.jpg` file. `options` are `cv2.imencode`'s parameters."""
     return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()

@@ -1,12 +1,17 @@
+import os
 import shutil
+import subprocess
+import sys
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 
 from askance import camera
 from askance.camera.detectors import darknet_config
+from askance.camera.detectors.darknet_onnx import to_onnx
 from askance.camera.detectors.network import as_batch
 from askance.camera.images import read_image
 from askance.errors import InputError
@@ -124,8 +129,8 @@ def convolution(filters, size, activation="leaky", **options):
     return "[convolutional]\n" + "".join(f"{name}={value}\n" for name, value in settings.items())
 
 
-def light_configuration(rng):
-    """Every kind of layer, in sizes that fill no vector or group evenly."""
+def mobile_configuration(rng):
+    """Every kind of layer, in odd sizes and a random order."""
     width, head = int(rng.choice([6, 16, 42])), "[yolo]\nmask=0,1\nanchors=4,6,9,8\nclasses=2\n"
     middle = [
         convolution(width, rng.choice([3, 5]), groups=width),
@@ -133,7 +138,7 @@ def light_configuration(rng):
         convolution(width, 2, "relu", pad=0) + convolution(width, 3, pad=0, padding=2, groups=width),
         convolution(width, 1, "linear") + "[dropout]\n[shortcut]\nfrom=-3\n",
         convolution(width, 3, "mish") + "[shortcut]\nfrom=-2\nactivation=leaky\n",
-        convolution(width, 3, groups=2),
+        convolution(width, 3, "swish", groups=2),
         f"[maxpool]\nsize={rng.choice([2, 3])}\nstride=2\n",
         convolution(width, 5) + "[maxpool]\nsize=5\n[route]\nlayers=-1,-3\n" + convolution(width, 1),
         "[route]\nlayers=-1\ngroups=2\ngroup_id=1\n" + convolution(width, 1),
@@ -147,16 +152,21 @@ def light_configuration(rng):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_light_networks_give_on_our_kernels_what_they_give_in_pytorch(tmp_path, seed):
+def test_mobile_networks_give_in_onnx_runtime_what_they_give_in_pytorch(tmp_path, seed):
     rng = np.random.default_rng(seed)
-    (tmp_path / "net.cfg").write_text(light_configuration(rng))
+    (tmp_path / "net.cfg").write_text(mobile_configuration(rng))
     detector = camera.load_detector(
         write_weights(tmp_path / "net.cfg", tmp_path / "net.weights"), device="cpu"
     )
     images = list(rng.integers(0, 256, (3, *detector.working_size(1, 1)[::-1], 3), np.uint8))
-    assert detector._light is not None
+    assert detector._session is not None
+    # The file leaves the outputs' shapes to be inferred.
+    model = onnx.load_from_string(to_onnx(detector.config, detector._layers))
+    onnx.checker.check_model(onnx.shape_inference.infer_shapes(model, strict_mode=True), full_check=True)
     expected = detector.candidates(as_batch(images, detector.device))
-    for (boxes, scores), all_boxes, all_scores in zip(detector._answers(images), *expected, strict=True):
+    for (boxes, scores), all_boxes, all_scores in zip(
+        detector._candidate_arrays(images), *expected, strict=True
+    ):
         assert np.allclose(boxes, all_boxes, atol=1e-4)
         assert np.allclose(scores, all_scores, atol=1e-4)
 
@@ -164,12 +174,59 @@ def test_light_networks_give_on_our_kernels_what_they_give_in_pytorch(tmp_path, 
 def test_leaving_out_unlikely_cells_loses_no_proposal(real_data, dog):
     detector = camera.load_detector(real_data / "darknet/yolo-fastest-1.1-xl.weights", device="cpu")
     images = [dog, np.zeros_like(dog)]
-    ours, detector._light = detector.propose(images), None
+    ours, detector._session = detector.propose(images), None
     assert len(ours[0]) > 5
     for found, expected in zip(ours, detector.propose(images), strict=True):
         assert found.labels.tolist() == expected.labels.tolist()
         assert np.allclose(found.scores, expected.scores, atol=1e-4)
         assert np.allclose(found.boxes, expected.boxes, atol=0.01)
+
+
+def test_answers_depend_on_neither_batch_nor_threads(real_data, dog):
+    detector = camera.load_detector(real_data / "darknet/yolo-fastest-1.1-xl.weights", device="cpu")
+    images, before = [dog, dog[::-1], dog[:, ::-1]], torch.get_num_threads()
+    alone = [detector.propose([image])[0] for image in images]
+    torch.set_num_threads(2)
+    try:
+        together = detector.propose(images)
+    finally:
+        torch.set_num_threads(before)
+    for found, expected in zip(together, alone, strict=True):
+        assert np.array_equal(found.boxes, expected.boxes)
+        assert np.array_equal(found.scores, expected.scores)
+
+
+def test_a_weight_that_is_no_number_is_not_taken_for_an_empty_road(real_data, dog, tmp_path):
+    name = real_data / "darknet/yolo-fastest-1.1-xl"
+    weights = np.fromfile(f"{name}.weights", "<f4")
+    weights[5] = np.nan
+    weights.tofile(tmp_path / "net.weights")
+    with pytest.raises(InputError, match="not a finite number"):
+        camera.load_detector(f"{tmp_path / 'net.weights'}@{name}.cfg", device="cpu")([dog])
+
+
+FORKING = """
+import os, signal, sys, numpy, torch
+from askance import camera
+torch.set_num_threads(2)
+detector = camera.load_detector(sys.argv[1], size=64, device="cpu")
+images = [numpy.zeros((8, 8, 3), "u1")] * 2
+detector(images)
+assert "onnx" not in sys.modules
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+signal.alarm(60)
+detector(images)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, and knows where telemetry is kept")
+def test_onnx_runtime_survives_a_fork_and_keeps_no_telemetry(real_data, tmp_path):
+    env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    env |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / ".cache")}
+    weights = real_data / "darknet/yolo-fastest-1.1-xl.weights"
+    subprocess.run([sys.executable, "-c", FORKING, weights], env=env, check=True)
+    assert not list(tmp_path.rglob("*onnxruntime*"))
 
 
 def test_the_later_layer_kinds_match_opencv(small, dog):

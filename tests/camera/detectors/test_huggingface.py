@@ -1,7 +1,5 @@
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,7 @@ from torch.nn import functional
 
 from askance import camera
 from askance.camera.detectors.network import as_batch
-from askance.camera.detectors.rectified import Convolution
+from askance.camera.detectors.relu_convolution import Convolution
 from askance.errors import InputError
 from tests.conftest import unavailable
 from tests.support.camera import scene
@@ -65,26 +63,23 @@ def copy_of_detr(folder, **changes):
     return f"hf:{folder}"
 
 
-def test_a_dilated_detr_as_transformers_saves_it_now_loads_without_transformers(detr, street, tmp_path):
+def test_a_dilated_detr_matches_transformers(detr, street, tmp_path):
     name = copy_of_detr(tmp_path, dilation=True)
     transformers.AutoConfig.from_pretrained(tmp_path).save_pretrained(tmp_path)
     small = {"shortest_edge": 180, "longest_edge": 320}
     detector = camera.load_detector(name, size=320, min_score=0.1, device="cpu")
     assert_matches_pipeline(detector, tmp_path, street, size=small)
-    code = "import sys, askance.camera as c; c.load_detector(sys.argv[1], device='cpu'); print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code, name], capture_output=True, check=True).stdout
-    assert b"transformers" not in modules.split()
+    assert detector.capturable
 
 
-def test_detr_as_a_gpu_loads_it_has_the_same_hash_and_boxes(detr, street, monkeypatch):
-    monkeypatch.setattr("askance.camera.detectors.huggingface._load_detr", lambda _: None)
-    monkeypatch.setattr("askance.camera.detectors.rectified.suits_our_kernels", lambda _: False)
-    other = camera.load_detector(device="cpu")
-    [found] = other([street])
-    monkeypatch.undo()
-    assert other.recordable
-    assert other.sha256 == detr.sha256
-    assert np.allclose(found.boxes, detr([street])[0].boxes, atol=0.05)
+def test_detrs_hash_is_the_one_that_stored_monitors_hold(detr):
+    assert detr.sha256 == "e872402cdb0c4dc083d012422cd0bd474292144cc61748e04059416e7cacba4e"
+
+
+def test_detr_without_our_kernels_as_on_a_gpu_gives_the_same_boxes(detr, street, monkeypatch):
+    [expected] = detr([street])
+    monkeypatch.setattr("askance.camera.detectors.relu_convolution.uses_cpu_kernels", lambda _: False)
+    assert np.allclose(detr([street])[0].boxes, expected.boxes, atol=0.05)
 
 
 def test_a_misshapen_tensor_never_reaches_our_kernels(detr, tmp_path):
@@ -96,14 +91,12 @@ def test_a_misshapen_tensor_never_reaches_our_kernels(detr, tmp_path):
         camera.load_detector(name, device="cpu")
 
 
-def test_detrs_gradient_is_pytorchs_own(detr, street, monkeypatch):
-    def gradient():
-        batch = as_batch([street[300:396, 500:660]], detr.device).float().requires_grad_()
-        return torch.autograd.grad(detr.candidates(batch).scores[..., 3].sum(), batch)[0]
-
-    ours = gradient()
-    monkeypatch.setattr("askance.camera.detectors.rectified.suits_our_kernels", lambda _: False)
-    expected = gradient()
+def test_detrs_gradient_is_that_of_transformers_own_model(detr, street):
+    batch = as_batch([street[300:396, 500:660]], detr.device).float().requires_grad_()
+    [ours] = torch.autograd.grad(detr.candidates(batch).scores[..., 3].sum(), batch)
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    logits = transformers.AutoModelForObjectDetection.from_pretrained(DETR)((batch / 255 - mean) / std).logits
+    [expected] = torch.autograd.grad(logits.softmax(-1)[..., 3].sum(), batch)
     assert (ours - expected).norm() < 0.02 * expected.norm()
 
 
@@ -139,6 +132,15 @@ def test_another_architecture_from_a_folder(tmp_path):
     model.save_pretrained(tmp_path, state_dict=weights)
     with pytest.raises(InputError, match="lacks 6 of its tensors"):
         camera.load_detector(f"hf:{tmp_path}")
+
+
+def test_two_tensors_that_swap_names_change_the_fingerprint(tmp_path):
+    model = saved_yolos(tmp_path)
+    before = camera.load_detector(f"hf:{tmp_path}", device="cpu").cache_fingerprint()
+    first, second, _ = model.bbox_predictor.layers
+    first.weight, second.weight = second.weight, first.weight
+    model.save_pretrained(tmp_path)
+    assert camera.load_detector(f"hf:{tmp_path}", device="cpu").cache_fingerprint() not in (before, None)
 
 
 def test_a_model_with_batch_norm_counters_loads(tmp_path):
@@ -203,5 +205,5 @@ def test_skipping_zeros_changes_no_convolution(size, stride, residual):
     expected = (
         functional.conv2d(features, weight, bias, stride, size // 2) + (added if residual else 0)
     ).relu()
-    ours = Convolution(weight, bias, stride, relu=True).on_cpu(features, added)
+    ours = Convolution(weight, bias, stride, relu=True).forward_kernel(features, added)
     assert torch.allclose(ours, expected, atol=1e-3)

@@ -1,4 +1,4 @@
-"""Darknet's YOLO networks as PyTorch modules."""
+"""Darknet's YOLO networks: reading their weights, and running them as PyTorch modules."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from askance.arrays import Array, Floats
 from askance.camera.detectors import darknet_config as cfg
 from askance.camera.detectors.class_names import names_beside
-from askance.camera.detectors.darknet_cpu import LightNetwork, is_light
+from askance.camera.detectors.darknet_onnx import DarknetSession
 from askance.camera.detectors.network import Candidates, NetworkDetector, corners, frozen
 from askance.camera.detectors.protocol import SCORE_FLOOR
 from askance.errors import InputError
@@ -22,7 +22,7 @@ from askance.models.devices import Runtime
 # What OpenCV's importer adds to the variance. Darknet's forks differ among themselves by less.
 _BATCH_NORM_EPSILON = 1e-6
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "leaky": functools.partial(nn.LeakyReLU, 0.1, inplace=True),
+    "leaky": functools.partial(nn.LeakyReLU, cfg.LEAKY_SLOPE, inplace=True),
     "linear": nn.Identity,
     "logistic": nn.Sigmoid,
     "mish": nn.Mish,
@@ -34,7 +34,7 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 class DarknetDetector(NetworkDetector):
     """Images are stretched to the network's input, as Darknet and OpenCV do."""
 
-    recordable = True
+    capturable = True
 
     def __init__(self, weights: Path, config: Path | None, size: int | None, runtime: Runtime) -> None:
         path = config or _config_beside(weights)
@@ -45,22 +45,29 @@ class DarknetDetector(NetworkDetector):
         self.input_size = max(self.config.width, self.config.height)
         network = Darknet(self.config, _read_weights(weights, path, self.config))
         layers = [(layer.settings.model_dump(), layer.sources) for layer in self.config.layers]
-        shape = round(self.config.width / self.config.height, 3)
-        self.sha256 = fingerprint(file_sha256(weights), layers, shape, self.class_names)
+        aspect = round(self.config.width / self.config.height, 3)
+        self.sha256 = fingerprint(file_sha256(weights), layers, aspect, self.class_names)
         super().__init__(frozen(network, runtime), runtime)
         self._layers = list(network.layers)
 
     @functools.cached_property
-    def _light(self) -> LightNetwork | None:
-        suits = not self.on_gpu and self.dtype == torch.float32 and is_light(self.config.layers)
-        return LightNetwork(self.config.layers, self._layers) if suits else None
+    def _session(self) -> DarknetSession | None:
+        """For a mobile network on a CPU. A wide one such as YOLOv3 would gain little, and be slow to load."""
+        mobile = any(layer.is_depthwise for layer in self.config.layers)
+        on_cpu = not self.on_gpu and self.dtype == torch.float32
+        return DarknetSession(self.config, self._layers) if mobile and on_cpu else None
 
-    def _answers(self, images: Sequence[Array]) -> list[tuple[Floats, Floats]]:
-        if self._light is None:
-            return super()._answers(images)
-        heads = [layer for layer in self._layers if isinstance(layer, _Head)]
-        joined = (_joined(list(map(_Head.likely, heads, maps))) for maps in self._light(images))
-        return [(boxes[0].numpy(), scores[0].numpy()) for boxes, scores in joined]
+    def _candidate_arrays(self, images: Sequence[Array]) -> list[tuple[Floats, Floats]]:
+        if self._session is None:
+            return super()._candidate_arrays(images)
+        heads = [layer for layer in self._layers if isinstance(layer, _YoloHead)]
+        decoded = (
+            _concatenate(list(map(_YoloHead.decode_likely, heads, maps))) for maps in self._session(images)
+        )
+        return [(boxes[0].numpy(), scores[0].numpy()) for boxes, scores in decoded]
+
+    def _model_fingerprint(self) -> str:
+        return fingerprint(self.sha256, self.config.width, self.config.height)
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         return self.config.width, self.config.height
@@ -76,6 +83,7 @@ def _config_beside(weights: Path) -> Path:
 
 
 def _read_weights(path: Path, config_path: Path, config: cfg.DarknetConfig) -> Tensor:
+    """All the file's weights, as one flat tensor."""
     version = np.fromfile(path, "<i4", 3).tolist()
     if len(version) < 3:
         raise InputError(f"{path} is too short to be a Darknet weights file")
@@ -91,10 +99,12 @@ def _read_weights(path: Path, config_path: Path, config: cfg.DarknetConfig) -> T
 
 
 class Darknet(nn.Module):
+    """Maps (batch, 3, height, width) RGB from 0 to 1 to the candidates of all [yolo] layers."""
+
     def __init__(self, config: cfg.DarknetConfig, weights: Tensor) -> None:
         super().__init__()
-        shares = torch.split(weights, [layer.weight_count for layer in config.layers])
-        self.layers = nn.ModuleList(map(_module, config.layers, shares, [config] * len(shares)))
+        by_layer = torch.split(weights, [layer.weight_count for layer in config.layers])
+        self.layers = nn.ModuleList(map(_module, config.layers, by_layer, [config] * len(by_layer)))
         self.sources = [layer.sources for layer in config.layers]
         self.last_use = {source: index for index, sources in enumerate(self.sources) for source in sources}
 
@@ -102,16 +112,16 @@ class Darknet(nn.Module):
         outputs, heads = {-1: pixels}, []
         for index, (layer, sources) in enumerate(zip(self.layers, self.sources, strict=True)):
             inputs = [outputs[source] for source in sources]
-            if isinstance(layer, _Head):
+            if isinstance(layer, _YoloHead):
                 heads.append(layer(*inputs))
                 outputs[index] = inputs[0]
             else:
                 outputs[index] = layer(*inputs)
             outputs = {key: value for key, value in outputs.items() if self.last_use.get(key, 0) > index}
-        return _joined(heads)
+        return _concatenate(heads)
 
 
-def _joined(heads: Sequence[Candidates]) -> Candidates:
+def _concatenate(heads: Sequence[Candidates]) -> Candidates:
     return Candidates(*(torch.cat(parts, dim=1) for parts in zip(*heads, strict=True)))
 
 
@@ -120,8 +130,7 @@ def _module(layer: cfg.Layer, weights: Tensor, config: cfg.DarknetConfig) -> nn.
         case cfg.Convolutional():
             conv = _convolution(settings, layer.channels_in, weights)
             return nn.Sequential(conv, _ACTIVATIONS[settings.activation]())
-        case cfg.Maxpool(size=size):
-            before, after = (size - 1) // 2, size // 2
+        case cfg.Maxpool(size=size, borders=(before, after)):
             padding = nn.ConstantPad2d((before, after, before, after), -torch.inf)
             return nn.Sequential(padding, nn.MaxPool2d(size, settings.stride))
         case cfg.Upsample():
@@ -131,12 +140,12 @@ def _module(layer: cfg.Layer, weights: Tensor, config: cfg.DarknetConfig) -> nn.
         case cfg.Shortcut():
             return _Shortcut(settings)
         case cfg.Yolo():
-            return _Head(settings, config)
+            return _YoloHead(settings, config)
     return nn.Identity()
 
 
 def _convolution(settings: cfg.Convolutional, channels: int, weights: Tensor) -> nn.Conv2d:
-    """With its batch norm folded in. The file holds biases, scales, means, variances and kernels."""
+    """Builds a convolution with batch norm folded in, from its biases, scales, means, variances, kernels."""
     filters = settings.filters
     conv = nn.Conv2d(
         channels,
@@ -176,42 +185,40 @@ class _Shortcut(nn.Module):
         return total
 
 
-class _Head(nn.Module):
-    """Candidates row by row and cell by cell, with each cell's anchors together."""
+class _YoloHead(nn.Module):
+    """Decodes a feature map into candidates, ordered by row, then column, then anchor."""
 
     anchors: Tensor
 
     def __init__(self, settings: cfg.Yolo, config: cfg.DarknetConfig) -> None:
         super().__init__()
-        self.reach, self.new_coords = settings.scale_x_y, settings.new_coords
+        self.scale_xy, self.new_coords = settings.scale_x_y, settings.new_coords
         sizes = [settings.anchors[2 * anchor : 2 * anchor + 2] for anchor in settings.mask]
         self.register_buffer("anchors", torch.tensor(sizes) / torch.tensor([config.width, config.height]))
 
     def forward(self, features: Tensor) -> Candidates:
         batch, _, rows, columns = features.shape
         raw = features.float().permute(0, 2, 3, 1).reshape(batch, rows, columns, len(self.anchors), -1)
-        across, down = torch.arange(columns, device=raw.device), torch.arange(rows, device=raw.device)
-        found = self._decode(raw, across[:, None], down[:, None, None], self.anchors, rows, columns)
+        x, y = torch.arange(columns, device=raw.device), torch.arange(rows, device=raw.device)
+        found = self._decode(raw, x[:, None], y[:, None, None], self.anchors, rows, columns)
         return Candidates(*(part.flatten(1, 3) for part in found))
 
-    def likely(self, cells: Floats) -> Candidates:
-        """From one image's (rows, columns, channels), without the many that hold no object."""
+    def decode_likely(self, cells: Floats) -> Candidates:
+        """Decodes one (rows, columns, channels) map, skipping anchors whose objectness is below the floor."""
         rows, columns, _ = cells.shape
         raw = cells.reshape(rows, columns, len(self.anchors), -1)
-        least = SCORE_FLOOR if self.new_coords else math.log(SCORE_FLOOR / (1 - SCORE_FLOOR))
-        # With room for rounding, and so that a NaN passes.
-        places = np.nonzero(~(raw[..., 4] < least - 1e-3))
-        down, across, anchor = map(torch.from_numpy, places)
-        return self._decode(
-            torch.from_numpy(raw[places][None]), across, down, self.anchors[anchor], rows, columns
-        )
+        floor = SCORE_FLOOR if self.new_coords else math.log(SCORE_FLOOR / (1 - SCORE_FLOOR))
+        # The margin allows for rounding. The test is negated so that a NaN is kept, and refused later.
+        kept = np.nonzero(~(raw[..., 4] < floor - 1e-3))
+        y, x, anchor = map(torch.from_numpy, kept)
+        return self._decode(torch.from_numpy(raw[kept][None]), x, y, self.anchors[anchor], rows, columns)
 
     def _decode(
-        self, raw: Tensor, across: Tensor, down: Tensor, anchors: Tensor, rows: int, columns: int
+        self, raw: Tensor, x: Tensor, y: Tensor, anchors: Tensor, rows: int, columns: int
     ) -> Candidates:
         # With new_coords, the layer before has already applied the logistic function.
-        squashed = raw if self.new_coords else raw.sigmoid()
-        within = squashed[..., :2] * self.reach - (self.reach - 1) / 2
-        centres = torch.stack([(within[..., 0] + across) / columns, (within[..., 1] + down) / rows], dim=-1)
-        growth = (2 * raw[..., 2:4]) ** 2 if self.new_coords else raw[..., 2:4].clamp(max=20).exp()
-        return Candidates(corners(centres, growth * anchors), squashed[..., 4:5] * squashed[..., 5:])
+        activated = raw if self.new_coords else raw.sigmoid()
+        offsets = activated[..., :2] * self.scale_xy - (self.scale_xy - 1) / 2
+        centres = torch.stack([(offsets[..., 0] + x) / columns, (offsets[..., 1] + y) / rows], dim=-1)
+        scales = (2 * raw[..., 2:4]) ** 2 if self.new_coords else raw[..., 2:4].clamp(max=20).exp()
+        return Candidates(corners(centres, scales * anchors), activated[..., 4:5] * activated[..., 5:])

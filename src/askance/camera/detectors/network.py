@@ -14,14 +14,14 @@ from askance.camera.detectors.protocol import NMS_IOU, Detector, select_boxes
 from askance.camera.images import size_of
 from askance.models.devices import Runtime, true_float32
 
-# A live monitor sends a few views of one frame at a time, so on a GPU launching the kernels takes longer
-# than running them. Batches up to this size are recorded as CUDA graphs, once their shape has settled.
+# A live monitor's batches are so small that launching GPU kernels takes longer than running them. So batches
+# up to this size are captured as a CUDA graph, once this many calls in a row have had the same shape.
 _GRAPH_BATCH = 3
 _GRAPH_AFTER_CALLS = 3
 
 
 class Candidates(NamedTuple):
-    """All that a network considers, before any threshold or suppression."""
+    """A network's raw boxes and scores, before any threshold or non-maximum suppression."""
 
     #: (batch, N, 4) as x1, y1, x2, y2, in fractions of the image's width and height.
     boxes: Tensor
@@ -39,13 +39,13 @@ def as_batch(images: Sequence[Array], device: torch.device) -> Tensor:
 
 
 def as_images(batch: Tensor) -> list[Array]:
-    """The reverse of `as_batch`, for whole grey levels."""
+    """The inverse of `as_batch`. The values must be whole numbers from 0 to 255."""
     return list(batch.detach().to(torch.uint8).permute(0, 2, 3, 1).contiguous().cpu().numpy())
 
 
-def passing_gradient(value: Tensor, stand_in: Tensor) -> Tensor:
-    """`value`, with the gradient of `stand_in`."""
-    return stand_in + (value - stand_in).detach()
+def passing_gradient(value: Tensor, surrogate: Tensor) -> Tensor:
+    """A straight-through estimator: the result equals `value`, and has the gradient of `surrogate`."""
+    return surrogate + (value - surrogate).detach()
 
 
 class NetworkDetector(Detector):
@@ -53,18 +53,18 @@ class NetworkDetector(Detector):
 
     class_names: Sequence[str]
     nms_iou: float | None = NMS_IOU
-    #: Whether the network never waits for the GPU, so that it can be recorded as a CUDA graph.
-    recordable = False
+    #: Whether it can be captured as a CUDA graph, which needs a network that never waits for the GPU.
+    capturable = False
 
     def __init__(self, network: Callable[[Tensor], Candidates], runtime: Runtime) -> None:
         self.network, self.device, self.dtype = network, runtime.device, runtime.dtype
         self.runtime, self.on_gpu = str(runtime), runtime.device.type == "cuda"
         self.batch_size = 16 if self.on_gpu else 4
         self._last_shapes: list[torch.Size] = []
-        self._graph: _Graph | None = None
+        self._graph: _CudaGraph | None = None
 
     def shrink_batch(self, batch: Tensor) -> Tensor:
-        """`shrink` for grey levels held as floats, with a gradient."""
+        """A differentiable `shrink`, for a float batch of values from 0 to 255."""
         width, height = self.working_size(batch.shape[3], batch.shape[2])
         if (height, width) == batch.shape[2:]:
             return batch
@@ -75,7 +75,7 @@ class NetworkDetector(Detector):
         return functional.interpolate(batch, shape, mode="bilinear")
 
     def candidates(self, batch: Tensor) -> Candidates:
-        """From grey levels at the working size."""
+        """Runs the network, differentiably, on a batch of values from 0 to 255 at the working size."""
         pixels = (batch / 255).to(self.dtype).contiguous(memory_format=torch.channels_last)
         with true_float32():
             return self.network(pixels)
@@ -84,11 +84,11 @@ class NetworkDetector(Detector):
         to_pixels = np.tile(size_of(images[0]), 2)
         return [
             select_boxes(boxes * to_pixels, scores, self.class_names, self.nms_iou, self.name)
-            for boxes, scores in self._answers(images)
+            for boxes, scores in self._candidate_arrays(images)
         ]
 
-    def _answers(self, images: Sequence[Array]) -> list[tuple[Floats, Floats]]:
-        """Each image's candidates. Those below the score floor may be left out."""
+    def _candidate_arrays(self, images: Sequence[Array]) -> list[tuple[Floats, Floats]]:
+        """Each image's candidate boxes and scores, as arrays. Those below the score floor may be left out."""
         with torch.no_grad():
             boxes, scores = (part.cpu().numpy() for part in self._run(as_batch(images, self.device)))
         return list(zip(boxes, scores, strict=True))
@@ -96,16 +96,16 @@ class NetworkDetector(Detector):
     def _run(self, batch: Tensor) -> Candidates:
         if self._graph is not None and self._graph.input.shape == batch.shape:
             return self._graph.replay(batch)
-        if self.recordable and batch.is_cuda and len(batch) <= _GRAPH_BATCH:
+        if self.capturable and batch.is_cuda and len(batch) <= _GRAPH_BATCH:
             self._last_shapes = [*self._last_shapes[1 - _GRAPH_AFTER_CALLS :], batch.shape]
             if self._last_shapes.count(batch.shape) == _GRAPH_AFTER_CALLS:
-                self._graph = _Graph(self.candidates, batch)
+                self._graph = _CudaGraph(self.candidates, batch)
                 return self._graph.replay(batch)
         return self.candidates(batch)
 
 
-class _Graph:
-    """One recorded pass for batches of one shape."""
+class _CudaGraph:
+    """A forward pass captured for batches of one shape."""
 
     def __init__(self, run: Callable[[Tensor], Candidates], example: Tensor) -> None:
         self.input = example.clone()
@@ -124,6 +124,6 @@ class _Graph:
 
 
 def frozen(network: nn.Module, runtime: Runtime) -> nn.Module:
-    """A network of our own, ready to run: gradients reach its input and no weight."""
+    """The network on its device and in evaluation mode, with gradients for its input only."""
     network.eval().requires_grad_(False)
     return network.to(runtime.device, runtime.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]

@@ -2,10 +2,12 @@
 
 import ast
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+# ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime
@@ -23,12 +25,10 @@ from askance.limits import MAX_IMAGE_PIXELS, check_limit
 _DEFAULT_SIDE = 640
 _PADDING_GREY = 114
 _NUMBER_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
-# In protobuf, a tensor's entry "location" and the length of the file name that follows it.
-_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 
 
 class OnnxDetector(Detector):
-    """Images are letterboxed, as both families are trained.
+    """Runs an export in ONNX Runtime. Images are letterboxed, as they are when either family is trained.
 
     YOLOv5 gives (batch, N, 5 + classes) with an objectness; YOLOv8 gives (batch, 4 + classes, N).
     """
@@ -36,8 +36,9 @@ class OnnxDetector(Detector):
     class_names: Sequence[str]
 
     def __init__(self, path: Path, size: int | None, device: str | None) -> None:
-        self._session, self.runtime = _open(path, device)
+        # This comes first, so that ONNX Runtime never opens a file outside the model's folder.
         self.name, self.files = str(path.absolute()), (path, *_external_files(path))
+        self._session, self.runtime = _open(path, device)
         if len(self._session.get_inputs()) != 1:
             raise InputError(
                 f"{path} takes {len(self._session.get_inputs())} inputs, not one batch of images"
@@ -61,6 +62,9 @@ class OnnxDetector(Detector):
         )
         self.sha256 = fingerprint(*map(file_sha256, self.files), self.class_names)
 
+    def _model_fingerprint(self) -> str:
+        return fingerprint(self.sha256, self._width, self._height)
+
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         scale = min(self._width / width, self._height / height)
         return max(round(width * scale), 1), max(round(height * scale), 1)
@@ -78,6 +82,7 @@ class OnnxDetector(Detector):
         ]
 
     def _canvases(self, count: int) -> Array:
+        """A grey batch for `count` images, or for more if the model's batch size is fixed."""
         return np.full((self._fixed_batch or count, self._height, self._width, 3), _PADDING_GREY, np.uint8)
 
     def _run(self, canvases: Array) -> Array:
@@ -94,6 +99,7 @@ class OnnxDetector(Detector):
         return output
 
     def _decode(self, output: Array) -> tuple[Floats, Floats]:
+        """One image's output as (N, 4) corner boxes in pixels and (N, classes) scores."""
         # There are far more candidates than classes, which tells the layouts apart.
         with_objectness = output.shape[0] > output.shape[1]
         rows = output if with_objectness else output.T
@@ -106,6 +112,15 @@ class OnnxDetector(Detector):
         return np.hstack([centres - sizes / 2, centres + sizes / 2]), scores
 
 
+def open_session(model: Path | bytes, threads: int, provider: Any = "CPUExecutionProvider") -> Any:
+    """An ONNX Runtime session on `threads` threads, where 0 is one for each core."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Idle threads would otherwise spin on the cores that decoding and the squeezers need.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=[provider])
+
+
 def _open(path: Path, device: str | None) -> tuple[Any, str]:
     has_gpu = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
     kind, _, index = (device or ("cuda" if has_gpu else "cpu")).partition(":")
@@ -114,21 +129,41 @@ def _open(path: Path, device: str | None) -> tuple[Any, str]:
     provider = (
         "CPUExecutionProvider" if kind == "cpu" else ("CUDAExecutionProvider", {"device_id": index or 0})
     )
+    # Workers are given their share of the cores in this variable, which ONNX Runtime does not read.
+    threads = os.environ.get("OMP_NUM_THREADS", "")
     try:
-        return onnxruntime.InferenceSession(path, providers=[provider]), kind
+        return open_session(path, int(threads) if threads.isdecimal() else 0, provider), kind
     except Exception as error:
         raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
 
 
 def _external_files(path: Path) -> list[Path]:
-    """The files beside a large export that hold its weights."""
-    content = path.read_bytes()
-    names = {content[mark.end() : mark.end() + ord(mark[1])] for mark in _LOCATION.finditer(content)}
-    return [path_within(path.parent, os.fsdecode(name), path) for name in sorted(names)]
+    """The files in which the model keeps weights ("external data"). They are not read here."""
+    import onnx  # It is slow to import, and Darknet models need only `open_session`.
+    from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
+
+    def locations(message: Message) -> Iterator[str]:
+        # Every field is visited, since subgraphs, functions, attributes and sparse tensors hold tensors too.
+        if isinstance(message, onnx.TensorProto):
+            if message.data_location == onnx.TensorProto.EXTERNAL:
+                yield from (
+                    os.fsdecode(entry.value) for entry in message.external_data if entry.key == "location"
+                )
+            return
+        for field, value in message.ListFields():
+            if field.message_type is not None:
+                for child in [value] if isinstance(value, Message) else value:
+                    yield from locations(child)
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
+    return [path_within(path.parent, name, path) for name in sorted(set(locations(model)))]
 
 
 def _stored_names(session: Any, path: Path) -> tuple[str, ...]:
-    """Both exporters store a Python literal, such as `{0: 'person', 1: 'bicycle'}`."""
+    """The class names in the model's metadata: a Python literal, such as `{0: 'person', 1: 'bicycle'}`."""
     text = session.get_modelmeta().custom_metadata_map.get("names", "()")
     try:
         names = ast.literal_eval(text)

@@ -7,8 +7,9 @@ import numpy as np
 
 from askance.arrays import Array
 from askance.camera.detections import Detections
-from askance.camera.detectors.custom import UsersDetector, calling
+from askance.camera.detectors.custom import UsersDetector
 from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR
+from askance.models.python import calling
 
 _DEFAULT_SIZE = 640
 
@@ -24,7 +25,7 @@ class UltralyticsDetector(UsersDetector):
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
         with calling(self._model, self.name):
             results = self._model.predict(
-                [np.ascontiguousarray(image[..., ::-1]) for image in images],  # Arrays are taken to be BGR.
+                [np.ascontiguousarray(image[..., ::-1]) for image in images],  # It expects BGR.
                 imgsz=self.input_size,
                 conf=SCORE_FLOOR,
                 iou=NMS_IOU,
@@ -33,4 +34,4 @@ class UltralyticsDetector(UsersDetector):
             )
         names = np.array(self.class_names)
         found = (result.boxes.cpu().numpy() for result in results)
-        return [Detections.from_arrays(b.xyxy, b.conf, names[b.cls.astype(int)], self.name) for b in found]
+        return [Detections.checked(b.xyxy, b.conf, names[b.cls.astype(int)], self.name) for b in found]
