@@ -22,7 +22,7 @@ BOXES = np.array([(x, y, x + 1, y + 1) for y in range(ROWS) for x in range(COLUM
 def boxes(rows, scores=None, labels="car"):
     count = len(rows)
     names = [labels] * count if isinstance(labels, str) else labels
-    return Detections.from_arrays(rows, [1] * count if scores is None else scores, names)
+    return Detections.checked(rows, [1] * count if scores is None else scores, names)
 
 
 def scene(seed, cars=2, jitter=None):

@@ -22,9 +22,6 @@ if TYPE_CHECKING:
 SOURCE_HELP = (
     "A video, an image, a folder, a dataset's root, a robot log, a stream's URL or a camera's number."
 )
-ATTACK_HELP = (
-    "cw, pgd, patch, adaptive or hijack (pgd:8 sets the bound); noise or brightness (:halve or :least)."
-)
 RECIPE_HELP = "default, paper, or squeezers and a distance, as in bit5+map."
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
@@ -133,13 +130,3 @@ class Monitoring:
     @property
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {"classes": listed(self.classes)}
-
-
-@dataclass(frozen=True)
-class Attacking(Monitoring):
-    goal: Annotated[
-        str, typer.Option("--goal", metavar="GOAL", help="hide:CLASS, change:CLASS:OTHER or phantom:CLASS.")
-    ] = "hide:car"
-    steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The most gradient steps for an image.")
-    ] = None

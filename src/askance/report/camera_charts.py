@@ -24,7 +24,7 @@ def curves(results: AuditResults, attack: str, *, misses: bool) -> Markup:
     for curve in results.curves:
         if curve.attack == attack:
             shown.setdefault(recipes.get(curve.monitor, curve.monitor), curve)
-    # The paper's recipe is one of the table's, and is drawn under the name that it has there.
+    # `paper` is the same monitor as `bit7+wap`. It is drawn once, under that name unless it comes first.
     names = [
         own if own in recipes and curve.monitor != results.rows[0].monitor else curve.monitor
         for own, curve in shown.items()
@@ -52,7 +52,7 @@ def curves(results: AuditResults, attack: str, *, misses: bool) -> Markup:
 
 
 def accuracy_by_monitor(results: AuditResults) -> Markup:
-    """The paper's figure 5."""
+    """The paper's figure 5: a bar for each monitor's accuracy against each attack."""
     traces = []
     for summary in results.attacks:
         rows = [

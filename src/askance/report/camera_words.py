@@ -1,4 +1,4 @@
-"""What camera results say, in sentences."""
+"""The sentences that summarise camera results, for the terminal and the report."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from askance.camera.attacks.summary import AttackSummary
     from askance.camera.auditing.results import AuditResults, Row
     from askance.camera.monitor.recording import Timeline
-    from askance.camera.monitor.settings import MonitorSettings
+    from askance.monitoring.settings import MonitorSettings
 
 
 def counted(count: int, noun: str) -> str:
@@ -14,7 +14,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(rate: float) -> str:
-    """Rounded, but never to all or none."""
+    """A whole percentage. Only exactly 0 and 100 are shown as 0% and 100%."""
     whole = round(rate)
     return f"{min(max(whole, 1), 99) if 0 < rate < 100 else whole}%"
 
@@ -30,6 +30,7 @@ def _span(values: list[float]) -> str:
 
 
 def headline(results: "AuditResults") -> str:
+    """How often the attacks succeed, and the first monitor's best and worst share caught."""
     rows = main_rows(results)
     success = [row.attack_success for row in rows if row.attack_success is not None]
     if not success:
@@ -79,10 +80,15 @@ def calibration_sentences(settings: "MonitorSettings") -> list[str]:
         if record.budget_unit == "percent of frames"
         else " false alarms an hour"
     )
+    if len(settings.checks) == 1:
+        opening, subject = f"Threshold {settings.checks[0].threshold:.4f}", "such a threshold gives"
+    else:
+        listed = ", ".join(f"{check.threshold:.4f} ({check.name})" for check in settings.checks)
+        opening, subject = f"Thresholds {listed}", "such thresholds together give"
     return [
-        f"Threshold {settings.threshold:.4f}, from {counted(record.frames, 'frame')} that count as "
+        f"{opening}, from {counted(record.frames, 'frame')} that count as "
         f"{counted(record.observations, 'independent observation')}.",
-        f"On driving like this, such a threshold gives at most {record.budget:g}{unit} on average.",
+        f"On driving like this, {subject} at most {record.budget:g}{unit} on average.",
         f"With 95% confidence, this data supports a bound of {float(f'{record.bound:.3g}'):,g}{unit}.",
     ]
 

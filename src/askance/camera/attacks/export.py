@@ -16,7 +16,7 @@ from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.images import encoded
 from askance.camera.monitor.checks import CheckSet
 from askance.camera.sources import Frame, as_source
-from askance.camera.sources.sequences import batches
+from askance.camera.sources.frames import batches
 from askance.errors import InputError
 from askance.execution.answers import AnswerCache
 from askance.execution.options import RunArguments, started
@@ -25,6 +25,7 @@ from askance.execution.provenance import Provenance
 from askance.io.files import path_within
 from askance.io.output import output_folder
 from askance.metrics.intervals import Resampling
+from askance.models.metadata import naming_frames
 from askance.monitoring.evidence import placed
 
 MANIFEST = "manifest.json"
@@ -62,10 +63,12 @@ def _attack_batch(
     attack: Attack, detector: Detector, seed: int, cache: AnswerCache, batch: Batch
 ) -> list[tuple[bytes, _FrameResult]]:
     """Each frame's PNG file and result. This is the part that workers do."""
-    name, before = attack.goal.target, detector.propose([frame.image for frame, _ in batch])
-    clean = [proposals.confident(detector.min_score) for proposals in before]
-    made = run_attack(attack, batch, clean, detector, seed, cache)
-    after = dict(zip(made, detector.propose([own.image for _, own in made.values()]), strict=True))
+    with naming_frames(frame.name for frame, _ in batch):
+        before = detector.propose([frame.image for frame, _ in batch])
+        clean = [proposals.confident(detector.min_score) for proposals in before]
+        made = run_attack(attack, batch, clean, detector, seed, cache)
+        after = dict(zip(made, detector.propose([own.image for _, own in made.values()]), strict=True))
+    name = attack.goal.target
     results = []
     for index, (frame, place) in enumerate(batch):
         image, outcome, proposals = frame.image, None, after.get(index, before[index])

@@ -18,6 +18,7 @@ from askance.camera.monitor.drawing import thumbnail
 from askance.camera.sources import Frame
 from askance.execution.answers import AnswerCache
 from askance.execution.hashing import fingerprint
+from askance.models.metadata import naming_frames
 
 #: The versions of a frame. A harmless one has an attack's change at a strength that loses no object.
 CLEAN, ATTACKED, HARMLESS = "clean", "attacked", "harmless"
@@ -41,7 +42,7 @@ class ImageResult(BaseModel):
 
     @property
     def found(self) -> Detections:
-        return Detections.from_arrays(self.boxes, self.scores, self.labels)
+        return Detections.checked(self.boxes, self.scores, self.labels)
 
 
 #: One frame's results, by attack and version. The clean frame's key is (CLEAN, CLEAN).
@@ -64,6 +65,10 @@ class BatchMeasurer:
         )
 
     def __call__(self, batch: Batch) -> list[FrameResults]:
+        with naming_frames(frame.name for frame, _ in batch):
+            return self._results(batch)
+
+    def _results(self, batch: Batch) -> list[FrameResults]:
         checks, images = self.checks, {index: frame.image for index, (frame, _) in enumerate(batch)}
         frames = [(_frame_key(frame), place.position) for frame, place in batch]
         key = frames, list(checks.checks), checks.classes, checks.seed, self.goal_classes

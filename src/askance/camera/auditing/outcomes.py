@@ -10,7 +10,7 @@ from askance.arrays import Floats, Mask
 from askance.camera.attacks.running import Outcome
 from askance.camera.auditing.measuring import ATTACKED, CLEAN, BatchMeasurer, FrameResults, ImageResult
 from askance.camera.sources import Frame, Source
-from askance.camera.sources.sequences import batches
+from askance.camera.sources.frames import batches
 from askance.errors import InputError
 from askance.execution.options import RunOptions
 from askance.execution.progress import progress_bar
