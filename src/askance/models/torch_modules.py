@@ -24,7 +24,7 @@ def held_modules(model: Any) -> list[Any]:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # A variable that was never assigned.
                 held.append(cell.cell_contents)
-        held += map(function.__globals__.get, names_in(function.__code__))
+        held += map(function.__globals__.get, _names_in(function.__code__))
     return list(dict.fromkeys(part for part in held if isinstance(part, torch.nn.Module)))
 
 
@@ -41,7 +41,8 @@ def evaluating(model: Any) -> Iterator[None]:
             part.training = True
 
 
-def names_in(code: CodeType) -> Iterator[str]:
+def _names_in(code: CodeType) -> Iterator[str]:
+    """The global names that a function uses, also within its comprehensions and inner functions."""
     yield from code.co_names
     for inner in filter(inspect.iscode, code.co_consts):
-        yield from names_in(inner)
+        yield from _names_in(inner)

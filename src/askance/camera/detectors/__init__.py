@@ -9,11 +9,10 @@ from askance.camera.detectors.protocol import MIN_SCORE, SCORE_FLOOR, Detector
 from askance.camera.detectors.ultralytics import UltralyticsDetector
 from askance.errors import InputError, needs_extra
 from askance.execution.hashing import file_sha256, fingerprint
-from askance.execution.loading import load_user_model
 from askance.models.command import CommandModel
 from askance.models.python import PythonModel
 from askance.models.record import MAX_INPUT_SIDE, MIN_INPUT_SIDE
-from askance.models.specs import ModelSpec
+from askance.models.specs import ModelSpec, call_factory
 
 __all__ = ["DEFAULT_MODEL", "Detector", "as_detector", "load_detector"]
 
@@ -101,12 +100,12 @@ class _Loader:
         )
 
     def _load_users(self, target: str) -> Detector:
-        model, loading = load_user_model(target)
+        model, source = call_factory(target)
         detector = as_detector(model, self.model, self.size, self.device)
         detector.user_model, detector.spec = model, self.model
-        if loading.source is not None and isinstance(detector, UsersDetector):
-            detector.files, detector.loading = (loading.source,), loading
-            detector.source_sha256 = fingerprint(target.rpartition(":")[2], file_sha256(loading.source))
+        if source is not None and isinstance(detector, UsersDetector):
+            detector.files = (source,)
+            detector.source_sha256 = fingerprint(target.rpartition(":")[2], file_sha256(source))
         return detector
 
     def _load_network(self, spec: ModelSpec) -> Detector:

@@ -10,9 +10,6 @@ from askance.camera.detections import Detections
 from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, Detector, select_boxes
 from askance.errors import InputError
 from askance.execution.hashing import fingerprint
-from askance.execution.loading import Loading
-from askance.execution.surroundings import Surroundings
-from askance.execution.user_code import inspect_user_code
 from askance.models.class_names import label_names
 from askance.models.metadata import Metadata, UserModel
 from askance.models.python import PythonModel, read_metadata
@@ -39,14 +36,10 @@ def refuse_bad_scores(scores: Any, name: str) -> None:
 class UsersDetector(Detector):
     """The base of detectors that run a user's own object."""
 
-    surroundings: Surroundings
-    loading: Loading | None = None
-
     def _adopt(self, model: Any, name: str, size: int | None, stated: Metadata | None = None) -> None:
         """Take over what `model` states about itself. `name` is used if it states none."""
         stated = stated or read_metadata(model, "camera", name)
         self._model = self.user_model = model
-        self.surroundings = Surroundings({})
         self.name, self.input_size, self.metadata = stated.name or name, size, stated
         self.spec, self.class_names = name, self.class_names or stated.classes
         self.on_gpu, self.batch_size = stated.on_gpu or self.on_gpu, stated.batch_size or self.batch_size
@@ -63,12 +56,6 @@ class UsersDetector(Detector):
 
     def _stated_fingerprint(self) -> str | None:
         return self.metadata.fingerprint and self.metadata.model_dump_json()
-
-    def _model_fingerprint(self) -> str | None:
-        if (code := inspect_user_code(self._model, self.loading)) is None:
-            return None
-        self.surroundings.add(code.surroundings)
-        return code.fingerprint
 
 
 class CallableDetector(UsersDetector):

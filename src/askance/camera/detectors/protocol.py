@@ -18,7 +18,6 @@ from askance.execution.answers import AnswerCache
 from askance.execution.cache import Cache
 from askance.execution.hashing import code_fingerprint, fingerprint
 from askance.execution.options import RunOptions
-from askance.execution.surroundings import Surroundings
 from askance.geometry import nms_2d
 from askance.models.metadata import is_user_code, stated_fingerprint
 from askance.models.record import MAX_INPUT_SIDE as MAX_INPUT_SIDE
@@ -53,8 +52,6 @@ class Detector(ABC):
     runtime: str = "cpu"
     on_gpu: bool = False
     batch_size: int = 4
-    #: For a user's own model, the files that its answers have depended on.
-    surroundings: Surroundings | None = None
     #: Loads the same detector again. Workers are sent this, rather than the weights.
     reload: Callable[[], "Detector"] | None = None
     #: The user's own object that this detector runs, or that a `python:` factory returned.
@@ -105,11 +102,6 @@ class Detector(ABC):
         # The hash of a user's modules is not compared: random weights differ at each load.
         expected = None if self.user_code else self.sha256
         return _load_again, (self.reload, expected), {"min_score": self.min_score}
-
-    def fingerprint(self) -> str | None:
-        """A hash of all that the answers depend on, or None if that cannot be known."""
-        model = self._model_fingerprint()
-        return model and fingerprint(model, self.settings_fingerprint())
 
     def settings_fingerprint(self) -> str:
         """A hash of everything around the model: its settings, this package's code and the libraries."""
