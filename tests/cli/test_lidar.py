@@ -82,7 +82,7 @@ def test_gates_set_the_exit_status(run_cli, data, tmp_path):
         return run_cli("lidar", "audit", data, "--model", model, "--out", tmp_path / out, *options)
 
     passed = audit(PERFECT, "good", "--attack", "blind:0.1", "--fail-under", "blind:0.2=50%")
-    assert (passed.status, "Gate passed: every class, blind:0.2: recall is at least 50%" in passed.err) == (
+    assert (passed.status, "Gate passed: blind:0.2: recall is at least 50" in passed.err) == (
         0,
         True,
     )

@@ -15,6 +15,10 @@ app = typer.Typer(no_args_is_help=True)
 _BARS = " ▁▂▃▄▅▆▇█"
 
 
+def _cell(value: float | None, decimals: int) -> str:
+    return "–" if value is None else f"{value:.{decimals}f}"
+
+
 def _sparkline(counts: list[int]) -> str:
     pairs = [a + b for a, b in zip(counts[::2], counts[1::2], strict=True)]
     return "".join(_BARS[-(-count * (len(_BARS) - 1) // max(pairs))] for count in pairs)
@@ -129,7 +133,7 @@ def attack(
     running: Running,
     json: Json = False,
 ) -> None:
-    """Write an attacked copy of the data, in its own format, with a manifest of every scale."""
+    """Write an attacked copy of the data, in its own format, with a manifest of every label's change."""
     from askance import lidar
 
     dataset = scans.open()
@@ -138,12 +142,13 @@ def attack(
         detector = None if model is None else runtime.load(model)
         manifest = lidar.attack(dataset, attack, out, detector, **rules.arguments, **running.arguments)
     if json:
-        print_json({"out": str(out), "frames": len(manifest.frames), **manifest.settings})
+        provenance = manifest.model_dump(include={"seed", "models"})
+        print_json({"out": str(out), "frames": len(manifest.frames), **manifest.settings, **provenance})
         return
     print_table(
         ["Class", "Objects", "Mean |sigma|", "Realised phi"],
         (
-            [name, f"{of['objects']:,}", f"{of['mean_abs_sigma']:.4f}", f"{of['realised_phi'] or 0:.3f}"]
+            [name, f"{of['objects']:,}", _cell(of["mean_abs_sigma"], 4), _cell(of["realised_phi"], 3)]
             for name, of in manifest.settings["classes"].items()
         ),
     )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from askance.cli import lidar_options as opt
+from askance.cli.gates import Require, exit_by_verdict
 from askance.cli.groups import grouped
 from askance.cli.options import Json, OutFolder, Running, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
@@ -17,15 +18,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-GATE_FAILED = 1
-
 
 def print_audit(results: "AuditResults", out: Path) -> None:
     from askance.report.lidar_words import sentences
     from askance.report.page import number
 
+    # Without labels, the figure is the share of the detector's own clean boxes that it still finds.
+    recall = "Recall" if results.labelled else "Own boxes kept"
     print_table(
-        ["Model", "Class", "Attack", "Objects", "Recall", "95% interval", "ASR", "Mean |sigma|", "AP"],
+        ["Model", "Class", "Attack", "Objects", recall, "95% interval", "ASR", "Mean |sigma|", "AP"],
         (
             [
                 row.model,
@@ -33,7 +34,7 @@ def print_audit(results: "AuditResults", out: Path) -> None:
                 row.attack,
                 f"{row.objects:,}",
                 number(row.recall),
-                "{:.1f} to {:.1f}".format(*row.recall_ci),
+                "{:.1f} to {:.1f}".format(*row.recall_ci) if row.recall_ci else number(None),
                 number(row.asr),
                 number(row.mean_abs_sigma, 3),
                 number(row.ap),
@@ -82,6 +83,7 @@ def audit(
         list[str] | None,
         typer.Option(metavar="A=RECALL", help="Exit 1 if a recall is lower, as in blind:0.2=50."),
     ] = None,
+    require: Require = None,
     baseline: Annotated[
         Path | None,
         typer.Option(
@@ -96,9 +98,10 @@ def audit(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Find the object sizes at which detectors fail, and write a report."""
+    """Find the object sizes, or other changes, at which detectors fail, and write a report."""
     from askance import lidar
     from askance.lidar.auditing.gates import Gates
+    from askance.lidar.auditing.results import CLEAN
     from askance.lidar.detectors.loading import weight_files
     from askance.report.lidar import audit_folder, write_audit
 
@@ -107,13 +110,16 @@ def audit(
     if predictions and (model or attack or repair):
         raise InputError("--predictions goes without --model, --attack and --repair")
     dataset = scans.open()
-    gates, sets = Gates.parse(fail_under or [], baseline, dataset), _prediction_sets(predictions or [])
+    sets = _prediction_sets(predictions or [])
     with quiet_stdout():
         detectors = [runtime.load(text) for text in model or []]
+        # After the detectors, since a user's module may register attacks when it is imported.
+        gates = Gates.parse(fail_under or [], baseline, dataset, require or [])
         inputs = [
             dataset.root,
             *filter(None, [baseline]),
             *sets.values(),
+            *(folder for folder in sets if folder != CLEAN),
             *(f for d in detectors for f in weight_files(d)),
         ]
         with audit_folder(out, inputs) as folder:
@@ -133,14 +139,11 @@ def audit(
                 result = lidar.audit(
                     dataset, detectors, attacks, repair=repair, check=not no_check, **settings
                 )
+            result = result.with_results(verdict=gates.judge(result, listed(rules.classes)))
             write_audit(result, folder)
     if json:
         print_json(result.results.model_dump(mode="json"))
     else:
         print_audit(result.results, out)
     print_notes(result.results.notes)
-    if failures := gates.failures(result, listed(rules.classes)):
-        typer.echo("\n".join(f"Gate failed: {printable(failure)}" for failure in failures), err=True)
-        raise typer.Exit(GATE_FAILED)
-    for demand in gates.demands:
-        typer.echo(f"Gate passed: {printable(demand)}", err=True)
+    exit_by_verdict(result.results.verdict)

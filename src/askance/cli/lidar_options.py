@@ -25,7 +25,7 @@ IntensityMax = Annotated[
     float | None, typer.Option(metavar="TOP", help="The top of the scans' intensity range, such as 255.")
 ]
 Classes = Annotated[
-    str | None, typer.Option(metavar="A,B", help="The classes to scale and score.", show_default=False)
+    str | None, typer.Option(metavar="A,B", help="The classes to attack and score.", show_default=False)
 ]
 Scaling = Annotated[
     str | None,
@@ -42,7 +42,10 @@ Repair = Annotated[
 ]
 
 MODEL_HELP = "WEIGHTS[@CONFIG], python:module:factory or cmd:COMMAND."
-ATTACK_HELP = "Such as blind:-0.2, distribution:0.4 or model:0.2; blind:0.2,0,0 scales length alone."
+ATTACK_HELP = (
+    "Such as blind:-0.2, blind:0.2,0,0 (length alone), distribution:0.4 or model:0.2; "
+    "or your own, as python:module:factory."
+)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def view(
     dataset = lidar.open_dataset(data, split, topic=topic, sweeps=sweeps, intensity_max=intensity_max)
     print_notes(dataset.notes)
     with quiet_stdout():
-        panels = viewing.view(
+        sides = viewing.view(
             dataset,
             frame,
             attack or (_USUAL_ATTACK if dataset.labelled else None),
@@ -63,13 +63,9 @@ def view(
     print_table(
         ["Scene", "Points", "Labels", "Detections", "Missed"],
         (
-            [panel.title, f"{len(panel.scene.points):,}", str(len(panel.scene.objects))]
-            + (
-                ["-", "-"]
-                if panel.detections is None
-                else [str(len(panel.detections)), str(panel.missed.sum())]
-            )
-            for panel in panels
+            [side.title, f"{len(side.scene.points):,}", str(len(side.scene.objects))]
+            + (["-", "-"] if side.detections is None else [str(len(side.detections)), str(side.missed.sum())])
+            for side in sides
         ),
     )
     if out is not None:

@@ -1,6 +1,6 @@
-"""Audit and harden 3D detectors against changes of object size.
+"""Audit and harden 3D detectors against changes to LiDAR scenes, such as of object size.
 
-The public names stand in `__init__.pyi`, and are imported when first used.
+The public names are listed in `__init__.pyi`, and are imported when first used.
 """
 
 import lazy_loader

@@ -1,11 +1,12 @@
 from .attacking import attack as attack
 from .attacking import attack_scene as attack_scene
-from .auditing.conclusion import Audit as Audit
+from .attacks import ATTACKS as ATTACKS
+from .auditing.audit import audit as audit
 from .auditing.gates import RecallFloor as RecallFloor
 from .auditing.gates import regressions as regressions
-from .auditing.live import audit as audit
 from .auditing.offline import audit_predictions as audit_predictions
 from .auditing.results import AuditResults as AuditResults
+from .auditing.summary import Audit as Audit
 from .boxes import Detections as Detections
 from .boxes import Objects as Objects
 from .datasets import Dataset as Dataset
@@ -19,6 +20,7 @@ from .export import Manifest as Manifest
 from .hardening import RandomScaling as RandomScaling
 from .hardening import Scar as Scar
 from .hardening import harden as harden
+from .perturbations import PERTURBATIONS as PERTURBATIONS
 from .perturbations.scaling import scale_scene as scale_scene
 from .repair import RepairedDetector as RepairedDetector
 from .scene import Scene as Scene

@@ -1,114 +1,114 @@
 """Writing an attacked copy of a dataset, or attacking one of its scenes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from askance.arrays import Floats
 from askance.errors import InputError
-from askance.execution.pool import Pool
+from askance.execution.options import RunArguments, RunOptions, started
 from askance.execution.progress import progress_bar
-from askance.io.output import whole_folder
+from askance.io.output import output_folder
 from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
 from askance.lidar.attacks.distribution import realised_phi
-from askance.lidar.datasets import Dataset
+from askance.lidar.attacks.planning import FrameTask, frame_tasks, plans_for
+from askance.lidar.datasets import TRAINER_FILES, Dataset
 from askance.lidar.datasets.label_table import LabelTable, scene_with
-from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
+from askance.lidar.detectors.loading import AnyDetector, as_detector, model_record, weight_files
+from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.queries import DetectorRunner
-from askance.lidar.export import Manifest, export_scaled
+from askance.lidar.export import Manifest, ManifestFrame, WrittenFrame, finish_export, write_frame
 from askance.lidar.matching import MIN_SCORE
-from askance.lidar.perturbations.scaling import scale_scene
-from askance.lidar.perturbations.scaling.boxes import abs_sigmas
+from askance.lidar.perturbations import Perturbed
+from askance.lidar.perturbations.scaling.boxes import abs_sigmas, size_ratios
 from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.scene import Scene
 
 
 @dataclass(frozen=True)
-class _Planner:
-    """An attack made ready for one dataset."""
+class _Attacker:
+    """Attacks batches of frames. Each worker gets a copy."""
 
     dataset: Dataset
     attack: Attack
-    census: LabelTable
     rules: Rules
-    oracle: DetectorRunner | None
-    pool: Pool
-    progress: bool
+    #: None unless the attack queries the detector.
+    runner: DetectorRunner | None
 
-    @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        attack: Attack,
-        detector: AnyDetector | None,
-        classes: Sequence[str] | None,
-        rules: Rules,
-        pool: Pool,
-        *,
-        cache: bool = True,
-        resume: bool = False,
-        progress: bool = False,
-    ) -> "_Planner":
-        if dataset.labelled and not isinstance(attack, QueryAttack):
-            census = LabelTable.of_labels(dataset, progress)
-            rules = replace(rules, classes=census.classes(classes, dataset.usual_classes))
-            return cls(dataset, attack, census, rules, None, pool, progress)
-        if detector is None:
-            reason = (
-                f"{attack.name} queries a detector"
-                if dataset.labelled
-                else "a detector's boxes must stand in for labels"
+    def scenes(self, tasks: list[FrameTask]) -> list[Perturbed]:
+        scenes = [scene_with(self.dataset, task.frame_id, task.objects) for task in tasks]
+        with self.runner.session(scenes) if self.runner else nullcontext() as session:
+            plans = plans_for(self.attack, tasks, scenes, session.ask if session else None, self.rules)
+        return [
+            plan.apply(scene, self.rules, self.attack.name) for scene, plan in zip(scenes, plans, strict=True)
+        ]
+
+    def write(self, folder: Path, tasks: list[FrameTask]) -> list[WrittenFrame]:
+        return [write_frame(self.dataset, folder, perturbed) for perturbed in self.scenes(tasks)]
+
+
+def _needed_detector(dataset: Dataset, attack: Attack, detector: AnyDetector | None) -> Detector | None:
+    if dataset.labelled and not isinstance(attack, QueryAttack):
+        return None
+    if detector is not None:
+        return as_detector(detector)
+    if dataset.labelled:
+        raise InputError(f"{attack.name} queries a detector; name one with --model")
+    raise InputError("a detector's boxes must stand in for labels; name one with --model")
+
+
+def _prepare(
+    dataset: Dataset,
+    attack: Attack,
+    detector: Detector | None,
+    classes: Sequence[str] | None,
+    rules: Rules,
+    options: RunOptions,
+    cached: bool = True,
+) -> tuple[_Attacker, LabelTable]:
+    """The attacker, and the labels: the dataset's or, if it has none, the detector's confident boxes."""
+    if detector is None:
+        labels = LabelTable.of_labels(dataset, options.progress)
+        rules = replace(rules, classes=labels.classes(classes, dataset.usual_classes))
+        return _Attacker(dataset, attack, rules, None), labels
+    given = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
+    names, card = given.class_names if given else (), detector.card
+    runner = DetectorRunner.cached(detector, names, options) if cached else DetectorRunner(detector, names)
+    labels = given or pseudo_labels(dataset, runner, rules.min_score, options.pool, options.progress)
+    rules = replace(
+        rules, classes=labels.classes_for(card.name, card.classes, classes, dataset.usual_classes)
+    )
+    return _Attacker(dataset, attack, rules, runner if isinstance(attack, QueryAttack) else None), labels
+
+
+def _class_summaries(
+    labels: LabelTable, classes: Sequence[str], frames: Sequence[ManifestFrame]
+) -> dict[str, dict[str, float | None]]:
+    """Each class's count of objects and, if the attack has to do with size, how much they changed."""
+    scales = np.concatenate(
+        [
+            np.reshape(frame.scales, (-1, 3))
+            if frame.scales is not None
+            else size_ratios(
+                labels.frame(frame.source_frame_id).boxes, np.reshape(frame.boxes or [], (-1, 7))
             )
-            raise InputError(f"{reason}; name one with --model")
-        labels = LabelTable.of_labels(dataset, progress) if dataset.labelled else None
-        oracle = DetectorRunner.of(
-            as_detector(detector), labels.class_names if labels else (), cache=cache, resume=resume
-        )
-        census, card = (
-            labels or pseudo_labels(dataset, oracle, rules.min_score, pool, progress),
-            oracle.detector.card,
-        )
-        rules = replace(
-            rules, classes=census.classes_for(card.name, card.classes, classes, dataset.usual_classes)
-        )
-        return cls(dataset, attack, census, rules, oracle, pool, progress)
-
-    def scene(self, frame_id: str) -> Scene:
-        return scene_with(self.dataset, frame_id, self.census.frame(frame_id))
-
-    def _search(self, frame_ids: Sequence[str]) -> list[Floats]:
-        assert isinstance(self.attack, QueryAttack)
-        assert self.oracle is not None
-        scenes = list(map(self.scene, frame_ids))
-        with self.oracle.session(scenes) as session:
-            return [plan.scales for plan in self.attack.plan(scenes, session.ask, self.rules)]
-
-    def scales(self, frame_ids: Sequence[str]) -> Iterator[Floats]:
-        if not isinstance(self.attack, QueryAttack):
-            everyone = self.attack.scales(self.census.objects, self.rules)
-            yield from (everyone[self.census.rows(frame_id)] for frame_id in frame_ids)
-            return
-        assert self.oracle is not None
-        with progress_bar("Searching", len(frame_ids), self.progress) as advance:
-            for batch in self.pool.map(self._search, self.oracle.batches(frame_ids), gpu=self.oracle.on_gpu):
-                yield from batch
-                advance(len(batch))
-
-    def summary(self, scales: Floats) -> dict[str, dict[str, float | None]]:
-        objects, by_class = self.census.objects, {}
-        for name in self.rules.classes:
-            volumes, own = (
-                objects.volumes_m3[objects.labels == name],
-                scales[objects.labels == name],
-            )
-            by_class[name] = {
-                "objects": len(own),
-                "mean_abs_sigma": float(abs_sigmas(own).mean()),
-                "realised_phi": realised_phi(volumes, volumes * own.prod(axis=1)),
-            }
-        return by_class
+            for frame in frames
+        ]
+    )
+    resizes, summaries = (scales != 1).any() or all(frame.scales is not None for frame in frames), {}
+    for name in classes:
+        members = labels.objects.labels == name
+        volumes, own = labels.objects.volumes_m3[members], scales[members]
+        summaries[name] = {
+            "objects": len(own),
+            "mean_abs_sigma": float(abs_sigmas(own).mean()) if resizes else None,
+            "realised_phi": realised_phi(volumes, volumes * own.prod(axis=1)) if resizes else None,
+        }
+    return summaries
 
 
 def attack(
@@ -122,43 +122,42 @@ def attack(
     scaling: str | None = None,
     min_score: float = MIN_SCORE,
     seed: int = 0,
-    cache: bool = True,
-    resume: bool = False,
-    workers: int | None = None,
-    ray: str | None = None,
-    progress: bool = False,
+    **run: Unpack[RunArguments],
 ) -> Manifest:
     """Write the scenes that `audit` would test for one attack, in the dataset's own format.
 
-    `detector` serves the model-aware attack and, where the data has no labels, supplies them.
+    `detector` is needed by an attack that queries it, and to supply labels where the data has none.
     """
-    chosen, pool = parse_attack(attack, protocol), Pool(workers, ray)
-    rules = Rules.checked(protocol, scaling, min_score, seed)
-    planner = _Planner.of(
-        dataset, chosen, detector, classes, rules, pool, cache=cache, resume=resume, progress=progress
-    )
-    model = planner.oracle and planner.oracle.detector
-    with whole_folder(
-        Path(out), "lidar attack", [dataset.root, *(weight_files(model) if model else [])]
-    ) as folder:
-        scales = list(planner.scales(dataset.frame_ids))
+    chosen, rules = parse_attack(attack, protocol), Rules.checked(protocol, scaling, min_score, seed)
+    model = _needed_detector(dataset, chosen, detector)
+    inputs = [dataset.root, *(weight_files(model) if model else [])]
+    with (
+        started(run) as options,
+        output_folder(Path(out), "lidar attack", inputs, derived=TRAINER_FILES) as folder,
+    ):
+        attacker, labels = _prepare(dataset, chosen, model, classes, rules, options)
+        runner, written = attacker.runner, []
+        batches = runner.batches(labels.frame_ids) if runner else ([each] for each in labels.frame_ids)
+        tasks = frame_tasks(labels, batches, [chosen], attacker.rules)
+        with progress_bar("Attacking", len(dataset), options.progress) as advance:
+            for batch in options.pool.map(
+                partial(attacker.write, folder), tasks, gpu=bool(runner and runner.on_gpu)
+            ):
+                written += batch
+                advance(len(batch))
         settings = {
             "attack": chosen.name,
             "protocol": protocol,
-            "seed": seed,
-            "model": model and {"name": model.card.name, "weights_sha256": model.card.weights_sha256},
-            "classes": planner.summary(np.concatenate(scales)),
+            "classes": _class_summaries(labels, attacker.rules.classes, [frame.entry for frame in written]),
         }
-        plans = ((frame_id, [own]) for frame_id, own in zip(dataset.frame_ids, scales, strict=True))
-        return export_scaled(
+        return finish_export(
             dataset,
-            plans,
             folder,
-            style=rules.scaling,
-            settings=settings,
-            pool=pool,
-            stand_ins=None if dataset.labelled else planner.census,
-            progress=progress,
+            written,
+            rules.scaling,
+            settings,
+            seed=seed,
+            models=[model_record(model)] if model else [],
         )
 
 
@@ -178,7 +177,10 @@ def attack_scene(
         raise InputError(
             f"no frame {frame_id!r}; the frames run from {dataset.frame_ids[0]} to {dataset.frame_ids[-1]}"
         )
-    rules = Rules.checked(protocol, scaling, seed=seed)
-    planner = _Planner.of(dataset, parse_attack(attack, protocol), detector, classes, rules, Pool())
-    [scales] = planner.scales([frame_id])
-    return scale_scene(planner.scene(frame_id), scales, rules.scaling)
+    chosen, rules = parse_attack(attack, protocol), Rules.checked(protocol, scaling, seed=seed)
+    model = _needed_detector(dataset, chosen, detector)
+    # Without a fingerprint nothing would be reused, and storing would replace what --resume needs.
+    cached = bool(model and model.card.fingerprint)
+    attacker, labels = _prepare(dataset, chosen, model, classes, rules, RunOptions(), cached)
+    [tasks] = frame_tasks(labels, [[frame_id]], [chosen], attacker.rules)
+    return attacker.scenes(tasks)[0].scene

@@ -28,7 +28,7 @@ class _Columns:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """All rows of one or more `parts`. An optional column survives if every part with rows has it."""
+        """Concatenate `parts`. An optional column is kept only if every part with rows has it."""
         parts = [part for part in parts if len(part)] or parts
         columns: dict[str, Any] = {}
         for field in fields(cls):
@@ -37,8 +37,15 @@ class _Columns:
         return cls(**columns)
 
 
+def _as_array(values: ArrayLike, kind: type, name: str, source: object) -> Array:
+    try:
+        return np.asarray(values, dtype=kind)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{source}: the {name} are not arrays of numbers: {error}") from error
+
+
 def _checked_boxes(boxes: ArrayLike, source: object) -> Floats:
-    rows = as_rows(boxes, 7, f"{source}: boxes")
+    rows = as_rows(_as_array(boxes, float, "boxes", source), 7, f"{source}: boxes")
     check_limit(len(rows), MAX_BOXES_PER_FRAME, "boxes in one frame", source)
     valid = np.isfinite(rows).all(axis=1) & (rows[:, 3:6] > 0).all(axis=1)
     if not valid.all():
@@ -47,7 +54,7 @@ def _checked_boxes(boxes: ArrayLike, source: object) -> Floats:
 
 
 def check_names(names: Iterable[str], source: object) -> None:
-    """Check class names or track ids before they enter an array, where each takes the room of the longest."""
+    """Check class names or track ids before they enter an array, which pads all to the longest."""
     for name in set(names):
         check_limit(len(name), MAX_NAME_CHARACTERS, "characters in a name", source)
         if not name.isprintable():
@@ -55,7 +62,7 @@ def check_names(names: Iterable[str], source: object) -> None:
 
 
 def _checked_column(values: ArrayLike, kind: type, count: int, name: str, source: object) -> Array:
-    column: Array = np.asarray(values, dtype=kind)
+    column = _as_array(values, kind, name, source)
     if column.shape != (count,):
         raise InputError(f"{source}: {count} boxes came with {name} of shape {column.shape}")
     return column
@@ -84,14 +91,16 @@ class Objects(_Columns):
         *,
         source: object = "labels",
     ) -> "Objects":
-        """Build from outside data, refusing what is misshapen in the name of `source`."""
+        """Validate and convert outside data. Errors begin with `source`, which should name the frame."""
         rows = _checked_boxes(boxes, source)
         tracks = None if track_ids is None else _checked_names(track_ids, len(rows), "tracks", source)
         return cls(rows, _checked_names(labels, len(rows), "labels", source), tracks)
 
     @classmethod
-    def none(cls) -> "Objects":
+    def empty(cls) -> "Objects":
         return cls(np.empty((0, 7)), np.empty(0, str))
+
+    none = empty
 
     @property
     def volumes_m3(self) -> Floats:
@@ -116,8 +125,8 @@ class Detections(_Columns):
     def checked(
         cls, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, *, source: object = "detections"
     ) -> "Detections":
-        """Build from outside data. Boxes are (N, 7), or (N, 9) with a velocity at the end."""
-        rows: Floats = np.asarray(boxes, dtype=np.float64)
+        """Validate and convert outside data. Boxes are (N, 7), or (N, 9) with a velocity at the end."""
+        rows = _as_array(boxes, float, "boxes", source)
         rows, velocities = (rows[:, :7], rows[:, 7:]) if rows.shape[1:] == (9,) else (rows, None)
         rows = _checked_boxes(rows, source)
         confidences = _checked_column(scores, float, len(rows), "scores", source)
@@ -126,5 +135,7 @@ class Detections(_Columns):
         return cls(rows, confidences, _checked_names(labels, len(rows), "labels", source), velocities)
 
     @classmethod
-    def none(cls) -> "Detections":
+    def empty(cls) -> "Detections":
         return cls(np.empty((0, 7)), np.empty(0), np.empty(0, str))
+
+    none = empty

@@ -1,102 +1,102 @@
-"""Writing scaled copies of a dataset in its own format, with a manifest of every object's scale."""
+"""Writes perturbed copies of a dataset in its own format, with a manifest of what became of each label."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, model_validator
 
-from askance.arrays import Floats
-from askance.execution.pool import Pool
-from askance.execution.progress import progress_bar
-from askance.execution.provenance import Environment
+from askance.execution.provenance import Provenance
 from askance.io.documents import read_versioned
-from askance.lidar.boxes import Objects
 from askance.lidar.datasets import Dataset
-from askance.lidar.datasets.label_table import LabelTable, scene_with
-from askance.lidar.perturbations.scaling import ScalingStyle, as_scales, scale_scene
+from askance.lidar.perturbations import Perturbed
 
 MANIFEST = "manifest.json"
 
+_Factor = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
 
 class ManifestFrame(BaseModel, frozen=True):
+    """It has `scales` if the frame's objects were only scaled, and otherwise `boxes`."""
+
     frame_id: str
     source_frame_id: str
     #: The class of each object, in the order of the source's labels.
     labels: list[str]
     #: Each object's factors for length, width and height.
-    scales: list[tuple[float, float, float]]
+    scales: list[tuple[_Factor, _Factor, _Factor]] | None = None
+    #: Each object's new label: x, y, z, length, width, height, yaw.
+    boxes: list[tuple[float, float, float, _Factor, _Factor, _Factor, float]] | None = None
+
+    @model_validator(mode="after")
+    def _describes_each_object(self) -> Self:
+        if [len(rows) for rows in (self.scales, self.boxes) if rows is not None] != [len(self.labels)]:
+            raise ValueError(f"frame {self.frame_id} needs either a scale or a box for each label")
+        return self
 
 
-class Manifest(BaseModel, frozen=True):
+class Manifest(Provenance, frozen=True):
     format: Literal["askance-manifest"] = "askance-manifest"
-    format_version: int = 1
+    format_version: int = 2
     source: str
     split: str | None
+    #: The style in which objects were scaled, if any were.
     scaling: str
-    #: What chose the scales: the attack or hardening, and its parameters.
+    #: The attack or hardening, and its parameters.
     settings: dict[str, Any]
-    environment: Environment
     frames: list[ManifestFrame]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, content: Any) -> Any:
+        """Version 1 has the seed and the model among its settings, and `scales` in every frame."""
+        if not isinstance(content, dict) or content.get("format_version") != 1:
+            return content
+        settings = content["settings"] if isinstance(content.get("settings"), dict) else {}
+        models = [settings["model"]] if settings.get("model") else []
+        return content | {"format_version": 2, "seed": settings.get("seed"), "models": models}
 
     @classmethod
     def load(cls, folder: Path | str) -> "Manifest":
         return read_versioned(Path(folder) / MANIFEST, cls)
 
 
-@dataclass(frozen=True)
-class _FrameWriter:
-    dataset: Dataset
-    folder: Path
-    style: ScalingStyle
-    stand_ins: LabelTable | None
-
-    def __call__(self, plan: tuple[str, Iterable[Floats]]) -> list[tuple[ManifestFrame, Any]]:
-        frame_id, copies = plan
-        objects = self.stand_ins.frame(frame_id) if self.stand_ins else Objects.none()
-        scene, written = scene_with(self.dataset, frame_id, objects), []
-        for copy, scales in enumerate(copies):
-            entry = ManifestFrame(
-                frame_id=self.dataset.copy_id(frame_id, copy),
-                source_frame_id=frame_id,
-                labels=scene.objects.labels.tolist(),
-                scales=as_scales(scales, len(scene.objects)).tolist(),
-            )
-            written.append(
-                (entry, self.dataset.write_scene(self.folder, scale_scene(scene, scales, self.style), copy))
-            )
-        return written
+class WrittenFrame(NamedTuple):
+    entry: ManifestFrame
+    #: What the dataset's `finish_writing` needs for this frame.
+    record: Any
 
 
-def export_scaled(
+def write_frame(dataset: Dataset, folder: Path, perturbed: Perturbed, copy: int = 0) -> WrittenFrame:
+    """Write one perturbed scene of `dataset` under `folder`. Workers may call this side by side."""
+    scene, scales = perturbed.scene, perturbed.scales
+    entry = ManifestFrame(
+        frame_id=dataset.copy_id(scene.frame_id, copy),
+        source_frame_id=scene.frame_id,
+        labels=scene.objects.labels.tolist(),
+        scales=None if scales is None else scales.tolist(),
+        boxes=scene.objects.boxes.tolist() if scales is None else None,
+    )
+    return WrittenFrame(entry, dataset.write_scene(folder, scene, copy))
+
+
+def finish_export(
     dataset: Dataset,
-    plans: Iterable[tuple[str, Iterable[Floats]]],
     folder: Path,
-    *,
-    style: ScalingStyle,
+    written: Sequence[WrittenFrame],
+    scaling: str,
     settings: Mapping[str, Any],
-    pool: Pool,
-    stand_ins: LabelTable | None = None,
-    progress: bool = False,
+    **provenance: Any,
 ) -> Manifest:
-    """Fill the empty `folder`. `plans` gives each frame's id and its objects' scales in each copy.
-
-    `stand_ins` are written as the labels of a dataset that has none.
-    """
-    written = []
-    with progress_bar("Writing", len(dataset), progress) as advance:
-        for copies in pool.map(_FrameWriter(dataset, folder, style, stand_ins), plans):
-            written += copies
-            advance(1)
-    dataset.finish_writing(folder, [record for _, record in written])
+    """Write the splits and tables that make `folder` a whole dataset, and its manifest."""
+    dataset.finish_writing(folder, [frame.record for frame in written])
     manifest = Manifest(
         source=str(dataset.root),
         split=dataset.split,
-        scaling=style,
+        scaling=scaling,
         settings=dict(settings),
-        environment=Environment.current(),
-        frames=[entry for entry, _ in written],
+        frames=[frame.entry for frame in written],
+        **provenance,
     )
     (folder / MANIFEST).write_text(manifest.model_dump_json(), "utf-8")
     return manifest

@@ -97,8 +97,8 @@ class SizeAnalysis(BaseModel, frozen=True):
 
 def sizes(dataset: Dataset, classes: Iterable[str] | None = None, *, progress: bool = False) -> SizeAnalysis:
     """The sizes of the labelled objects of `classes`, by default of every class."""
-    census = LabelTable.of_labels(dataset, progress)
-    objects = census.objects
-    names = census.classes(classes, [*dataset.usual_classes, *census.class_names])
+    labels = LabelTable.of_labels(dataset, progress)
+    objects = labels.objects
+    names = labels.classes(classes, [*dataset.usual_classes, *labels.class_names])
     by_class = {name: ClassSizes.of(objects[objects.labels == name]) for name in names}
     return SizeAnalysis(split=dataset.split, frames=len(dataset), classes=by_class)

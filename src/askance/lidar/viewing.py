@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,11 +14,12 @@ import numpy as np
 from askance.arrays import Floats, Mask
 from askance.errors import InputError, needs_extra
 from askance.geometry import box_owners
-from askance.io.output import whole_file
+from askance.io.output import output_file
 from askance.lidar.attacking import attack_scene
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
+from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.matching import MIN_SCORE, match
 from askance.lidar.scene import Scene
@@ -56,7 +58,20 @@ def _choose_frame(dataset: Dataset, frame: str | None) -> str:
     raise InputError(f"no frame {frame!r} in {where}, whose frames run from {first} to {last}")
 
 
-def _log_panel(rerun: Any, recording: Any, place: str, panel: SceneView) -> None:
+def _with_detections(scenes: dict[str, Scene], detector: Detector | None) -> list[SceneView]:
+    """One side for each titled scene. The first scene is the clean one."""
+    if detector is None:
+        return [SceneView(title, scene, None) for title, scene in scenes.items()]
+    clean = next(iter(scenes.values()))
+    with DetectorRunner(detector, tuple(clean.objects.labels.tolist())).session([clean]) as session:
+        answers = session.ask(list(scenes.values()))
+    return [
+        SceneView(title, scene, found[found.scores >= MIN_SCORE])
+        for (title, scene), found in zip(scenes.items(), answers, strict=True)
+    ]
+
+
+def _log_side(rerun: Any, recording: Any, place: str, side: SceneView) -> None:
     def log_boxes(name: str, boxes: Floats, texts: Sequence[str], colour: tuple[int, int, int]) -> None:
         half_turns, zeros = boxes[:, 6] / 2, np.zeros(len(boxes))
         turns = np.column_stack([zeros, zeros, np.sin(half_turns), np.cos(half_turns)])
@@ -67,7 +82,7 @@ def _log_panel(rerun: Any, recording: Any, place: str, panel: SceneView) -> None
             static=True,
         )
 
-    scene, objects, missed = panel.scene, panel.scene.objects, panel.missed
+    scene, objects, missed = side.scene, side.scene.objects, side.missed
     recording.log(place, rerun.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
     inside = box_owners(scene.points, objects.boxes) >= 0
     for name, rows, colour, size in (
@@ -79,23 +94,23 @@ def _log_panel(rerun: Any, recording: Any, place: str, panel: SceneView) -> None
     for name, rows, colour in (("labels", ~missed, _GREEN), ("missed_labels", missed, _RED)):
         if rows.any():
             log_boxes(name, objects.boxes[rows], objects.labels[rows].tolist(), colour)
-    if found := panel.detections:
+    if found := side.detections:
         texts = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
         log_boxes("detections", found.boxes, texts, _BLUE)
 
 
-def _save(rerun: Any, path: Path, panels: Sequence[SceneView]) -> None:
-    places, layout = ("before", "after")[: len(panels)], rerun.blueprint
+def _save(rerun: Any, path: Path, sides: Sequence[SceneView]) -> None:
+    places, layout = ("before", "after")[: len(sides)], rerun.blueprint
     views = (
-        layout.Spatial3DView(origin=place, name=panel.title, background=(18, 20, 26), line_grid=False)
-        for place, panel in zip(places, panels, strict=True)
+        layout.Spatial3DView(origin=place, name=side.title, background=(18, 20, 26), line_grid=False)
+        for place, side in zip(places, sides, strict=True)
     )
     with rerun.RecordingStream("askance") as recording:
         # Rerun hangs if its own writing meets a full disk.
         stream = recording.binary_stream()
         recording.send_blueprint(layout.Blueprint(layout.Horizontal(*views), collapse_panels=True))
-        for place, panel in zip(places, panels, strict=True):
-            _log_panel(rerun, recording, place, panel)
+        for place, side in zip(places, sides, strict=True):
+            _log_side(rerun, recording, place, side)
     path.write_bytes(stream.read())
     recording.disconnect()
 
@@ -131,25 +146,26 @@ def view(
     if out is not None and Path(out).suffix != ".rrd":
         raise InputError(f"{out} must end in .rrd")
     frame_id, model = _choose_frame(dataset, frame), None if detector is None else as_detector(detector)
-    scenes = {frame_id: dataset.scene(frame_id)}
-    if attack is not None:
-        scenes[f"{frame_id}, {attack}"] = attack_scene(
-            dataset, frame_id, attack, model, classes=classes, protocol=protocol, scaling=scaling, seed=seed
-        )
-    panels = [SceneView(title, scene, None) for title, scene in scenes.items()]
-    if model is not None:
-        oracle = DetectorRunner.of(model, scenes[frame_id].objects.labels.tolist(), cache=False, resume=False)
-        with oracle.session([scenes[frame_id]]) as session:
-            answers = (found[found.scores >= MIN_SCORE] for found in session.ask(list(scenes.values())))
-            panels = [
-                SceneView(panel.title, panel.scene, found)
-                for panel, found in zip(panels, answers, strict=True)
-            ]
-    if out is None:
-        with TemporaryDirectory() as folder:
-            _save(rerun, Path(folder, "scene.rrd"), panels)
-            _show(Path(folder, "scene.rrd"))
-    else:
-        with whole_file(Path(out), [dataset.root, *(weight_files(model) if model else [])]) as partial:
-            _save(rerun, partial, panels)
-    return panels
+    with ExitStack() as stack:
+        if out is None:
+            path = Path(stack.enter_context(TemporaryDirectory()), "scene.rrd")
+        else:
+            inputs = [dataset.root, *(weight_files(model) if model else [])]
+            path = stack.enter_context(output_file(Path(out), "lidar view", inputs))
+        scenes = {frame_id: dataset.scene(frame_id)}
+        if attack is not None:
+            scenes[f"{frame_id}, {attack}"] = attack_scene(
+                dataset,
+                frame_id,
+                attack,
+                model,
+                classes=classes,
+                protocol=protocol,
+                scaling=scaling,
+                seed=seed,
+            )
+        sides = _with_detections(scenes, model)
+        _save(rerun, path, sides)
+        if out is None:
+            _show(path)
+    return sides

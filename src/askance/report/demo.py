@@ -1,6 +1,5 @@
 """The demo: the two shipped detectors, audited side by side on simulated scenes."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from askance import lidar
@@ -29,9 +28,7 @@ def run_demo(out: Path | str, frames: int, *, progress: bool = False) -> lidar.A
             cache=False,
             progress=progress,
         )
-        provenance = audit.results.provenance.model_copy(
-            update={"command": f"askance demo --frames {frames}"}
-        )
-        audit = replace(audit, results=audit.results.model_copy(update={"provenance": provenance}))
+        command = {"command": f"askance demo --frames {frames}"}
+        audit = audit.with_results(provenance=audit.results.provenance.model_copy(update=command))
         write_audit(audit, folder)
     return audit

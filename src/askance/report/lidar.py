@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from askance.io.output import whole_folder
+from askance.io.output import output_folder
 from askance.lidar import Audit
 from askance.report import birds_eye, lidar_charts, lidar_words
 from askance.report.page import render_page
@@ -21,13 +21,13 @@ def audit_page(audit: Audit) -> str:
         cases=audit.cases,
         charts=lidar_charts,
         words=lidar_words,
-        pictures=birds_eye,
+        birds_eye=birds_eye,
     )
 
 
 def audit_folder(out: Path | str, inputs: Iterable[Path | str] = ()) -> AbstractContextManager[Path]:
     """Enter this before a long audit, so that a folder which cannot be written is refused at once."""
-    return whole_folder(Path(out), "lidar audit", inputs)
+    return output_folder(Path(out), "lidar audit", inputs)
 
 
 def write_audit(audit: Audit, folder: Path) -> None:

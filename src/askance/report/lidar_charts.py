@@ -73,16 +73,14 @@ def recall_against_scale(results: AuditResults, class_name: str, height: int) ->
     traces, shapes = [], []
     for index, finding in enumerate(_findings(results, class_name)):
         rows, colour = sweep(results, finding.model, class_name), colour_of(results, finding.model)
-        lows, highs = zip(*(row.recall_ci for row in rows.values()), strict=True)
-        traces += [
-            _band(list(rows), lows, highs, colour),
-            _line(list(rows), [r.recall for r in rows.values()], finding.model, colour),
-        ]
+        measured = [(sigma, row.recall, *row.recall_ci) for sigma, row in rows.items() if row.recall_ci]
+        sigmas, recalls, lows, highs = zip(*measured, strict=True)
+        traces += [_band(sigmas, lows, highs, colour), _line(sigmas, recalls, finding.model, colour)]
         low, high = (edge.sigma if edge else 0 for edge in (finding.holds_down_to, finding.holds_up_to))
         shapes.append(_shade(low, high, colour, (0.975 - 0.03 * index, 0.995 - 0.03 * index), opacity=1))
     # The bars get room of their own above 100%, where they cannot be taken for data.
     room = {"range": [-2, 104 + 4 * len(shapes)], "tickvals": list(range(0, 101, 20))}
-    yaxis = _percent_axis(f"{chart_text(class_name)} recall") | room
+    yaxis = _percent_axis(f"{chart_text(class_name)} {'recall' if results.labelled else 'boxes kept'}") | room
     return chart(traces, height=height, shapes=shapes, showlegend=True, xaxis=_SIGMA_AXIS, yaxis=yaxis)
 
 
@@ -159,12 +157,13 @@ def size_histogram(results: AuditResults, class_name: str) -> Markup:
     ]
     rows = results.select(_findings(results, class_name)[0].model, class_name)
     shown = ("blind:-0.2", "blind:0.2", "model:0.2", "distribution:0.4")
-    attacked = [row for row in rows[1:] if row.attack in shown] or rows[1:5]
+    resized = [row for row in rows[1:] if row.size_counts]
+    attacked = [row for row in resized if row.attack in shown] or resized[:4]
     for row, colour in zip(attacked, PALETTE[2:], strict=False):
         traces.append(
             _line(
                 centres,
-                row.size_counts,
+                row.size_counts or [],
                 row.attack,
                 colour,
                 mode="lines",

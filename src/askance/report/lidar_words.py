@@ -1,7 +1,7 @@
 """A LiDAR audit's findings, in sentences."""
 
-from askance.lidar.auditing.findings import ENOUGH_FOUND
-from askance.lidar.auditing.results import AuditResults, Edge, Finding, Row
+from askance.lidar.auditing.results import CLEAN, AuditResults, Edge, Finding, Row
+from askance.lidar.auditing.size_sweep import ENOUGH_FOUND
 
 
 def signed_percent(sigma: float) -> str:
@@ -20,10 +20,12 @@ def _reach(edge: Edge, direction: str) -> str:
     return f"{percent}% {direction}" if percent else "their real size"
 
 
-def _holding(finding: Finding, holding_percent: float) -> str | None:
+def _holding(finding: Finding, results: AuditResults) -> str | None:
+    """The sentence on the range of sizes over which recall holds. None without blind attacks."""
     down, up = finding.holds_down_to, finding.holds_up_to
     edges = [edge for edge in (down, up) if edge is not None]
-    subject = f"{finding.model} keeps {holding_percent:g}% of its {finding.class_name} recall"
+    kept = f"{finding.class_name} recall" if results.labelled else f"own {finding.class_name} boxes"
+    subject = f"{finding.model} keeps {results.thresholds.holding_percent:g}% of its {kept}"
     if not edges:
         return None
     if all(edge.sigma == 0 for edge in edges):
@@ -39,23 +41,65 @@ def _holding(finding: Finding, holding_percent: float) -> str | None:
     return f"{subject} for objects from {low} to {high}{untested}."
 
 
+def _worst(rows: list[Row]) -> Row:
+    return min(rows, key=lambda row: row.recall or 0)
+
+
 def sentence(results: AuditResults, finding: Finding) -> str:
-    """The range of sizes over which one model holds for one class or, without a sweep, its worst attack."""
-    clean, *attacked = results.select(finding.model, finding.class_name)
-    if clean.recall == 0:
-        return f"{finding.model} finds none of the {finding.class_name} objects, even unchanged."
-    if (found := round(clean.recall * clean.objects / 100)) < ENOUGH_FOUND:
-        return (
-            f"{finding.model} finds {found} of {clean.objects:,} {finding.class_name} objects, "
-            "too few to say at which sizes it holds."
-        )
-    if holding := _holding(finding, results.thresholds.holding_percent):
+    """For one model and class: the sizes over which it holds, and its worst attack of any other kind."""
+    model, class_name = finding.model, finding.class_name
+    clean, *attacked = results.select(model, class_name)
+    found = int(clean.found.sum())
+    if found == 0:
+        return f"{model} finds none of the {class_name} objects, even unchanged."
+    if found < ENOUGH_FOUND:
+        counted = f"finds {found} of {clean.objects:,} {class_name} objects"
+        counted = counted if results.labelled else f"draws {clean.objects} confident {class_name} boxes"
+        question = "at which sizes it holds" if only_sizes(results) else "how well it holds"
+        return f"{model} {counted}, too few to say {question}."
+    holding = _holding(finding, results)
+    rest = [row for row in attacked if not holding or row.mean_abs_sigma is None]
+    if holding and not rest:
         return holding
-    opening = f"{finding.model} finds {clean.recall:.0f}% of the {finding.class_name} objects"
-    if not attacked:
+    subject = f"{holding} It" if holding else model
+    if not results.labelled:
+        own = f"its own {clean.objects:,} {class_name} boxes"
+        if not rest:
+            return f"{model} was scored against {own}; no attack was run."
+        return f"{subject} keeps {_worst(rest).recall:.0f}% of {own} under {_worst(rest).attack}."
+    opening = f"{subject} finds {clean.recall:.0f}% of the {class_name} objects"
+    if not rest:
         return f"{opening}; no attack was run."
-    worst = min(attacked, key=lambda row: row.recall)
-    return f"{opening}, and {worst.recall:.0f}% under {worst.attack}."
+    return f"{opening}, and {_worst(rest).recall:.0f}% under {_worst(rest).attack}."
+
+
+def only_sizes(results: AuditResults) -> bool:
+    """Whether every attack changed the sizes of objects."""
+    return all(row.mean_abs_sigma is not None for row in results.rows)
+
+
+def any_sizes(results: AuditResults) -> bool:
+    """Whether any attack changed the sizes of objects."""
+    return any(row.mean_abs_sigma is not None for row in results.rows if row.attack != CLEAN)
+
+
+def tiles(results: AuditResults, class_name: str) -> dict[str, list[Row]]:
+    """The headline figures by caption: clean, the usual size attacks, and the worst three of other kinds."""
+    figure = "recall" if results.labelled else "boxes kept"
+    captions = {
+        CLEAN: "at the real sizes" if only_sizes(results) else "when clean",
+        "blind:-0.2": "when 20% smaller",
+        "blind:0.2": "when 20% larger",
+        "model:0.2": "under a search within 20%",
+    }
+    others = [row for row in results.select(class_name=class_name) if row.mean_abs_sigma is None]
+    worst = dict.fromkeys(row.attack for row in sorted(others, key=lambda row: row.recall or 0))
+    captions |= {attack: f"under {attack}" for attack in list(worst)[:3]}
+    return {
+        f"{class_name} {figure} {caption}": rows
+        for attack, caption in captions.items()
+        if (rows := results.select(class_name=class_name, attack=attack)) and rows[0].recall is not None
+    }
 
 
 def sentences(results: AuditResults) -> list[str]:

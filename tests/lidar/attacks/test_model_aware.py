@@ -50,7 +50,7 @@ def test_success_counts_only_in_the_final_scene(dataset):
     def fails_zoomed_scenes(clouds):
         zoomed = [not np.isclose(cloud[-1, 0], 58) for cloud in clouds]
         return [
-            lidar.Detections.none() if z else found
+            lidar.Detections.empty() if z else found
             for z, found in zip(zoomed, perfect()(clouds), strict=True)
         ]
 

@@ -8,7 +8,7 @@ import pytest
 from askance import lidar
 from askance.errors import InputError
 from askance.lidar.attacks import Plan, QueryAttack, parsing
-from askance.lidar.auditing.units import Units
+from askance.lidar.auditing.resampling import ResamplingUnits
 from askance.lidar.datasets.label_table import LabelTable
 from tests.support.toy_detector import ToyDetector, perfect, rigid, write_toy_kitti
 
@@ -59,7 +59,7 @@ def test_objects_with_no_box_have_vanished(dataset):
 
     audit = lidar.audit(dataset, blind_to_large_cars, ["blind:0.2"])
     assert (audit.rows[1].mis_sized, audit.rows[1].vanished) == (0, 100)
-    assert [panel.covered for panel in audit.cases[0].panels] == [True, False]
+    assert [picture.covered for picture in audit.cases[0].pictures] == [True, False]
 
 
 def test_an_unsteady_detectors_own_loss_is_measured(dataset):
@@ -103,7 +103,7 @@ def test_without_labels_confident_boxes_stand_in(dataset, tmp_path):
         return [replace(found, scores=np.array([0.9, 0.9, 0.3])) for found in rigid()(clouds)]
 
     results = lidar.audit(lidar.open_dataset(root), unsure_of_the_last, ["blind:0.2"]).results
-    assert [(row.objects, row.recall, row.ap) for row in results.rows] == [(16, 100, None), (16, 0, None)]
+    assert [(row.objects, row.recall, row.ap) for row in results.rows] == [(16, None, None), (16, 0, None)]
     assert "no labels" in results.notes[0]
     lidar.attack(lidar.open_dataset(root), "blind:0.25", tmp_path / "out", unsure_of_the_last)
     assert lidar.open_dataset(tmp_path / "out").objects("000003").boxes[:, 3].tolist() == [5, 5]
@@ -152,10 +152,10 @@ def test_prediction_files_give_the_same_audit(dataset, tmp_path):
 def test_the_unit_of_resampling(tmp_path, drives, tracked, unit, count):
     dataset = lidar.open_dataset(write_toy_kitti(tmp_path / "kitti", frames=20, drives=drives))
     tracks = np.array(["a", "b", "c"]) if tracked else None
-    census = LabelTable.of(
+    labels = LabelTable.of(
         {frame: replace(dataset.objects(frame), track_ids=tracks) for frame in dataset.frame_ids}
     )
-    units = Units.of(dataset, census, seed=0)
+    units = ResamplingUnits.of(dataset, labels, seed=0)
     assert (units.resampled.unit, units.resampled.count, len(set(units.of_objects))) == (unit, count, count)
 
 
@@ -166,7 +166,7 @@ def test_stored_results_of_version_1_open_and_newer_ones_are_refused(tmp_path):
         ("model:0.2", 0),
     ]
     (tmp_path / "results.json").write_text(
-        sample.read_text().replace('"format_version":1', '"format_version":2')
+        sample.read_text().replace('"format_version":1', '"format_version":3')
     )
     with pytest.raises(InputError, match="upgrade Askance"):
         lidar.AuditResults.load(tmp_path)

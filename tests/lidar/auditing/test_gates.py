@@ -42,7 +42,7 @@ def test_a_loss_in_one_drive_is_not_significant(dataset, good):
 
     def loses_one_frame(clouds):
         return [
-            lidar.Detections.none() if np.isclose(c[0, 1], unlucky) else perfect().detect(c) for c in clouds
+            lidar.Detections.empty() if np.isclose(c[0, 1], unlucky) else perfect().detect(c) for c in clouds
         ]
 
     audit = lidar.audit(dataset, loses_one_frame, ATTACKS, scaling="paper")

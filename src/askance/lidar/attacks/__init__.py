@@ -1,15 +1,18 @@
-"""ScAR's three black-box attacks. Each only chooses a scale for every object; the audit judges it."""
+"""Attacks: a perturbation, or a search that chooses one. An attack never scores itself; the audit does."""
 
-from askance.lidar.attacks.base import Attack, Plan, Probe, QueryAttack, Rules, SizeAttack
-from askance.lidar.attacks.parsing import default_attacks, parse_attack, parse_attacks
+from askance.lidar.attacks.base import Attack, PerturbationAttack, Plan, Probe, QueryAttack, Rules, SizeAttack
+from askance.lidar.attacks.parsing import ATTACKS, attack_name, default_attacks, parse_attack, parse_attacks
 
 __all__ = [
+    "ATTACKS",
     "Attack",
+    "PerturbationAttack",
     "Plan",
     "Probe",
     "QueryAttack",
     "Rules",
     "SizeAttack",
+    "attack_name",
     "default_attacks",
     "parse_attack",
     "parse_attacks",

@@ -1,4 +1,4 @@
-"""What an attack is given, and what it gives back."""
+"""The three kinds of attack, the settings that they get, and the plans that they return."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,16 +10,17 @@ from askance.arrays import Floats, Mask
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import MIN_SCORE
-from askance.lidar.perturbations.scaling import STYLES, ScalingStyle
+from askance.lidar.perturbations import Perturbation, Perturbed, perturb
+from askance.lidar.perturbations.scaling import STYLES, Scaling, ScalingStyle, as_scales
 from askance.lidar.scene import Scene
 
-#: The black box: scenes in, their detections out. Each scene counts as one query of its frame.
+#: Runs the detector on scenes. Each scene counts as one query of its frame.
 Probe = Callable[[Sequence[Scene]], list[Detections]]
 
 
 @dataclass(frozen=True)
 class Rules:
-    """The settings that attacks and their judging share."""
+    """The settings that both the attacks and the scoring use."""
 
     classes: tuple[str, ...]
     protocol: str = "default"
@@ -31,7 +32,7 @@ class Rules:
     def checked(
         cls, protocol: str, scaling: str | None, min_score: float = MIN_SCORE, seed: int = 0
     ) -> "Rules":
-        """Rules from a user's choices, with the classes still to be filled in."""
+        """Validate a user's settings. `classes` is left empty, since it depends on the data."""
         if protocol not in ("default", "paper"):
             raise InputError(f"no protocol {protocol!r}; there are default and paper")
         if not np.isfinite(min_score) or seed < 0:
@@ -42,22 +43,43 @@ class Rules:
         raise InputError(f"no scaling style {scaling!r}; there are {', '.join(STYLES)}")
 
     def targets(self, objects: Objects) -> Mask:
+        """Whether each object is of a class that is attacked and scored."""
         return np.array([label in self.classes for label in objects.labels.tolist()], bool)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What an attack chose for the objects of one frame."""
+    """What an attack chose for one frame: either `scales` or another `perturbation`."""
 
-    #: (N, 3) factors for length, width and height.
-    scales: Floats
-    #: (N, 2): the least shrinking and growth, as |σ|, that were seen to break each object.
-    #: Infinite where it held as far as the search went, and NaN where there was no search.
+    #: (N, 3): each object's factors for length, width and height.
+    scales: Floats | None = None
+    #: (N, 2): the least shrinking and growth, as |σ|, that were seen to make the detector lose each object.
+    #: Infinite if nothing that was tried did, and NaN if the object was not searched.
     margins: Floats | None = None
+    perturbation: Perturbation | None = None
+
+    def __post_init__(self) -> None:
+        if (self.scales is None) == (self.perturbation is None):
+            raise InputError("a Plan takes either scales or a perturbation")
+
+    def apply(self, scene: Scene, rules: Rules, name: str) -> Perturbed:
+        """The attacked scene. `name` is the attack's, for error messages."""
+        chosen = self.perturbation
+        if chosen is None:
+            chosen = Scaling(as_scales(np.asarray(self.scales), len(scene.objects)), rules.scaling)
+        return perturb(scene, chosen, rules.seed, name)
+
+
+@dataclass(frozen=True)
+class PerturbationAttack:
+    """An attack that applies the same perturbation to every frame."""
+
+    name: str
+    perturbation: Perturbation
 
 
 class SizeAttack(ABC):
-    """An attack that needs no more than the labels."""
+    """An attack that chooses each object's scale from the whole dataset's labels."""
 
     name: str
 
@@ -67,7 +89,7 @@ class SizeAttack(ABC):
 
 
 class QueryAttack(ABC):
-    """An attack that queries the detector."""
+    """An attack that searches for a perturbation by querying the detector."""
 
     name: str
 
@@ -76,4 +98,4 @@ class QueryAttack(ABC):
         """A plan for each scene. Scenes come several at a time so that their queries can share a batch."""
 
 
-Attack = SizeAttack | QueryAttack
+Attack = PerturbationAttack | SizeAttack | QueryAttack

@@ -1,16 +1,23 @@
-"""Attacks by name: `blind:-0.2`, `distribution:0.4`, `model:0.2`, and `blind:0.2,0,0` for single axes."""
+"""The registry of attacks, and the parsing of names such as `blind:-0.2` or `python:module:factory`."""
 
+import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from askance.errors import InputError
-from askance.lidar.attacks.base import Attack
+from askance.lidar.attacks.base import Attack, PerturbationAttack
 from askance.lidar.attacks.blind import BlindAttack
 from askance.lidar.attacks.distribution import DistributionAttack
 from askance.lidar.attacks.model_aware import ModelAwareAttack, WholeSceneAttack
+from askance.lidar.attacks.python import load_python_attack
+from askance.lidar.perturbations import PERTURBATIONS
 from askance.lidar.size_analysis import MAX_DISTANCE
+from askance.registry import PYTHON_PREFIX, Registry
 
-_MOST_SIGMA = 0.9
-_MOST_GROWTH = 4.0
+#: What results call the scenes that no attack has touched.
+CLEAN = "clean"
+_MAX_SIGMA = 0.9
+_MAX_GROWTH = 4.0
 
 
 def default_attacks(protocol: str) -> list[str]:
@@ -34,9 +41,9 @@ def _per_axis(values: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _blind(name: str, values: tuple[float, ...], protocol: str) -> Attack:
-    if not all(-_MOST_SIGMA <= value <= _MOST_GROWTH for value in values):
+    if not all(-_MAX_SIGMA <= value <= _MAX_GROWTH for value in values):
         raise InputError(
-            f"{name}: σ must be from {-_MOST_SIGMA} to {_MOST_GROWTH:g}; 0.2 makes objects 20% larger"
+            f"{name}: σ must be from {-_MAX_SIGMA} to {_MAX_GROWTH:g}; 0.2 makes objects 20% larger"
         )
     return BlindAttack(name, _per_axis(values))
 
@@ -48,8 +55,8 @@ def _distribution(name: str, values: tuple[float, ...], protocol: str) -> Attack
 
 
 def _model_aware(name: str, values: tuple[float, ...], protocol: str) -> Attack:
-    if not (all(0 <= value <= _MOST_SIGMA for value in values) and any(values)):
-        raise InputError(f"{name}: the limit on |σ| must be above 0 and at most {_MOST_SIGMA}")
+    if not (all(0 <= value <= _MAX_SIGMA for value in values) and any(values)):
+        raise InputError(f"{name}: the limit on |σ| must be above 0 and at most {_MAX_SIGMA}")
     if protocol != "paper":
         return ModelAwareAttack(name, _per_axis(values))
     if len(values) != 1:
@@ -57,27 +64,64 @@ def _model_aware(name: str, values: tuple[float, ...], protocol: str) -> Attack:
     return WholeSceneAttack(name, values[0])
 
 
-KINDS: dict[str, Callable[[str, tuple[float, ...], str], Attack]] = {
-    "blind": _blind,
-    "distribution": _distribution,
-    "model": _model_aware,
-}
+#: Each entry makes an attack from its full name, the one or three numbers after the colon, and the protocol.
+#: An entry with the attribute `takes_text = True` gets a tuple of one string in place of the numbers.
+ATTACKS: Registry[Callable[[str, Any, str], Attack]] = Registry(
+    "attack", {"blind": _blind, "distribution": _distribution, "model": _model_aware}
+)
+KINDS = ATTACKS
+
+
+def _not_an_attack(text: str) -> InputError:
+    others = "".join(f"{kind}, " for kind in [*ATTACKS, *PERTURBATIONS][3:])
+    return InputError(
+        f"{text!r} is no attack. Attacks are blind:SIGMA, distribution:PHI, model:SIGMA, {others}"
+        "and python:module:factory. For example, blind:-0.2 makes objects 20% smaller, and blind:0.2,0,0 "
+        "makes them 20% longer"
+    )
+
+
+def _split(text: str) -> tuple[str, str, tuple[Any, ...]]:
+    """The attack's name in its usual spelling, its kind as registered, and the values after the colon."""
+    given, _, amount = text.strip().partition(":")
+    entries = [
+        each for each in (*ATTACKS.items(), *PERTURBATIONS.items()) if each[0].lower() == given.lower()
+    ]
+    if len(entries) > 1:
+        raise InputError(f"two attacks or perturbations are registered as {given!r}; rename one")
+    if not entries or given.lower() == CLEAN:
+        raise _not_an_attack(text)
+    [(kind, entry)] = entries
+    if getattr(entry, "takes_text", False):
+        return f"{kind}:{amount}", kind, (amount,)
+    try:
+        # Adding 0 turns -0 into 0.
+        values = tuple(float(number) + 0.0 for number in amount.split(",")) if amount else ()
+    except ValueError:
+        raise _not_an_attack(text) from None
+    if not all(map(math.isfinite, values)) or (kind in ATTACKS and len(values) not in (1, 3)):
+        raise _not_an_attack(text)
+    if kind in ATTACKS and len(set(values)) == 1:
+        values = values[:1]
+    return f"{kind}:{','.join(f'{value:g}' for value in values)}".removesuffix(":"), kind, values
+
+
+def attack_name(text: str) -> str:
+    """The one spelling that results use, such as `blind:0.2` for `Blind:+0.20`. No user's code is run."""
+    return text.strip() if text.strip().startswith(PYTHON_PREFIX) else _split(text)[0]
 
 
 def parse_attack(text: str, protocol: str = "default") -> Attack:
-    """The attack that `text` names. Its `name` is the same for all spellings, such as `blind:+0.20`."""
-    kind, _, numbers = text.strip().lower().partition(":")
+    """The attack that `text` names: a registered attack or perturbation, or `python:module:factory`."""
+    if text.strip().startswith(PYTHON_PREFIX):
+        return load_python_attack(text.strip())
+    name, kind, values = _split(text)
+    if kind in ATTACKS:
+        return ATTACKS[kind](name, values, protocol)
     try:
-        values = tuple(float(number) + 0.0 for number in numbers.split(","))
-    except ValueError:
-        values = ()
-    if kind not in KINDS or len(values) not in (1, 3):
-        raise InputError(
-            f"{text!r} is no attack. Attacks are blind:SIGMA, distribution:PHI and model:SIGMA, as in "
-            "blind:-0.2; three sigmas, as in blind:0.2,0,0, scale length, width and height apart"
-        )
-    values = values[:1] if len(set(values)) == 1 else values
-    return KINDS[kind](f"{kind}:{','.join(f'{value:g}' for value in values)}", values, protocol)
+        return PerturbationAttack(name, PERTURBATIONS[kind](*values))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name}: {error}") from error
 
 
 def parse_attacks(texts: Iterable[str], protocol: str) -> list[Attack]:

@@ -1,1 +1,1 @@
-"""Auditing: run a detector on clean and attacked scenes, judge each object, and sum up with intervals."""
+"""Auditing LiDAR detectors. Start at `audit.audit`."""

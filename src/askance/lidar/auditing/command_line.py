@@ -1,18 +1,38 @@
 """The command line that repeats an audit."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from askance.lidar.attacks import Rules
+from askance.lidar.attacks import Attack, Rules, default_attacks
 from askance.lidar.datasets import Dataset
+from askance.lidar.detectors.loading import LoadedDetector
+from askance.lidar.detectors.protocol import Detector
 from askance.lidar.matching import MIN_SCORE
 
+#: Options with their values. None or False drops the option, and True gives it without a value.
 Flags = list[tuple[str, object]]
 
 
-def rerun_command(dataset: Dataset, rules: Rules, classes: Sequence[str] | None, flags: Flags) -> str | None:
-    """`flags` say what was audited. A value of None or False drops its flag, and True leaves it bare."""
-    if not dataset.root.exists():
+def detector_flags(
+    detectors: Iterable[Detector], attacks: Sequence[Attack], protocol: str, *, repair: bool, check: bool
+) -> Flags | None:
+    """The options that name the detectors and attacks. None if a detector exists only in Python."""
+    flags: Flags = []
+    for detector in detectors:
+        if not isinstance(detector, LoadedDetector):
+            return None
+        flags += [("--model", detector.model), ("--device", detector.device)]
+        flags += [("--precision", detector.precision != "float32" and detector.precision)]
+    if (names := [attack.name for attack in attacks]) != default_attacks(protocol):
+        flags += [("--attack", name) for name in names]
+    return [*dict.fromkeys(flags), ("--repair", repair), ("--no-check", not check)]
+
+
+def rerun_command(
+    dataset: Dataset, rules: Rules, classes: Sequence[str] | None, flags: Flags | None
+) -> str | None:
+    """The command, given the `flags` that say what was audited. None if there can be no such command."""
+    if flags is None or not dataset.root.exists():
         return None
     options = dataset.options
     flags = [

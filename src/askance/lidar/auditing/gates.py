@@ -10,11 +10,12 @@ from askance.errors import InputError
 from askance.gates.baseline import PairedOutcomes, drops
 from askance.gates.requirements import Measurement, Requirement, split_subject
 from askance.gates.verdict import AuditVerdict, judge
-from askance.lidar.attacks import Rules, default_attacks, parse_attack, parse_attacks
-from askance.lidar.auditing.conclusion import Audit
+from askance.lidar.attacks import Rules, attack_name, default_attacks
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
+from askance.lidar.auditing.summary import Audit
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
+from askance.registry import PYTHON_PREFIX
 
 # The figures that can be gated. The first are shares of the objects found in the clean scene.
 _OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
@@ -24,7 +25,7 @@ _FIGURES = ("recall", "recall_change", "ap", "mean_abs_sigma", *_OF_FOUND_OBJECT
 def _with_usual_spelling(requirement: Requirement) -> Requirement:
     """The requirement with its attack spelt as rows spell it: `blind:0.2` for `blind:+0.20`."""
     attack = requirement.attack
-    return replace(requirement, attack=CLEAN if attack == CLEAN else parse_attack(attack).name)
+    return replace(requirement, attack=CLEAN if attack == CLEAN else attack_name(attack))
 
 
 def _refuse_without_labels(requirement: Requirement) -> None:
@@ -36,7 +37,7 @@ def _refuse_without_labels(requirement: Requirement) -> None:
 
 
 def _failures(requirement: Requirement, results: AuditResults) -> list[str]:
-    if results.provenance.data.reference != "labels":
+    if not results.labelled:
         _refuse_without_labels(requirement)
     class_name = requirement.prefix and find_class(requirement.prefix, results.sizes)
     if requirement.prefix and not class_name:
@@ -96,7 +97,7 @@ def _check_comparable(baseline: AuditResults, attacks: Iterable[str], rules: Rul
         raise InputError(
             f"the baseline was made with {settings.format(*theirs)}, not {settings.format(*ours)}"
         )
-    if baseline.provenance.data.reference != "labels":
+    if not baseline.labelled:
         raise InputError("a baseline needs labelled data; without labels, each audit scores its own objects")
     attacked = list(dict.fromkeys(row.attack for row in baseline.rows if row.attack != CLEAN))
     if attacked and not set(attacked) & set(attacks):
@@ -185,8 +186,16 @@ class Gates:
         A baseline that could not be compared is refused here, before the work.
         """
         usual = [row.attack for row in self.baseline.rows] if self.baseline else default_attacks(protocol)
-        texts = [*(asked or usual), *(requirement.attack for requirement in self.requirements)]
-        names = [attack.name for attack in parse_attacks((text for text in texts if text != CLEAN), protocol)]
+        required = [requirement.attack for requirement in self.requirements]
+        # A baseline is a data file, and so must never choose code to run.
+        for text in [] if asked else usual:
+            if text.strip().startswith(PYTHON_PREFIX) and text not in required:
+                raise InputError(
+                    f"the baseline's attack {text} is Python code, which is run only if you name it. "
+                    "Give each attack to run with --attack"
+                )
+        texts = [*(asked or usual), *required]
+        names = list(dict.fromkeys(attack_name(text) for text in texts if text != CLEAN))
         if self.baseline is not None:
             _check_comparable(self.baseline, names, Rules.checked(protocol, scaling, min_score))
         return names
@@ -198,14 +207,3 @@ class Gates:
                 regressions, audit, self.baseline, classes
             )
         return judge(gates)
-
-    @property
-    def demands(self) -> list[str]:
-        return [
-            *map(str, self.requirements),
-            *(["no significant drop from the baseline"] if self.baseline else []),
-        ]
-
-    def failures(self, audit: Audit, classes: Sequence[str] | None) -> list[str]:
-        below = [failure for each in self.requirements for failure in _failures(each, audit.results)]
-        return below + (regressions(audit, self.baseline, classes) if self.baseline else [])

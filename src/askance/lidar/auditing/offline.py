@@ -1,8 +1,9 @@
-"""Auditing a detector that ran elsewhere, from its prediction files on clean and attacked sets."""
+"""The audit of a detector that ran elsewhere, from its prediction files on clean and attacked sets."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +13,22 @@ from askance.arrays import Floats
 from askance.errors import InputError
 from askance.execution.progress import progress_bar
 from askance.io.documents import validated
-from askance.lidar.attacks import Plan, Rules, parse_attack
+from askance.io.receipts import refuse_unfinished
+from askance.lidar.attacks import Attack, Rules, parse_attack
 from askance.lidar.auditing.command_line import Flags, rerun_command
-from askance.lidar.auditing.conclusion import Audit, conclude
-from askance.lidar.auditing.evidence import Evidence, ScanFacts
-from askance.lidar.auditing.outcome_store import Trial
-from askance.lidar.auditing.results import CLEAN, ModelRecord
+from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes, ScanRecord, score_frame
+from askance.lidar.auditing.results import CLEAN
+from askance.lidar.auditing.summary import Audit, summarise
+from askance.lidar.boxes import Objects
 from askance.lidar.classes import detectable_classes
-from askance.lidar.datasets import Dataset
+from askance.lidar.datasets import Dataset, open_dataset
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.queries import renamed
-from askance.lidar.export import MANIFEST, Manifest
+from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
 from askance.lidar.matching import MIN_SCORE
+from askance.lidar.perturbations.scaling import scaled_objects
+from askance.lidar.scene import Scene
+from askance.models.record import ModelRecord
 
 
 class _AttackSettings(BaseModel):
@@ -32,30 +37,70 @@ class _AttackSettings(BaseModel):
     classes: dict[str, object]
 
 
-def _manifest(folder: Path | str) -> Manifest:
-    path = Path(folder) / MANIFEST
-    if not path.is_file() or "attack" not in (manifest := Manifest.load(folder)).settings:
-        raise InputError(f"{folder} is neither '{CLEAN}' nor a folder that 'askance lidar attack' wrote")
-    validated(_AttackSettings, manifest.settings, f"{path}: settings")
-    return manifest
+@dataclass(frozen=True)
+class _AttackedSet:
+    """A folder that `attack` wrote. Its manifest is enough to score predictions on it."""
+
+    folder: Path
+    source: Dataset
+    settings: _AttackSettings
+    scaling: str
+    #: By the source's frame id.
+    frames: dict[str, ManifestFrame]
+
+    @classmethod
+    def open(cls, folder: Path, source: Dataset) -> "_AttackedSet":
+        refuse_unfinished(folder)
+        if not (folder / MANIFEST).is_file() or "attack" not in (manifest := Manifest.load(folder)).settings:
+            raise InputError(f"{folder} is neither '{CLEAN}' nor a folder that 'askance lidar attack' wrote")
+        settings = validated(_AttackSettings, manifest.settings, f"{folder / MANIFEST}: settings")
+        frames = {frame.source_frame_id: frame for frame in manifest.frames}
+        return cls(folder, source, settings, manifest.scaling, frames)
+
+    @property
+    def blind_attack(self) -> Attack | None:
+        """The attack if it is blind, for its σ. Building any other could run code that a file names."""
+        return parse_attack(self.settings.attack) if self.settings.attack.startswith("blind:") else None
+
+    def labels(self, frame_id: str, clean: Objects, rules: Rules) -> tuple[Objects, Floats | None]:
+        """A frame's labels after the attack, and their scales if it only scaled."""
+        frame = self.frames.get(frame_id)
+        if frame is None or frame.labels != clean.labels.tolist():
+            raise InputError(
+                f"{self.folder} was not made from these frames: {frame_id} is missing or has other labels"
+            )
+        if frame.scales is None:
+            return Objects.checked(frame.boxes or [], clean.labels, source=self.folder / MANIFEST), None
+        scales = np.reshape(frame.scales, (-1, 3))
+        return scaled_objects(clean, scales, rules.scaling), scales
+
+    @cached_property
+    def dataset(self) -> Dataset | None:
+        """The attacked scans, for pictures. None if only the manifest was brought back."""
+        try:
+            return open_dataset(self.folder, "all", sweeps=self.source.options.sweeps)
+        except InputError:
+            return None
+
+    def points(self, frame_id: str) -> Floats | None:
+        written = self.frames[frame_id].frame_id
+        if self.dataset is None or written not in self.dataset.frame_ids:
+            return None
+        return self.dataset.scene(written).points
 
 
-def _scales(manifest: Manifest, census: LabelTable, folder: object) -> Floats:
-    frames, scales = {frame.source_frame_id: frame for frame in manifest.frames}, [np.empty((0, 3))]
-    for frame_id in census.frame_ids:
-        frame = frames.get(frame_id)
-        if frame is None or frame.labels != census.objects.labels[census.rows(frame_id)].tolist():
-            raise InputError(
-                f"{folder} was not made from these frames: frame {frame_id} is missing or has other labels"
-            )
-        if len(frame.scales) != len(frame.labels) or not all(
-            0 < s < 1e3 for own in frame.scales for s in own
-        ):
-            raise InputError(
-                f"the manifest of {folder} lacks a valid scale for each object of frame {frame_id}"
-            )
-        scales.append(np.reshape(frame.scales, (-1, 3)))
-    return np.concatenate(scales)
+def _shared_rules(
+    sets: Sequence[_AttackedSet], labels: LabelTable, classes: Sequence[str] | None, usual: Sequence[str]
+) -> tuple[str, str | None, tuple[str, ...]]:
+    """The protocol and scaling that all the attacked sets were made with, and the classes to score."""
+    made_with = {(each.settings.protocol, each.scaling, tuple(each.settings.classes)) for each in sets}
+    if len(made_with) > 1:
+        raise InputError("the attacked sets differ in protocol, scaling or classes; make them all alike")
+    protocol, scaling, attacked = made_with.pop() if made_with else ("default", None, None)
+    scored = labels.classes(classes, attacked or usual)
+    if attacked and not set(scored) <= set(attacked):
+        raise InputError(f"the attacked sets were made for {', '.join(attacked)} only")
+    return protocol, scaling, scored
 
 
 def audit_predictions(
@@ -68,7 +113,7 @@ def audit_predictions(
     seed: int = 0,
     progress: bool = False,
 ) -> Audit:
-    """The audit of a detector's prediction files.
+    """Audit a detector from its prediction files.
 
     Args:
         dataset: The clean data.
@@ -77,59 +122,54 @@ def audit_predictions(
     """
     if CLEAN not in predictions:
         raise InputError(f"the predictions on the clean data are missing: add {CLEAN}=PATH")
-    census = LabelTable.of_labels(dataset, progress)
-    manifests = {folder: _manifest(folder) for folder in predictions if folder != CLEAN}
-    made_with = {
-        (m.settings["protocol"], m.scaling, tuple(m.settings["classes"])) for m in manifests.values()
-    }
-    if len(made_with) > 1:
-        raise InputError("the attacked sets differ in protocol, scaling or classes; make them all alike")
-    protocol, scaling, scaled_classes = made_with.pop() if made_with else ("default", None, None)
-    rules = Rules.checked(protocol, scaling, min_score, seed)
-    wanted = census.classes(classes, scaled_classes or dataset.usual_classes)
-    if scaled_classes and not set(wanted) <= set(scaled_classes):
-        raise InputError(f"the attacked sets scale only {', '.join(scaled_classes)}")
-    attacks = [parse_attack(manifest.settings["attack"], protocol) for manifest in manifests.values()]
-    if len({attack.name for attack in attacks}) < len(attacks):
-        raise InputError("two of the attacked sets hold the same attack")
+    labels = LabelTable.of_labels(dataset, progress)
+    sets: dict[str, _AttackedSet] = {}
+    paths = {CLEAN: Path(predictions[CLEAN])}
+    for folder in (folder for folder in predictions if folder != CLEAN):
+        attacked = _AttackedSet.open(Path(folder), dataset)
+        if (attack := attacked.settings.attack) in paths:
+            raise InputError(f"two of the sets hold the same attack, {attack}")
+        sets[attack], paths[attack] = attacked, Path(predictions[folder])
+    protocol, scaling, scored = _shared_rules(list(sets.values()), labels, classes, dataset.usual_classes)
+    rules = replace(Rules.checked(protocol, scaling, min_score, seed), classes=scored)
 
-    clean = dataset.read_predictions(Path(predictions[CLEAN]))
+    clean = dataset.read_predictions(paths[CLEAN])
     answered = sorted({label for found in clean.values() for label in found.labels.tolist()})
-    # Refuses names that mean nothing here. A class that was never predicted stays, at a recall of 0.
-    detectable_classes(wanted, answered or None, name, insist=False)
-    rules = replace(rules, classes=wanted)
-    evidence = Evidence(ModelRecord(name=name, model=None), census, rules, attacks)
-    sets: dict[str, tuple[Floats, str | Path]] = {
-        CLEAN: (np.ones((len(census.objects), 3)), predictions[CLEAN])
-    }
-    for attack, (folder, manifest) in zip(attacks, manifests.items(), strict=True):
-        sets[attack.name] = _scales(manifest, census, folder), predictions[folder]
+    # This refuses class names that match none of the data's. A class that is never predicted scores 0.
+    detectable_classes(scored, answered or None, name, insist=False)
 
-    views = {}
+    def attacked_points(attack: str, scene: Scene) -> Floats | None:
+        return sets[attack].points(scene.frame_id)
+
+    outcomes, views = (
+        ModelOutcomes(
+            ModelRecord(name=name, spec=None, weights_sha256=None), labels, rules, {}, attacked_points
+        ),
+        {},
+    )
     with progress_bar("Reading scans", len(dataset), progress) as advance:
         for frame_id in dataset.frame_ids:
             scene = dataset.scene(frame_id)
-            evidence.scans.append(ScanFacts.of(scene))
+            outcomes.scans.append(ScanRecord.of(scene))
             views[frame_id] = scene.view
             advance(1)
     with ExitStack() as cleanup:
-        evidence.open_spools(list(sets), cleanup)
-        for label, (scales, path) in sets.items():
-            answers = clean if label == CLEAN else dataset.read_predictions(Path(path))
-            evidence.notes += answers.notes
-            for frame_id, view in views.items():
-                rows, found = census.rows(frame_id), renamed(answers[frame_id], census.class_names)
-                found = found if view is None else found[view.touches_boxes(found.boxes)]
-                evidence.spools[label].add(
-                    Trial.judged(census.objects[rows], Plan(scales[rows]), found, rules)
-                )
-        evidence.close_spools()
-        flags: Flags = [
-            (
-                "--predictions",
-                f"{folder if folder == CLEAN else Path(folder).absolute()}={Path(path).absolute()}",
+        for attack, path in paths.items():
+            answers, own = clean if attack == CLEAN else dataset.read_predictions(path), sets.get(attack)
+            store = outcomes.attacks[attack] = AttackOutcomes(
+                attack, own.blind_attack if own else None, cleanup
             )
-            for folder, path in predictions.items()
+            outcomes.notes += answers.notes
+            for frame_id, view in views.items():
+                objects, found = labels.frame(frame_id), renamed(answers[frame_id], labels.class_names)
+                found = found if view is None else found[view.touches_boxes(found.boxes)]
+                after, scales = (
+                    own.labels(frame_id, objects, rules) if own else (objects, np.ones((len(objects), 3)))
+                )
+                store.add(score_frame(objects, after, scales, found, rules))
+        flags: Flags = [
+            ("--predictions", f"{sets[each].folder.absolute() if each in sets else CLEAN}={path.absolute()}")
+            for each, path in paths.items()
         ]
         command = rerun_command(dataset, rules, classes, [*flags, ("--name", name)])
-        return conclude(dataset, [evidence], command, progress)
+        return summarise(dataset, [outcomes], command, progress)

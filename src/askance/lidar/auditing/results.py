@@ -8,12 +8,15 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from askance.arrays import Mask
-from askance.execution.provenance import Environment
+from askance.execution.provenance import Provenance
+from askance.gates.verdict import AuditVerdict
 from askance.io.documents import read_versioned
+from askance.io.receipts import refuse_unfinished
+from askance.lidar.attacks import parsing
 from askance.lidar.size_analysis import ClassSizes
 from askance.metrics.intervals import Interval
 
-CLEAN = "clean"
+CLEAN = parsing.CLEAN
 
 
 class _Record(BaseModel):
@@ -44,11 +47,12 @@ class Row(_Record):
     model: str
     class_name: str = Field(validation_alias="class", serialization_alias="class")
     attack: str
-    #: The change of size that every object got: 0 when clean, and None unless blind on all axes alike.
+    #: The σ of a blind attack on all axes alike, 0 when clean, and otherwise None.
     sigma: float | None
     objects: int
-    recall: float
-    recall_ci: Interval
+    #: None in the clean row of data without labels, where the detector's own boxes are the reference.
+    recall: float | None
+    recall_ci: Interval | None
     #: Against clean recall, in points, paired by object.
     recall_change: float
     recall_change_ci: Interval | None
@@ -60,20 +64,21 @@ class Row(_Record):
     mis_sized_ci: Interval | None
     vanished: float | None
     vanished_ci: Interval | None
-    mean_abs_sigma: float
-    mean_abs_sigma_ci: Interval | None
-    asr_per_sigma: float | None
-    asr_per_sigma_ci: Interval | None
-    #: The queries that the attack made to choose its scales.
+    #: These four, `realised_phi` and `size_counts` are None for an attack that has nothing to do with size.
+    mean_abs_sigma: float | None = None
+    mean_abs_sigma_ci: Interval | None = None
+    asr_per_sigma: float | None = None
+    asr_per_sigma_ci: Interval | None = None
+    #: The queries that the attack made to choose its perturbation.
     queries_per_frame: float
     #: The dataset's own figure, which `AuditResults.ap_name` names.
     ap: float | None
     ap_ci: Interval | None
     #: The Jensen-Shannon distance between the volumes before and after.
-    realised_phi: float | None
+    realised_phi: float | None = None
     by_range: list[RangeRecall]
     #: The scaled sizes, over the bins of the class's clean histogram.
-    size_counts: list[int]
+    size_counts: list[int] | None = None
     margins: Margins | None
     #: One bit an object, in base64, for paired comparisons with a later audit.
     found_bits: str
@@ -87,13 +92,14 @@ class Row(_Record):
     @model_validator(mode="after")
     def _bits_give_the_recall(self) -> Self:
         found = self.found
-        if not (0 < self.objects == len(found) and abs(100 * found.mean() - self.recall) < 0.1):
+        complete = 0 < self.objects == len(found)
+        if not complete or (self.recall is not None and not abs(100 * found.mean() - self.recall) < 0.1):
             raise ValueError("its objects, recall and found_bits do not agree")
         return self
 
 
 class Edge(_Record):
-    """Where recall stops holding, on one side of the real sizes, as σ."""
+    """The σ, below or above 0, at which recall falls under `holding_percent` of clean recall."""
 
     sigma: float
     sigma_ci: Interval | None
@@ -111,6 +117,8 @@ class SizeResponse(_Record):
 
 
 class Finding(_Record):
+    """What the blind attacks together show about one model and class."""
+
     model: str
     class_name: str = Field(validation_alias="class", serialization_alias="class")
     #: None for a side on which no blind attack was run, or if too few are found when clean.
@@ -129,16 +137,6 @@ class Benchmark(_Record):
     model: str
     attack: str
     figures: dict[str, Any]
-
-
-class ModelRecord(_Record):
-    name: str
-    #: How it was named; None for an object handed to the API.
-    model: str | None
-    weights_sha256: str | None = None
-    fingerprint: str | None = None
-    runtime: str | None = None
-    repaired: bool = False
 
 
 class DataRecord(_Record):
@@ -166,18 +164,16 @@ class Resampled(_Record):
     count: int
 
 
-class Provenance(_Record):
+class LidarProvenance(Provenance, frozen=True):
     data: DataRecord
-    models: list[ModelRecord]
-    seed: int
-    environment: Environment
-    #: The command that repeats the audit; None if a detector or dataset exists only in Python.
-    command: str | None
 
 
 class AuditResults(_Record):
+    """Version 1 lacks `verdict`, and gives a clean recall even for data without labels."""
+
     format: Literal["askance-lidar-audit"] = "askance-lidar-audit"
-    format_version: int = 1
+    format_version: int = 2
+    verdict: AuditVerdict = AuditVerdict()
     protocol: str
     scaling: str
     thresholds: Thresholds
@@ -189,7 +185,7 @@ class AuditResults(_Record):
     findings: list[Finding]
     sizes: dict[str, ClassSizes]
     benchmarks: list[Benchmark]
-    provenance: Provenance
+    provenance: LidarProvenance
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -203,10 +199,27 @@ class AuditResults(_Record):
             raise ValueError("its rows, findings and models do not agree")
         return self
 
+    @model_validator(mode="after")
+    def _drop_unmeasured_recall(self) -> Self:
+        """A detector always finds its own boxes, so without labels clean recall would always be 100."""
+        for index, row in enumerate(self.rows):
+            if row.attack == CLEAN and not self.labelled:
+                self.rows[index] = row.model_copy(update={"recall": None, "recall_ci": None, "by_range": []})
+            elif row.recall is None or row.recall_ci is None:
+                raise ValueError(f"the row of {row.attack} has no recall")
+        return self
+
+    @property
+    def labelled(self) -> bool:
+        return self.provenance.data.reference == "labels"
+
     @classmethod
     def load(cls, path: Path | str) -> "AuditResults":
         """Open a `results.json`, or the one in an audit's folder."""
-        return read_versioned(Path(path) / "results.json" if Path(path).is_dir() else Path(path), cls)
+        refuse_unfinished(Path(path))
+        stored = read_versioned(Path(path) / "results.json" if Path(path).is_dir() else Path(path), cls)
+        # Validation has already made an older file's content that of the current version.
+        return stored.model_copy(update={"format_version": cls.model_fields["format_version"].default})
 
     def select(
         self, model: str | None = None, class_name: str | None = None, attack: str | None = None

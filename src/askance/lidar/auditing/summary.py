@@ -1,140 +1,201 @@
-"""From the outcomes of one class's objects to a row of figures for each attack."""
+"""From every model's outcomes to a finished audit: its results, its table of objects and its worst cases."""
 
-import base64
-import itertools
-import math
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from askance.arrays import Array, Floats, Mask
-from askance.lidar.attacks import Attack
-from askance.lidar.attacks.blind import BlindAttack
-from askance.lidar.attacks.distribution import realised_phi
-from askance.lidar.attacks.model_aware import ModelAwareAttack
-from askance.lidar.auditing.evidence import Evidence
-from askance.lidar.auditing.results import CLEAN, Margins, RangeRecall, Row
-from askance.lidar.auditing.units import Units
-from askance.lidar.classes import find_class
-from askance.lidar.datasets import Evaluation
-from askance.lidar.perturbations.scaling.boxes import abs_sigmas
-from askance.lidar.size_analysis import Histogram, size_edges
-from askance.metrics.intervals import Estimate, Interval
+from askance.arrays import Array
+from askance.execution.hashing import fingerprint
+from askance.execution.progress import progress_bar
+from askance.lidar.auditing.figures import ClassFigures
+from askance.lidar.auditing.object_table import ObjectTableWriter
+from askance.lidar.auditing.outcomes import ModelOutcomes
+from askance.lidar.auditing.resampling import ResamplingUnits
+from askance.lidar.auditing.results import (
+    CLEAN,
+    AuditResults,
+    Benchmark,
+    DataRecord,
+    Finding,
+    LidarProvenance,
+    Row,
+    Thresholds,
+)
+from askance.lidar.auditing.size_sweep import HOLDING_PERCENT, SizeSweep
+from askance.lidar.auditing.worst_cases import Candidate, Case, candidates, worst_cases
+from askance.lidar.classes import iou_threshold
+from askance.lidar.datasets import Dataset, Evaluation
+from askance.lidar.datasets.evaluation import Scorer
+from askance.lidar.pseudo_labels import CONFIDENT_SCORE
+from askance.lidar.size_analysis import ClassSizes
 
-_RANGES_M = (0, 20, 40, math.inf)
-
-
-def bounded(interval: Interval, lowest: float = -math.inf, highest: float = math.inf) -> Interval | None:
-    """The interval within what is possible; None if the data leaves it unbounded."""
-    low, high = max(interval[0], lowest), min(interval[1], highest)
-    return (low, high) if math.isfinite(high - low) else None
-
-
-def _with_interval(name: str, estimate: Estimate | None, *bounds: float) -> dict[str, Any]:
-    return {name: estimate and estimate.value, f"{name}_ci": estimate and bounded(estimate.interval, *bounds)}
-
-
-def _sigma(attack: Attack | None) -> float | None:
-    if attack is None:
-        return 0.0
-    return attack.sigmas[0] if isinstance(attack, BlindAttack) and len(set(attack.sigmas)) == 1 else None
+RESULTS, OBJECTS = "results.json", "objects.parquet"
 
 
-def _margins(attack: Attack | None, margins: Floats) -> Margins | None:
-    searched = margins[~np.isnan(margins).any(axis=1)].astype(float).round(6)
-    if len(searched) == 0:
-        return None
-    limit = max(attack.limits) if isinstance(attack, ModelAwareAttack) else 0.0
-    sigmas = np.union1d([0.0, limit], searched[np.isfinite(searched)])
-    shrinking, growth, either = (
-        (100 * np.searchsorted(np.sort(column), sigmas, side="right") / len(searched)).tolist()
-        for column in (*searched.T, searched.min(axis=1))
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """A finished audit. `askance.report.lidar.save_audit` writes it with its page."""
+
+    results: AuditResults
+    cases: list[Case] = field(repr=False)
+    #: By model and class, each object's drive, track or frame, for paired comparisons.
+    units: dict[tuple[str, str], Array] = field(repr=False)
+    detector_seconds: float
+    _folder: tempfile.TemporaryDirectory[str] = field(repr=False)
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.results.rows
+
+    def with_results(self, **changes: Any) -> "Audit":
+        """The audit with some fields of its results replaced, such as `verdict`."""
+        return replace(self, results=self.results.model_copy(update=changes))
+
+    def objects(self) -> pa.Table:
+        """One row for each model, attack and object."""
+        return pq.read_table(Path(self._folder.name) / OBJECTS)
+
+    def write_tables(self, folder: Path) -> None:
+        (folder / RESULTS).write_text(self.results.model_dump_json(indent=1), "utf-8")
+        shutil.copyfile(Path(self._folder.name) / OBJECTS, folder / OBJECTS)
+
+
+@dataclass(eq=False)
+class _ModelSummary:
+    rows: list[Row] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    #: The dataset's own benchmark, by attack name. Empty without labels.
+    evaluations: dict[str, Evaluation] = field(default_factory=dict)
+    candidates: list[Candidate] = field(default_factory=list)
+
+
+def _summarise_model(
+    model: ModelOutcomes,
+    units: ResamplingUnits,
+    scorer: Scorer | None,
+    table: ObjectTableWriter,
+    progress: bool,
+) -> _ModelSummary:
+    """Holds one attack's outcomes in memory at a time."""
+    summary, clean = _ModelSummary(), model.attacks[CLEAN].outcomes()
+    classes = [ClassFigures(model, units, name, clean) for name in model.rules.classes]
+    sweeps = [SizeSweep(figures) for figures in classes]
+    with progress_bar(f"Scoring {model.model.name}", len(model.attacks), progress) as advance:
+        for name, attack in model.attacks.items():
+            outcomes = attack.outcomes()
+            if scorer is not None:
+                summary.evaluations[name] = scorer(*attack.detections(), outcomes["label"].copy())
+            for figures, sweep in zip(classes, sweeps, strict=True):
+                summary.rows.append(figures.row(attack, outcomes, summary.evaluations.get(name)))
+                sweep.add(summary.rows[-1], outcomes)
+            table.add(model, name, outcomes, clean)
+            summary.candidates += candidates(model, attack, outcomes, clean)
+            advance(1)
+    summary.rows.sort(key=lambda row: model.rules.classes.index(row.class_name))
+    summary.findings = [sweep.finding(model) for sweep in sweeps]
+    return summary
+
+
+def _notes(data: DataRecord, units: ResamplingUnits, rows: Sequence[Row]) -> list[str]:
+    notes = []
+    if data.simulated:
+        notes.append("These scenes are simulated. The figures say nothing about real roads.")
+    if data.reference == "detections":
+        notes.append(
+            "The data has no labels, so clean recall is not measured. Each detector's own clean boxes with a "
+            f"score of {CONFIDENT_SCORE} or more stand in for labels: an attack's recall is the share of "
+            "those that it still finds, and objects that it never found are not tested."
+        )
+    if data.invalid_points:
+        notes.append(f"{data.invalid_points:,} points were not finite and were left out.")
+    if units.resampled.unit == "frame" and not data.simulated:
+        notes.append(
+            "The data does not tell drives or tracks apart, so the intervals resample frames. "
+            "They are too narrow if the same objects appear in many frames."
+        )
+    unsteady = {row.model: row for row in reversed(rows) if row.attack == CLEAN and row.asr}
+    notes += [
+        f"{model} answers differently on the same scan: a second clean pass lost {row.asr:.1f}% of the "
+        f"{row.class_name} objects that the first found. Read each ASR against that."
+        for model, row in unsteady.items()
+    ]
+    return notes
+
+
+def _results(
+    dataset: Dataset,
+    models: Sequence[ModelOutcomes],
+    summaries: Sequence[_ModelSummary],
+    units: ResamplingUnits,
+    command: str | None,
+) -> AuditResults:
+    rules, scans, evaluation = models[0].rules, models[0].scans, summaries[0].evaluations.get(CLEAN)
+    rows = [row for summary in summaries for row in summary.rows]
+    sizes: dict[str, ClassSizes] = {}
+    for model in models:
+        objects = model.labels.objects
+        for name in (name for name in model.rules.classes if name not in sizes):
+            sizes[name] = ClassSizes.of(objects[objects.labels == name])
+    data = DataRecord(
+        root=str(dataset.root),
+        format=dataset.format,
+        split=dataset.split,
+        frames=len(dataset),
+        simulated=dataset.simulated,
+        sha256=fingerprint(*(scan.sha256 for scan in scans)),
+        invalid_points=sum(scan.invalid_points for scan in scans),
+        reference="labels" if dataset.labelled else "detections",
     )
-    return Margins(sigmas=sigmas.tolist(), shrinking=shrinking, growth=growth, either=either)
+    return AuditResults(
+        protocol=rules.protocol,
+        scaling=rules.scaling,
+        thresholds=Thresholds(
+            iou={name: iou_threshold(name) for name in sizes},
+            min_score=rules.min_score,
+            holding_percent=HOLDING_PERCENT,
+        ),
+        resampled=units.resampled,
+        ap_name=evaluation.headline_name if evaluation else None,
+        notes=[
+            *_notes(data, units, rows),
+            *dataset.notes,
+            *(note for model in models for note in model.notes),
+        ],
+        ap_notes=evaluation.narrowed(sizes).notes if evaluation else [],
+        rows=rows,
+        findings=[finding for summary in summaries for finding in summary.findings],
+        sizes=sizes,
+        benchmarks=[
+            Benchmark(model=model.model.name, attack=attack, figures=scored.figures)
+            for model, summary in zip(models, summaries, strict=True)
+            for attack, scored in summary.evaluations.items()
+        ],
+        provenance=LidarProvenance(
+            data=data, models=[model.model for model in models], seed=rules.seed, command=command
+        ),
+    )
 
 
-class ClassSummary:
-    """Methods take the outcomes of the whole census."""
-
-    def __init__(self, evidence: Evidence, units: Units, class_name: str, clean: Array) -> None:
-        self.class_name, self._model = class_name, evidence.model.name
-        self.members = evidence.census.objects.labels == class_name
-        self.objects = evidence.census.objects[self.members]
-        self.units, self.resampling = units.of_objects[self.members], units.resampling
-        self.clean = clean[self.members]
-
-    def _loss(self, lost: Mask) -> Estimate | None:
-        had = self.clean["found"]
-        return self.resampling.rate(self.units[had], lost[had]) if had.any() else None
-
-    def _asr_per_sigma(self, lost: Mask, sigmas: Floats) -> Estimate | None:
-        had = self.clean["found"]
-        if not (had.any() and sigmas.any()):
-            return None
-        value = float(100 * lost[had].mean() / sigmas.mean())
-        broken, found, moved, count = (
-            self.resampling.totals(self.units, values)
-            for values in (lost & had, had, sigmas, np.ones(len(had)))
-        )
-        with np.errstate(invalid="ignore", divide="ignore"):
-            replicated = 100 * broken / found * count / moved
-        return Estimate(value, self.resampling.interval(replicated, value, len(np.unique(self.units[had]))))
-
-    def _by_range(self, found: Mask) -> list[RangeRecall]:
-        range_m, bands = np.hypot(*self.objects.boxes[:, :2].T), []
-        for near, far in itertools.pairwise(_RANGES_M):
-            within = (range_m >= near) & (range_m < far)
-            if within.any():
-                recall, interval = self.resampling.rate(self.units[within], found[within])
-                to_m = far if math.isfinite(far) else None
-                bands.append(
-                    RangeRecall(
-                        from_m=near, to_m=to_m, objects=int(within.sum()), recall=recall, recall_ci=interval
-                    )
-                )
-        return bands
-
-    def row(
-        self,
-        attack: Attack | None,
-        outcomes: Array,
-        losses: Array | None,
-        queries_per_frame: float,
-        evaluation: Evaluation | None,
-    ) -> Row:
-        """`losses` are the outcomes from which ASR is taken: the same, except in the clean row."""
-        outcomes = outcomes[self.members]
-        found, sigmas = outcomes["found"], abs_sigmas(outcomes["scales"])
-        rates: dict[str, Estimate | None] = dict.fromkeys(("asr", "mis_sized", "vanished"))
-        if losses is not None:
-            lost, covered = ~losses["found"][self.members], ~np.isnan(losses["score"][self.members])
-            rates = dict(zip(rates, map(self._loss, (lost, lost & covered, lost & ~covered)), strict=True))
-        rates["recall"] = self.resampling.rate(self.units, found)
-        change = self.resampling.mean(self.units, 100 * (found.astype(int) - self.clean["found"]))
-        # The labels may say "Vehicle" where the benchmark says "Car".
-        scored_as = (evaluation and find_class(self.class_name, evaluation.headlines)) or self.class_name
-        volumes = self.objects.volumes_m3
-        scaled_volumes = volumes * outcomes["scales"].prod(axis=1)
-        return Row(
-            model=self._model,
-            class_name=self.class_name,
-            attack=CLEAN if attack is None else attack.name,
-            sigma=_sigma(attack),
-            objects=len(found),
-            queries_per_frame=queries_per_frame,
-            ap=evaluation.headlines.get(scored_as) if evaluation else None,
-            ap_ci=evaluation.headline_intervals.get(scored_as) if evaluation else None,
-            realised_phi=realised_phi(volumes, scaled_volumes),
-            by_range=self._by_range(found),
-            size_counts=Histogram.of(np.cbrt(scaled_volumes), size_edges(self.objects.sizes_m)).counts,
-            margins=_margins(attack, outcomes["margins"]),
-            found_bits=base64.b64encode(np.packbits(found).tobytes()).decode(),
-            **{
-                key: value
-                for name, rate in rates.items()
-                for key, value in _with_interval(name, rate).items()
-            },
-            **_with_interval("recall_change", change, -100, 100),
-            **_with_interval("mean_abs_sigma", self.resampling.mean(self.units, sigmas), 0),
-            **_with_interval("asr_per_sigma", self._asr_per_sigma(~found, sigmas), 0),
-        )
+def summarise(
+    dataset: Dataset, models: Sequence[ModelOutcomes], command: str | None, progress: bool
+) -> Audit:
+    """Compute an audit's figures. `command` is the one that repeats it."""
+    folder = tempfile.TemporaryDirectory(prefix="askance-")
+    units = [ResamplingUnits.of(dataset, model.labels, model.rules.seed) for model in models]
+    scorer = dataset.scorer(units[0].by_frame) if dataset.labelled else None
+    summaries, cases, object_units = [], [], {}
+    with closing(ObjectTableWriter(Path(folder.name) / OBJECTS, dataset)) as table:
+        for model, own in zip(models, units, strict=True):
+            summaries.append(_summarise_model(model, own, scorer, table, progress))
+            cases += worst_cases(model, models, dataset, summaries[-1].candidates)
+            for name in model.rules.classes:
+                object_units[model.model.name, name] = own.of_objects[model.labels.objects.labels == name]
+    results = _results(dataset, models, summaries, units[0], command)
+    return Audit(results, cases, object_units, sum(model.detector_seconds for model in models), folder)

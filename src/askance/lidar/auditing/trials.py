@@ -1,39 +1,44 @@
-"""Putting a live detector through every attack, a batch of frames at a time."""
+"""Runs a detector on every frame, clean and under each attack, and scores each object."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from askance.arrays import Floats
-from askance.execution.pool import Pool
+from askance.execution.options import RunOptions
 from askance.execution.progress import progress_bar
-from askance.lidar.attacks import Attack, Plan, QueryAttack, Rules, SizeAttack
-from askance.lidar.auditing.evidence import REPEAT, Evidence, ScanFacts
-from askance.lidar.auditing.outcome_store import Trial
+from askance.lidar.attacks import Attack, PerturbationAttack, Plan, QueryAttack, Rules
+from askance.lidar.attacks.planning import FrameTask, frame_tasks, plans_for
+from askance.lidar.auditing.outcomes import (
+    AttackOutcomes,
+    FrameOutcomes,
+    ModelOutcomes,
+    ScanRecord,
+    score_frame,
+)
 from askance.lidar.auditing.results import CLEAN
-from askance.lidar.boxes import Detections, Objects
+from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
-from askance.lidar.datasets.label_table import scene_with
+from askance.lidar.datasets.label_table import LabelTable, scene_with
 from askance.lidar.detectors.queries import DetectorRunner, FrameQueries
-from askance.lidar.perturbations.scaling import scale_scene
 from askance.lidar.scene import Scene
+from askance.models.record import ModelRecord
 
 
-@dataclass(frozen=True, eq=False)
-class _Task:
-    frame_id: str
-    objects: Objects
-    #: The scales that each attack which needs no detector has chosen.
-    scales: dict[str, Floats]
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Batch:
-    scans: list[ScanFacts]
-    trials: dict[str, list[Trial]]
-    detector_seconds: float
+    """What a worker returns for a batch of frames."""
+
+    scans: list[ScanRecord]
+    #: Each frame's outcomes, by attack name.
+    outcomes: dict[str, list[FrameOutcomes]]
+    repeat: list[FrameOutcomes]
+    #: The plans other than scales that searches chose, by attack name and frame id.
+    searched: dict[tuple[str, str], Plan] = field(default_factory=dict)
+    detector_seconds: float = 0.0
 
 
 def _same(first: Detections, second: Detections) -> bool:
@@ -41,81 +46,99 @@ def _same(first: Detections, second: Detections) -> bool:
 
 
 @dataclass(frozen=True)
-class _Trials:
+class Trials:
+    """One detector, and the attacks to put it through. Each worker gets a copy."""
+
     dataset: Dataset
-    oracle: DetectorRunner
+    runner: DetectorRunner
     attacks: list[Attack]
     rules: Rules
 
-    def __call__(self, tasks: list[_Task]) -> _Batch:
+    def __call__(self, tasks: list[FrameTask]) -> _Batch:
         scenes = [scene_with(self.dataset, task.frame_id, task.objects) for task in tasks]
-        untouched = [Plan(np.ones((len(scene.objects), 3))) for scene in scenes]
-        with self.oracle.session(scenes) as session:
-            trials = {
-                CLEAN: self._judge(session, scenes, untouched, Counter(), attempt=0),
-                REPEAT: self._judge(session, scenes, untouched, Counter(), attempt=1),
-            }
-            steady = all(_same(a.found, b.found) for a, b in zip(trials[CLEAN], trials[REPEAT], strict=True))
+        unchanged = [Plan(np.ones((len(scene.objects), 3))) for scene in scenes]
+        with self.runner.session(scenes) as session:
+            clean, repeat = (self._trial(CLEAN, scenes, unchanged, session, attempt) for attempt in (0, 1))
+            batch = _Batch([ScanRecord.of(scene) for scene in scenes], {CLEAN: clean}, repeat)
+            # A search would exploit the luck of a detector whose answers vary, so that one is asked afresh.
+            attempt = 0 if all(_same(a.found, b.found) for a, b in zip(clean, repeat, strict=True)) else 1
             for attack in self.attacks:
-                queries: Counter[str] = Counter()
-                plans = self._plan(attack, tasks, scenes, session, queries)
-                # A search picks the lucky answers of an unsteady detector, so that one is asked afresh.
-                trials[attack.name] = self._judge(session, scenes, plans, queries, attempt=0 if steady else 1)
-        return _Batch([ScanFacts.of(scene) for scene in scenes], trials, session.seconds)
+                plans, queries = self._plans(attack, tasks, scenes, session)
+                batch.outcomes[attack.name] = self._trial(
+                    attack.name, scenes, plans, session, attempt, queries
+                )
+                for scene, plan in zip(scenes, plans, strict=True):
+                    if isinstance(attack, QueryAttack) and plan.scales is None:
+                        batch.searched[attack.name, scene.frame_id] = plan
+        batch.detector_seconds = session.seconds
+        return batch
 
-    def _plan(
-        self,
-        attack: Attack,
-        tasks: list[_Task],
-        scenes: list[Scene],
-        session: FrameQueries,
-        queries: Counter[str],
-    ) -> list[Plan]:
+    def _plans(
+        self, attack: Attack, tasks: list[FrameTask], scenes: list[Scene], session: FrameQueries
+    ) -> tuple[list[Plan], Counter[str]]:
+        """The attack's plan for each scene, and by frame id the queries that it made."""
+        queries: Counter[str] = Counter()
+
         def probe(asked: Sequence[Scene]) -> list[Detections]:
             queries.update(scene.frame_id for scene in asked)
             return session.ask(asked)
 
-        if isinstance(attack, QueryAttack):
-            return attack.plan(scenes, probe, self.rules)
-        return [Plan(task.scales[attack.name]) for task in tasks]
+        return plans_for(attack, tasks, scenes, probe, self.rules), queries
 
-    def _judge(
+    def _trial(
         self,
-        session: FrameQueries,
+        name: str,
         scenes: list[Scene],
         plans: list[Plan],
-        queries: Counter[str],
+        session: FrameQueries,
         attempt: int,
-    ) -> list[Trial]:
-        pairs = list(zip(scenes, plans, strict=True))
-        answers = session.ask(
-            [scale_scene(scene, plan.scales, self.rules.scaling) for scene, plan in pairs], attempt
-        )
+        queries: Counter[str] | None = None,
+    ) -> list[FrameOutcomes]:
+        """Scene -> perturbation -> detector -> per-object outcomes, for one attack on a batch of scenes."""
+        rules, queries = self.rules, queries or Counter()
+        attacked = [plan.apply(scene, rules, name) for scene, plan in zip(scenes, plans, strict=True)]
+        detections = session.ask([each.scene for each in attacked], attempt)
         return [
-            Trial.judged(scene.objects, plan, found, self.rules, queries[scene.frame_id])
-            for (scene, plan), found in zip(pairs, answers, strict=True)
+            score_frame(
+                clean.objects,
+                after.scene.objects,
+                after.scales,
+                found,
+                rules,
+                plan.margins,
+                queries[clean.frame_id],
+            )
+            for clean, plan, after, found in zip(scenes, plans, attacked, detections, strict=True)
         ]
 
 
 def run_trials(
-    evidence: Evidence, dataset: Dataset, oracle: DetectorRunner, pool: Pool, progress: bool
-) -> None:
-    """Fill the open spools of `evidence`."""
-    census, rules = evidence.census, evidence.rules
-    chosen = {a.name: a.scales(census.objects, rules) for a in evidence.attacks if isinstance(a, SizeAttack)}
+    trials: Trials, model: ModelRecord, labels: LabelTable, options: RunOptions, cleanup: ExitStack
+) -> ModelOutcomes:
+    """Run `trials` on every frame of `labels`. The outcomes can be read until `cleanup` closes."""
+    runner, rules = trials.runner, trials.rules
+    attacks = {CLEAN: None} | {attack.name: attack for attack in trials.attacks}
+    searched: dict[tuple[str, str], Plan] = {}
 
-    def tasks() -> Iterator[list[_Task]]:
-        for frame_ids in oracle.batches(census.frame_ids):
-            yield [
-                _Task(frame_id, census.objects[rows], {name: scales[rows] for name, scales in chosen.items()})
-                for frame_id, rows in zip(frame_ids, map(census.rows, frame_ids), strict=True)
-            ]
+    def attacked_points(name: str, scene: Scene) -> Floats | None:
+        if isinstance(attack := attacks[name], PerturbationAttack):
+            return Plan(perturbation=attack.perturbation).apply(scene, rules, name).scene.points
+        plan = searched.get((name, scene.frame_id))
+        return plan.apply(scene, rules, name).scene.points if plan else None
 
-    with progress_bar(f"Auditing {evidence.model.name}", len(dataset), progress) as advance:
-        for batch in pool.map(_Trials(dataset, oracle, evidence.attacks, rules), tasks(), gpu=oracle.on_gpu):
-            evidence.scans += batch.scans
-            evidence.detector_seconds += batch.detector_seconds
-            for name, trials in batch.trials.items():
-                for trial in trials:
-                    evidence.spools[name].add(trial)
+    stores = {name: AttackOutcomes(name, attack, cleanup) for name, attack in attacks.items()}
+    repeat = AttackOutcomes(CLEAN, None, cleanup)
+    outcomes = ModelOutcomes(model, labels, rules, stores, attacked_points, repeat)
+    tasks = frame_tasks(labels, runner.batches(labels.frame_ids), trials.attacks, rules)
+    with progress_bar(f"Auditing {model.name}", len(labels.frame_ids), options.progress) as advance:
+        for batch in options.pool.map(trials, tasks, gpu=runner.on_gpu):
+            for name, frames in batch.outcomes.items():
+                for frame in frames:
+                    stores[name].add(frame)
+            for frame in batch.repeat:
+                repeat.add(frame)
+            searched |= batch.searched
+            outcomes.scans += batch.scans
+            outcomes.detector_seconds += batch.detector_seconds
             advance(len(batch.scans))
+    return outcomes

@@ -1,58 +1,6 @@
-"""Which observations move together. The same car appears in many frames, so frames are the last resort."""
+"""The former place of `resampling`."""
 
-from dataclasses import dataclass
+from askance.lidar.auditing.resampling import ResamplingUnits as Units
+from askance.lidar.auditing.resampling import frame_resampling
 
-import numpy as np
-
-from askance.arrays import Array, Ints
-from askance.lidar.auditing.results import Resampled
-from askance.lidar.datasets import Dataset, FrameResampling
-from askance.lidar.datasets.label_table import LabelTable
-from askance.metrics.intervals import Resampling
-
-# With fewer drives than this, tracks give the more useful interval.
-_ENOUGH_DRIVES = 8
-_STRETCHES = 10
-# Independent units stay independent when merged, and the work then stops growing with their number.
-_MOST_UNITS = 1000
-
-
-def _numbered(names: Array | list[str]) -> tuple[Ints, int]:
-    distinct, numbers = np.unique(names, return_inverse=True)
-    return numbers * min(len(distinct), _MOST_UNITS) // len(distinct), len(distinct)
-
-
-def frame_resampling(dataset: Dataset, seed: int) -> tuple[FrameResampling, Resampled]:
-    """Whole drives; stretches of consecutive frames if there is just one drive; else single frames."""
-    drives = [dataset.drive_id(frame_id) for frame_id in dataset.frame_ids]
-    if None in drives:
-        units, count = _numbered(np.arange(len(drives)))
-        resampled = Resampled(unit="frame", count=count)
-    elif len(set(drives)) > 1:
-        units, count = _numbered([str(drive) for drive in drives])
-        resampled = Resampled(unit="drive", count=count)
-    else:
-        units, count = _numbered(np.arange(len(drives)) * _STRETCHES // len(drives))
-        resampled = Resampled(unit="stretch", count=count)
-    return FrameResampling(Resampling(min(count, _MOST_UNITS), seed), units), resampled
-
-
-@dataclass(frozen=True, eq=False)
-class Units:
-    resampled: Resampled
-    resampling: Resampling
-    #: The unit of each object of the census.
-    of_objects: Ints
-    #: For figures such as AP, whose false positives belong to no track.
-    by_frame: FrameResampling
-
-    @classmethod
-    def of(cls, dataset: Dataset, census: LabelTable, seed: int) -> "Units":
-        by_frame, resampled = frame_resampling(dataset, seed)
-        tracks = census.objects.track_ids
-        if tracks is None or (resampled.unit == "drive" and resampled.count >= _ENOUGH_DRIVES):
-            return cls(resampled, by_frame.resampling, by_frame.frame_units[census.frames], by_frame)
-        units, count = _numbered(tracks)
-        return cls(
-            Resampled(unit="track", count=count), Resampling(min(count, _MOST_UNITS), seed), units, by_frame
-        )
+__all__ = ["Units", "frame_resampling"]

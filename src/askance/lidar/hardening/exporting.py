@@ -1,18 +1,23 @@
 """Writing hardened copies of a dataset, for a trainer of the user's own."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 from pydantic import BaseModel
 
 from askance.arrays import Floats
-from askance.execution.pool import Pool
-from askance.io.output import whole_folder
+from askance.execution.options import RunArguments, RunOptions
+from askance.execution.progress import progress_bar
+from askance.io.output import output_folder
 from askance.lidar.attacks import Rules
-from askance.lidar.datasets import Dataset
-from askance.lidar.export import Manifest, export_scaled
+from askance.lidar.datasets import TRAINER_FILES, Dataset
+from askance.lidar.export import Manifest, WrittenFrame, finish_export, write_frame
 from askance.lidar.hardening.sizes import copy_scales, distance_from_uniform, hardened_sizes, training_labels
+from askance.lidar.perturbations import Perturbed
+from askance.lidar.perturbations.scaling import ScalingStyle, as_scales, scale_scene
 from askance.lidar.size_analysis import Histogram
 
 PAGE = "report.html"
@@ -33,7 +38,7 @@ class HardenedClass(BaseModel, frozen=True):
     @classmethod
     def of(cls, before_m: Floats, after_m: Floats, sigma: float) -> "HardenedClass":
         mean, reach = float(before_m.mean()), 1 + 2 * _BINS_BEYOND / _BINS_WITHIN
-        # A hair wider, so that the smallest and largest sizes stay in the outermost bins of the range.
+        # Slightly wider, so that the smallest and largest sizes stay in the outermost bins of the range.
         steps = np.linspace(-reach, reach, _BINS_WITHIN + 2 * _BINS_BEYOND + 1) * (1 + 1e-9)
         edges = mean * (1 + sigma * steps)
         return cls(
@@ -46,6 +51,18 @@ class HardenedClass(BaseModel, frozen=True):
         )
 
 
+def _write_copies(
+    dataset: Dataset, folder: Path, style: ScalingStyle, frame: tuple[str, Floats]
+) -> list[WrittenFrame]:
+    """Write one frame's copies, given its id and the (copies, N) scales of its objects."""
+    scene = dataset.scene(frame[0])
+    copies = (as_scales(scales, len(scene.objects)) for scales in frame[1])
+    return [
+        write_frame(dataset, folder, Perturbed(scale_scene(scene, scales, style), scales), copy)
+        for copy, scales in enumerate(copies)
+    ]
+
+
 def harden(
     dataset: Dataset,
     out: Path | str,
@@ -56,9 +73,7 @@ def harden(
     protocol: str = "default",
     scaling: str | None = None,
     page: Callable[[Manifest], str] | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    progress: bool = False,
+    **run: Unpack[RunArguments],
 ) -> Manifest:
     """Write `copies` of each frame, with each class's sizes spread evenly over (1 ± sigma) × its mean.
 
@@ -67,14 +82,14 @@ def harden(
         scaling: "grounded", "rescan" or "paper". By default, the protocol's.
         page: Makes a `report.html` for the folder, such as `askance.report.hardening.hardening_page`.
     """
-    style, pool = Rules.checked(protocol, scaling).scaling, Pool(workers, ray)
+    style, options = Rules.checked(protocol, scaling).scaling, RunOptions(**run)
     count = len(copy_scales(sigma, copies))
-    with whole_folder(Path(out), "lidar harden", [dataset.root]) as folder:
-        census = training_labels(dataset, progress)
-        sizes, summary = census.objects.sizes_m, {}
+    with output_folder(Path(out), "lidar harden", [dataset.root], derived=TRAINER_FILES) as folder:
+        labels = training_labels(dataset, options.progress)
+        sizes, summary = labels.objects.sizes_m, {}
         scales = np.ones((count, len(sizes)))
-        for name in census.classes(classes, dataset.usual_classes):
-            rows = census.objects.labels == name
+        for name in labels.classes(classes, dataset.usual_classes):
+            rows = labels.objects.labels == name
             hardened = hardened_sizes(sizes[rows], sigma, copies)
             scales[:, rows] = hardened / sizes[rows]
             summary[name] = HardenedClass.of(sizes[rows], hardened, sigma).model_dump()
@@ -85,10 +100,13 @@ def harden(
             "protocol": protocol,
             "classes": summary,
         }
-        plans = ((frame_id, scales[:, census.rows(frame_id)]) for frame_id in dataset.frame_ids)
-        manifest = export_scaled(
-            dataset, plans, folder, style=style, settings=settings, pool=pool, progress=progress
-        )
+        frames = ((frame_id, scales[:, labels.rows(frame_id)]) for frame_id in dataset.frame_ids)
+        written = []
+        with progress_bar("Writing", len(dataset), options.progress) as advance:
+            for frame_copies in options.pool.map(partial(_write_copies, dataset, folder, style), frames):
+                written += frame_copies
+                advance(1)
+        manifest = finish_export(dataset, folder, written, style, settings)
         if page is not None:
             (folder / PAGE).write_text(page(manifest), "utf-8")
     return manifest

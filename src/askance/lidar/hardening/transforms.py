@@ -106,8 +106,8 @@ class Scar(ObjectScaling):
         style: ScalingStyle = "grounded",
     ) -> Self:
         """From the labels of a training set. `classes` defaults to those that its benchmark scores."""
-        census = training_labels(dataset)
-        sizes = sizes_by_class(census.objects, census.classes(classes, dataset.usual_classes))
+        labels = training_labels(dataset)
+        sizes = sizes_by_class(labels.objects, labels.classes(classes, dataset.usual_classes))
         return cls.of_sizes(sizes, sigma, copies=copies, style=style)
 
     @classmethod

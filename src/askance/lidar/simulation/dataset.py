@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from askance.errors import InputError
 from askance.execution.progress import progress_bar
 from askance.geometry import box_corners
-from askance.io.output import whole_folder
+from askance.io.output import output_folder
 from askance.lidar.boxes import Objects
-from askance.lidar.datasets import Dataset, DatasetOptions, splits
+from askance.lidar.datasets import TRAINER_FILES, Dataset, DatasetOptions, splits
 from askance.lidar.datasets.kitti import KittiDataset
 from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.camera import Camera
@@ -119,7 +119,7 @@ def _label_rows(world: World) -> LabelRows:
 def write_simulated(dataset: SimulatedDataset, out: Path | str, *, progress: bool = False) -> None:
     """Write a KITTI root. The last quarter of the frames is its val split, and the rest is train."""
     with (
-        whole_folder(Path(out), "lidar simulate") as folder,
+        output_folder(Path(out), "lidar simulate", derived=TRAINER_FILES) as folder,
         progress_bar("Simulating", len(dataset), progress) as advance,
     ):
         records = []

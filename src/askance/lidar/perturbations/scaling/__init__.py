@@ -1,11 +1,12 @@
-"""Applying scales to the objects of a scene. Attacks and hardening only choose the scales."""
+"""Scaling the objects of a scene. Size attacks and hardening only choose the scales."""
 
-from askance.lidar.perturbations.scaling.apply import (
+from askance.lidar.perturbations.scaling.scenes import (
     STYLES,
+    Scaling,
     ScalingStyle,
     as_scales,
     scale_scene,
     scaled_objects,
 )
 
-__all__ = ["STYLES", "ScalingStyle", "as_scales", "scale_scene", "scaled_objects"]
+__all__ = ["STYLES", "Scaling", "ScalingStyle", "as_scales", "scale_scene", "scaled_objects"]

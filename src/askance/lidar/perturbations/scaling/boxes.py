@@ -1,6 +1,4 @@
-"""What a scale does to a box."""
-
-from dataclasses import replace
+"""Scaling boxes, and measuring how much their sizes changed."""
 
 import numpy as np
 
@@ -11,6 +9,12 @@ from askance.lidar.scene import Scene
 def abs_sigmas(scales: Floats) -> Floats:
     """Each object's |σ|: that of the axis which changed most."""
     return np.asarray(np.abs(scales - 1).max(axis=1))
+
+
+def size_ratios(before: Floats, after: Floats) -> Floats:
+    """(N, 3) factors from one set of boxes to another. A change as small as float32's rounding is none."""
+    ratios = after[:, 3:6] / before[:, 3:6]
+    return np.where(np.abs(ratios - 1) < 1e-6, 1.0, ratios)
 
 
 def scaled_boxes(boxes: Floats, scales: Floats, *, grounded: bool) -> Floats:
@@ -24,9 +28,4 @@ def scaled_boxes(boxes: Floats, scales: Floats, *, grounded: bool) -> Floats:
 
 def with_scaled_labels(scene: Scene, scales: Floats, *, grounded: bool) -> Scene:
     """The scene with its objects' boxes scaled, in every sweep. Its points are untouched."""
-    boxes, sweeps = scaled_boxes(scene.objects.boxes, scales, grounded=grounded), scene.sweeps
-    if sweeps is not None:
-        poses = sweeps.poses.copy()
-        poses[..., 2] += boxes[:, 2] - scene.objects.boxes[:, 2]
-        sweeps = replace(sweeps, poses=poses)
-    return replace(scene, objects=replace(scene.objects, boxes=boxes), sweeps=sweeps)
+    return scene.with_boxes(scaled_boxes(scene.objects.boxes, scales, grounded=grounded))

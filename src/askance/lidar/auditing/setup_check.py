@@ -1,4 +1,4 @@
-"""The check before an audit: if almost nothing is found, find out why by trying each usual cause."""
+"""The check before an audit. If a detector finds almost nothing, it looks for a common mix-up."""
 
 import itertools
 import math
@@ -48,13 +48,13 @@ _Fix = Callable[[Detections], Detections]
 
 
 def _output_fixes(
-    answers: Sequence[Detections], class_name: str, oracle: DetectorRunner, rules: Rules
+    answers: Sequence[Detections], class_name: str, runner: DetectorRunner, rules: Rules
 ) -> dict[str, _Fix]:
     def on_boxes(fix: _BoxFix) -> _Fix:
         return lambda found: replace(found, boxes=fix(found.boxes))
 
     theirs = ", ".join(sorted({label for found in answers for label in found.labels.tolist()}))
-    names = f"class names: it answers with {theirs}, and the dataset has {', '.join(oracle.class_names)}"
+    names = f"class names: it answers with {theirs}, and the dataset has {', '.join(runner.class_names)}"
     return {
         **{cause: on_boxes(fix) for cause, fix in _BOX_FIXES.items()},
         names: lambda found: replace(found, labels=np.full(len(found), class_name)),
@@ -64,12 +64,12 @@ def _output_fixes(
     }
 
 
-def check_against_labels(dataset: Dataset, census: LabelTable, oracle: DetectorRunner, rules: Rules) -> None:
+def check_setup(dataset: Dataset, labels: LabelTable, runner: DetectorRunner, rules: Rules) -> None:
     """Raise an InputError that names the likely cause if almost none of the commonest class is found."""
-    class_name = max(rules.classes, key=lambda name: int((census.objects.labels == name).sum()))
-    frames = np.unique(census.frames[census.objects.labels == class_name])
+    class_name = max(rules.classes, key=lambda name: int((labels.objects.labels == name).sum()))
+    frames = np.unique(labels.frames[labels.objects.labels == class_name])
     scenes = [
-        dataset.scene(frame_id) for frame_id in sample_frames([census.frame_ids[frame] for frame in frames])
+        dataset.scene(frame_id) for frame_id in sample_frames([labels.frame_ids[frame] for frame in frames])
     ]
     targets = [scene.objects[scene.objects.labels == class_name] for scene in scenes]
     total = sum(map(len, targets))
@@ -83,22 +83,22 @@ def check_against_labels(dataset: Dataset, census: LabelTable, oracle: DetectorR
 
     answers: list[Detections] = []
     for scene in scenes:
-        with oracle.session([scene]) as session:
+        with runner.session([scene]) as session:
             answers += session.ask([scene])
         if (found := count(answers)) > _ALMOST_NOTHING * total:
             return
     tried = []
     for input_fix in (InputFix(""), *INPUT_FIXES):
-        answers = [input_fix.detect(oracle, scene) for scene in scenes]
-        fixes = _output_fixes(answers, class_name, oracle, rules)
+        answers = [input_fix.detect(runner, scene) for scene in scenes]
+        fixes = _output_fixes(answers, class_name, runner, rules)
         for size in (0, 1, 2):
             for causes in itertools.combinations(fixes, size):
                 named = [cause for cause in (input_fix.cause, *causes) if cause]
                 tried.append((count(answers, [fixes[cause] for cause in causes]), named))
-    # A further cause has to earn its place.
+    # Prefer the simpler explanation: each extra cause must find clearly more objects.
     best, causes_found = max(tried, key=lambda attempt: attempt[0] * 0.7 ** len(attempt[1]))
     problem = (
-        f"{oracle.detector.card.name} found {found} of {total} {class_name} objects in {len(scenes)} frames."
+        f"{runner.detector.card.name} found {found} of {total} {class_name} objects in {len(scenes)} frames."
     )
     if best >= max(2, total / (5 if total >= _ENOUGH_OBJECTS else 2)):
         raise InputError(

@@ -1,6 +1,6 @@
-"""The one function that applies scales to a scene."""
+"""Scaling a scene's objects, points and labels together, in one of three styles."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -21,7 +21,7 @@ STYLES: tuple[ScalingStyle, ...] = get_args(ScalingStyle)
 
 
 def as_scales(scales: ArrayLike, count: int) -> Floats:
-    """(count, 3) factors for length, width and height, from one in all, or one or three an object."""
+    """(count, 3) factors for length, width and height, from one number, or one or three per object."""
     factors = np.asarray(scales, dtype=np.float64)
     if factors.shape not in ((), (count,), (count, 3)):
         raise InputError(
@@ -48,3 +48,15 @@ def scale_scene(scene: Scene, scales: ArrayLike, style: ScalingStyle = "grounded
     if style == "rescan":
         return rescan(scene, factors)
     return stretch(scene, factors, as_paper=style == "paper")
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The perturbation that scales each object of one frame by its own factors."""
+
+    #: (N, 3) factors for length, width and height.
+    scales: Floats
+    style: ScalingStyle = "grounded"
+
+    def __call__(self, scene: Scene, rng: np.random.Generator) -> Scene:
+        return scale_scene(scene, self.scales, self.style)

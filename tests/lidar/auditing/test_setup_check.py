@@ -18,7 +18,7 @@ def moving_boxes(change):
 
 def blind_unless(condition):
     return lambda clouds: [
-        perfect().detect(cloud) if condition(cloud) else lidar.Detections.none() for cloud in clouds
+        perfect().detect(cloud) if condition(cloud) else lidar.Detections.empty() for cloud in clouds
     ]
 
 

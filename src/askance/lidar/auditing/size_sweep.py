@@ -1,26 +1,27 @@
-"""What the sweep of blind attacks says of one class: where recall holds, and how boxes follow size."""
+"""From the blind attacks on one class: the sizes at which recall holds, and how boxes follow size."""
 
 import numpy as np
 
 from askance.arrays import Array, Floats
 from askance.execution.hashing import fingerprint
+from askance.lidar.auditing.figures import ClassFigures, bounded
+from askance.lidar.auditing.outcomes import ModelOutcomes
 from askance.lidar.auditing.results import Edge, Finding, Row, SizeResponse
-from askance.lidar.auditing.summary import ClassSummary, bounded
-from askance.lidar.datasets.label_table import LabelTable
 
 HOLDING_PERCENT = 90.0
-#: With fewer objects than this found when clean, losing one is losing a tenth, and no range is claimed.
+#: No range is reported unless this many objects are found when clean, since one loss would exceed 10%.
 ENOUGH_FOUND = 10
-# Between scales further apart than this, a straight line says too little to place the edge.
+# The edge is interpolated only between tested σ that are at most this far apart.
 _WIDEST_GAP = 0.1 + 1e-9
-_LEAST_SIGMA_TO_FOLLOW = 0.1 - 1e-9
-_LEAST_IN_A_BIN = 5
+_MIN_SIGMA_TO_FOLLOW = 0.1 - 1e-9
+_MIN_PER_BIN = 5
 
 
 def _crossings(sigmas: Floats, kept: Floats) -> tuple[Floats, Array]:
-    """Where each row of `kept`, percentages of clean recall at `sigmas` going out from 0, stops holding.
+    """For each row of `kept`, the σ at which it falls below `HOLDING_PERCENT`, and the first such index.
 
-    Also the index of the first σ that fails, or 0 if none does.
+    `sigmas` run outwards from 0, and `kept` is recall at each as a percentage of clean recall. The index is 0
+    if it never falls below.
     """
     first = (kept < HOLDING_PERCENT).argmax(axis=1)
     held, failed = (kept[np.arange(len(kept)), index] for index in (first - 1, first))
@@ -32,31 +33,31 @@ def _crossings(sigmas: Floats, kept: Floats) -> tuple[Floats, Array]:
     return sigmas[first - 1] + along * gap, first
 
 
-class Sweep:
+class SizeSweep:
     """Collects the blind attacks on one class."""
 
-    def __init__(self, summary: ClassSummary) -> None:
-        self._summary = summary
-        #: By σ: the number found, then the same in each replicate.
+    def __init__(self, figures: ClassFigures) -> None:
+        self._figures = figures
+        #: By σ: the number found, then the same in each bootstrap replicate.
         self._found: dict[float, Floats] = {}
         self._true_m: list[Floats] = []
         self._predicted_m: list[Floats] = []
         self._following: list[Floats] = []
-        self._clean_m = np.cbrt(summary.clean["box"][:, 3:6].prod(axis=1))
-        self._note(0.0, summary.clean)
+        self._clean_m = np.cbrt(figures.clean["box"][:, 3:6].prod(axis=1))
+        self._record(0.0, figures.clean)
 
     def add(self, row: Row, outcomes: Array) -> None:
         if row.sigma:
-            self._note(row.sigma, outcomes[self._summary.members])
+            self._record(row.sigma, outcomes[self._figures.members])
 
-    def _note(self, sigma: float, outcomes: Array) -> None:
-        summary, found = self._summary, outcomes["found"]
-        self._found[sigma] = np.append(found.sum(), summary.resampling.totals(summary.units, found))
+    def _record(self, sigma: float, outcomes: Array) -> None:
+        figures, found = self._figures, outcomes["found"]
+        self._found[sigma] = np.append(found.sum(), figures.resampling.totals(figures.units, found))
         predicted_m = np.cbrt(outcomes["box"][:, 3:6].prod(axis=1))
         covered = ~np.isnan(predicted_m)
-        self._true_m.append((summary.objects.sizes_m[covered] * (1 + sigma)).astype(np.float32))
+        self._true_m.append((figures.objects.sizes_m[covered] * (1 + sigma)).astype(np.float32))
         self._predicted_m.append(predicted_m[covered])
-        if abs(sigma) >= _LEAST_SIGMA_TO_FOLLOW:
+        if abs(sigma) >= _MIN_SIGMA_TO_FOLLOW:
             following = np.log(predicted_m / self._clean_m) / np.float32(np.log1p(sigma))
             self._following.append(following[~np.isnan(following)])
 
@@ -67,32 +68,32 @@ class Sweep:
             return None
         found = np.column_stack([self._found[sigma] for sigma in sigmas])[clean > 0]
         edges, first = _crossings(sigmas, 100 * found / found[:, :1])
-        units = self._summary.units[self._summary.clean["found"]]
-        interval = self._summary.resampling.interval(edges[1:], float(edges[0]), len(np.unique(units)))
+        units = self._figures.units[self._figures.clean["found"]]
+        interval = self._figures.resampling.interval(edges[1:], float(edges[0]), len(np.unique(units)))
         return Edge(
             sigma=edges[0], sigma_ci=bounded(interval), fails_at=sigmas[first[0]] if first[0] else None
         )
 
     def _response(self) -> SizeResponse:
         true_m, predicted_m = np.concatenate(self._true_m), np.concatenate(self._predicted_m)
-        bins = np.round(true_m / (0.05 * self._summary.objects.sizes_m.mean()))
+        bins = np.round(true_m / (0.05 * self._figures.objects.sizes_m.mean()))
         points = [
             [true_m[bins == number].mean(), *np.quantile(predicted_m[bins == number], [0.1, 0.5, 0.9])]
             for number, count in zip(*np.unique(bins, return_counts=True), strict=True)
-            if count >= _LEAST_IN_A_BIN
+            if count >= _MIN_PER_BIN
         ]
         true, low, median, high = np.array(points, float).reshape(-1, 4).round(4).T.tolist()
         return SizeResponse(true_m=true, low_m=low, median_m=median, high_m=high)
 
-    def finding(self, model: str, census: LabelTable) -> Finding:
-        summary, following = self._summary, np.concatenate([np.empty(0), *self._following])
-        frame_ids = [census.frame_ids[frame] for frame in census.frames[summary.members]]
+    def finding(self, model: ModelOutcomes) -> Finding:
+        figures, following = self._figures, np.concatenate([np.empty(0), *self._following])
+        frame_ids = [model.labels.frame_ids[frame] for frame in model.labels.frames[figures.members]]
         return Finding(
-            model=model,
-            class_name=summary.class_name,
+            model=model.model.name,
+            class_name=figures.class_name,
             holds_down_to=self._edge(-1),
             holds_up_to=self._edge(+1),
             size_following=float(100 * np.median(following)) if len(following) else None,
             size_response=self._response(),
-            objects_fingerprint=fingerprint(frame_ids, summary.objects.boxes[:, 3:6].round(3)),
+            objects_fingerprint=fingerprint(frame_ids, figures.objects.boxes[:, 3:6].round(3)),
         )

@@ -1,0 +1,71 @@
+"""A user's own perturbation or attack, named as `python:module:factory`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, cast
+
+from askance.arrays import Floats
+from askance.errors import InputError
+from askance.lidar.attacks.base import Attack, PerturbationAttack, Plan, Probe, QueryAttack, Rules, SizeAttack
+from askance.lidar.boxes import Objects
+from askance.lidar.scene import Scene
+from askance.registry import from_python
+
+
+class _LoadedByName:
+    """Pickled as its name, so that each worker imports the user's module and calls the factory itself."""
+
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_python_attack, (self.name,)
+
+    @contextmanager
+    def _errors_as_input(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"{self.name} raised {type(error).__name__}: {error} (ASKANCE_DEBUG=1 shows the traceback)"
+            ) from error
+
+
+class _PythonPerturbation(_LoadedByName, PerturbationAttack):
+    pass
+
+
+@dataclass(frozen=True)
+class _PythonSizeAttack(_LoadedByName, SizeAttack):
+    name: str
+    attack: SizeAttack
+
+    def scales(self, objects: Objects, rules: Rules) -> Floats:
+        with self._errors_as_input():
+            return self.attack.scales(objects, rules)
+
+
+@dataclass(frozen=True)
+class _PythonQueryAttack(_LoadedByName, QueryAttack):
+    name: str
+    attack: QueryAttack
+
+    def plan(self, scenes: Sequence[Scene], probe: Probe, rules: Rules) -> list[Plan]:
+        with self._errors_as_input():
+            return self.attack.plan(scenes, probe, rules)
+
+
+def load_python_attack(text: str) -> Attack:
+    """Call the factory that `text` names. The attack's name is `text`, so that a command can repeat it."""
+    made = from_python(
+        text,
+        (SizeAttack, QueryAttack, cast(type, Callable)),
+        "a function of a scene and a random generator, a SizeAttack or a QueryAttack",
+    )
+    if isinstance(made, SizeAttack):
+        return _PythonSizeAttack(text, made)
+    return (
+        _PythonQueryAttack(text, made) if isinstance(made, QueryAttack) else _PythonPerturbation(text, made)
+    )

@@ -1,0 +1,160 @@
+"""What became of each object under each attack. It is kept on disk, so that long audits fit in memory."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from askance.arrays import Array, Floats, Ints
+from askance.execution.hashing import fingerprint
+from askance.geometry.containment import owned_points
+from askance.lidar.attacks import Attack, Rules
+from askance.lidar.boxes import Detections, Objects
+from askance.lidar.datasets.label_table import LabelTable
+from askance.lidar.matching import match
+from askance.lidar.perturbations.scaling.boxes import size_ratios
+from askance.lidar.scene import Scene
+from askance.models.record import ModelRecord
+
+#: One object under one attack.
+OUTCOME = np.dtype(
+    [
+        ("label", "f8", 7),  # its box after the attack
+        ("scales", "f8", 3),  # the factors by which its sides changed
+        ("margins", "f4", 2),  # see `Plan.margins`
+        ("box", "f4", 7),  # the best prediction on it; NaN, like `score`, if none covers it
+        ("score", "f4"),
+        ("iou", "f4"),
+        ("found", "?"),
+    ]
+)
+_DETECTION = np.dtype([("box", "f8", 7), ("velocity", "f8", 2), ("score", "f8"), ("label", "i4")])
+
+
+@dataclass(frozen=True, eq=False)
+class FrameOutcomes:
+    """One frame under one attack."""
+
+    #: An `OUTCOME` for each of the frame's objects.
+    outcomes: Array
+    found: Detections
+    #: Whether the attack did nothing but scale objects.
+    only_scaled: bool
+    queries: int
+
+
+def score_frame(
+    clean: Objects,
+    attacked: Objects,
+    scales: Floats | None,
+    found: Detections,
+    rules: Rules,
+    margins: Floats | None = None,
+    queries: int = 0,
+) -> FrameOutcomes:
+    """Match the detections to the `attacked` labels. `scales` is None unless the attack only scaled."""
+    matches = match(attacked, found, rules.min_score)
+    outcomes = np.empty(len(clean), OUTCOME)
+    outcomes["label"] = attacked.boxes
+    outcomes["scales"] = size_ratios(clean.boxes, attacked.boxes) if scales is None else scales
+    outcomes["margins"] = np.nan if margins is None else margins
+    outcomes["box"], outcomes["score"] = matches.boxes, matches.scores
+    outcomes["iou"], outcomes["found"] = matches.ious, matches.found
+    return FrameOutcomes(outcomes, found, scales is not None, queries)
+
+
+class AttackOutcomes:
+    """Every frame under one attack, in temporary files that `cleanup` closes. Add all frames, then read.
+
+    `attack` is None for a clean pass, and for prediction files on anything but a blind attack.
+    """
+
+    def __init__(self, name: str, attack: Attack | None, cleanup: ExitStack) -> None:
+        self.name, self.attack = name, attack
+        self._outcome_file = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._detection_file = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._class_numbers: dict[str, int] = {}
+        self._starts = [0]
+        self._has_velocities = False
+        self.only_scaled = True
+        self.queries = 0
+
+    def add(self, frame: FrameOutcomes) -> None:
+        found, rows, numbers = frame.found, np.zeros(len(frame.found), _DETECTION), self._class_numbers
+        rows["box"], rows["score"] = found.boxes, found.scores
+        rows["label"] = [numbers.setdefault(label, len(numbers)) for label in found.labels.tolist()]
+        if found.velocities is not None:
+            rows["velocity"], self._has_velocities = found.velocities, True
+        self._outcome_file.write(frame.outcomes.tobytes())
+        self._detection_file.write(rows.tobytes())
+        self._starts.append(self._starts[-1] + len(rows))
+        self.only_scaled &= frame.only_scaled
+        self.queries += frame.queries
+
+    def outcomes(self) -> Array:
+        """An `OUTCOME` for every labelled object. `scales` is NaN if the attack is not about size."""
+        self._outcome_file.seek(0)
+        outcomes = np.fromfile(self._outcome_file, OUTCOME)
+        if not self.only_scaled and (outcomes["scales"] == 1).all():
+            outcomes["scales"] = np.nan
+        return outcomes
+
+    def _read_detections(self, start: int, end: int) -> Detections:
+        self._detection_file.seek(start * _DETECTION.itemsize)
+        rows = np.fromfile(self._detection_file, _DETECTION, end - start)
+        labels = np.array(list(self._class_numbers), str)[rows["label"]]
+        return Detections(
+            rows["box"], rows["score"], labels, rows["velocity"] if self._has_velocities else None
+        )
+
+    def detections(self) -> tuple[Detections, Ints]:
+        """The detections of all frames, and the row at which each frame starts."""
+        return self._read_detections(0, self._starts[-1]), np.array(self._starts)
+
+    def frame_detections(self, frame: int) -> Detections:
+        return self._read_detections(*self._starts[frame : frame + 2])
+
+
+@dataclass(frozen=True, eq=False)
+class ScanRecord:
+    """What the results record about one clean scan."""
+
+    sha256: str
+    invalid_points: int
+    #: How many points each object holds.
+    object_points: Ints
+
+    @classmethod
+    def of(cls, scene: Scene) -> "ScanRecord":
+        objects = scene.objects
+        counts = np.zeros(len(objects), np.int32)
+        for rows, boxes, _ in scene.each_sweep():
+            counts += np.bincount(owned_points(scene.points[rows], boxes)[1], minlength=len(objects))
+        # Rounded, since the last bits of a calibration's inverse differ between machines.
+        labels = objects.boxes.round(4) + 0.0, objects.labels.tolist()
+        return cls(fingerprint(scene.frame_id, scene.points, *labels), scene.invalid_points, counts)
+
+
+@dataclass(eq=False)
+class ModelOutcomes:
+    """One model's outcomes under every attack."""
+
+    model: ModelRecord
+    labels: LabelTable
+    rules: Rules
+    #: By attack name. The first is `CLEAN`.
+    attacks: dict[str, AttackOutcomes]
+    #: For pictures of an attack that did more than scale: from its name and a clean scene, the attacked
+    #: points, or None if they are not at hand.
+    attacked_points: Callable[[str, Scene], Floats | None]
+    #: A second clean pass, which shows how much the detector loses with no attack at all.
+    repeat: AttackOutcomes | None = None
+    scans: list[ScanRecord] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    detector_seconds: float = 0.0
+
+    @property
+    def object_points(self) -> Ints:
+        return np.concatenate([scan.object_points for scan in self.scans])

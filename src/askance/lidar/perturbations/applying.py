@@ -1,0 +1,80 @@
+"""Applying a perturbation to a scene, and checking that the result can be scored and written."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from askance.arrays import Floats
+from askance.errors import InputError
+from askance.execution.seeds import rng_for
+from askance.lidar.boxes import Objects
+from askance.lidar.perturbations.scaling import Scaling
+from askance.lidar.scene import ADDED, Scene
+
+#: It may move, remove or add points and move or resize labels. Labels keep their number, order and classes.
+Perturbation = Callable[[Scene, np.random.Generator], Scene]
+
+_USE_THE_METHODS = "use scene.keeping(mask) to remove points and scene.adding(points) to add them"
+
+
+@dataclass(frozen=True, eq=False)
+class Perturbed:
+    scene: Scene
+    #: (N, 3): each object's factors for length, width and height, if the perturbation was a `Scaling`.
+    scales: Floats | None
+
+
+def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> Perturbed:
+    """Apply `perturbation`, which errors call `name`. Its generator comes from the seed and frame."""
+    rng = rng_for(seed, "perturbation", scene.frame_id)
+    if isinstance(perturbation, Scaling):
+        return Perturbed(perturbation(scene, rng), perturbation.scales)
+    where = f"{name}, on frame {scene.frame_id}"
+    # A copy, because other attacks still need the clean scene. Its rows are numbered from 0, so that
+    # each point of the result can be traced to a point of `scene`.
+    given = replace(copy.deepcopy(scene), source_rows=np.arange(len(scene.points), dtype=np.int32))
+    try:
+        return Perturbed(_checked(scene, perturbation(given, rng)), None)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{where}: {type(error).__name__}: {error} (ASKANCE_DEBUG=1 shows the traceback)"
+        ) from error
+
+
+def _checked(clean: Scene, result: object) -> Scene:
+    """`clean` with the points and boxes of `result`. Refuses what would be scored or written wrongly."""
+    if not isinstance(result, Scene):
+        raise InputError(f"a perturbation must return a Scene, not {type(result).__name__}")
+    points, rows, sweeps = np.ascontiguousarray(result.points, np.float32), result.source_rows, result.sweeps
+    if (result.frame_id, result.fields, points.shape[1:]) != (
+        clean.frame_id,
+        clean.fields,
+        clean.points.shape[1:],
+    ):
+        raise InputError(f"the frame's id and its point fields ({', '.join(clean.fields)}) must stay")
+    if rows is None or len(rows) != len(points) or (sweeps is None) != (clean.sweeps is None):
+        raise InputError(f"its points cannot be traced to the scan's; {_USE_THE_METHODS}")
+    if not np.isfinite(points).all():
+        raise InputError("it gave a point that is not finite; remove those with scene.keeping(mask)")
+    if sweeps is not None and "time_lag" in clean.fields:
+        # Each sweep has its own file, and a reader takes a point's time_lag from the file that it is in.
+        column, kept = clean.fields.index("time_lag"), rows != ADDED
+        expected = np.zeros(len(points), np.float32)
+        expected[kept] = clean.points[rows[kept], column]
+        if not np.array_equal(points[:, column], expected):
+            raise InputError(
+                f"points must keep their order and time_lag, which is 0 for added ones; {_USE_THE_METHODS}"
+            )
+    if not np.array_equal(result.objects.labels, clean.objects.labels):
+        raise InputError("labels may move, with scene.with_boxes(boxes), but keep their number and classes")
+    moved = clean.with_boxes(Objects.checked(result.objects.boxes, clean.objects.labels).boxes)
+    if sweeps is not None and clean.sweeps is not None and np.array_equal(sweeps.poses, clean.sweeps.poses):
+        # It left the objects' poses in earlier sweeps alone, so they follow the labels.
+        sweeps = moved.sweeps and replace(sweeps, poses=moved.sweeps.poses)
+    return replace(
+        result, points=points, objects=moved.objects, sweeps=sweeps, source_rows=clean.stored_rows(rows)
+    )
