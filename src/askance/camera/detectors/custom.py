@@ -12,8 +12,7 @@ from askance.errors import InputError
 from askance.execution.hashing import fingerprint
 from askance.models.class_names import label_names
 from askance.models.metadata import Metadata, UserModel
-from askance.models.python import PythonModel, read_metadata
-from askance.models.python import calling as calling
+from askance.models.python import PythonModel, calling, read_metadata
 from askance.models.torch_modules import held_modules
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from askance.arrays import Array, Floats
 from askance.camera.detections import Detections, label_array, plain_class, refuse_flipped
 from askance.camera.images import as_rgb, size_of
+from askance.camera.images import refuse_one_image as refuse_one_image
 from askance.errors import InputError
 from askance.execution.answers import AnswerCache
 from askance.execution.cache import Cache
@@ -20,7 +21,6 @@ from askance.execution.hashing import code_fingerprint, fingerprint
 from askance.execution.options import RunOptions
 from askance.geometry import nms_2d
 from askance.models.metadata import is_user_code, stated_fingerprint
-from askance.models.record import MAX_INPUT_SIDE as MAX_INPUT_SIDE
 from askance.models.record import ModelRecord
 
 #: The score from which a box counts as found.
@@ -166,12 +166,6 @@ def _load_again(load: Callable[[], Detector], sha256: str | None) -> Detector:
     if sha256 not in (None, detector.sha256):
         raise InputError(f"a worker loaded other weights for {detector.name}; use a copy that stays as it is")
     return detector
-
-
-def refuse_one_image(images: object) -> None:
-    """Refuse one image in place of a list, since each of its rows would pass for a narrow grey image."""
-    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (1, 3, 4):
-        raise InputError(f"this is one image of shape {images.shape}; give a list of images")
 
 
 def select_boxes(
