@@ -16,7 +16,7 @@ from PIL import Image
 from timing import DATA, median_seconds, print_comparison, print_machine
 
 from askance import camera
-from askance.camera.monitor.recording import Timeline
+from askance.camera.monitor.timeline import Timeline
 from askance.camera.recipes import Recipe
 
 CLIP, FRAMES = DATA / "clips/test_video.mp4", 3

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from askance import camera
+from askance.io.output import output_folder
 from tests.support import camera as toy
 
 
@@ -125,8 +126,8 @@ def test_refusals_exit_2_and_lose_nothing(run_cli, monitor, stills, tmp_path):
             "--video",
             clip,
         ),
-        "is not a monitor": ("calibrate", stills, "--model", toy.MODEL, "--out", clip),
-        "no folder that you may write to": ("calibrate", stills, "--out", clip / "monitor.json"),
+        "has no receipt": ("calibrate", stills, "--model", toy.MODEL, "--out", clip),
+        "Not a directory": ("calibrate", stills, "--out", clip / "monitor.json"),
         "needs 99 independent": (
             "calibrate",
             clip,
@@ -137,13 +138,13 @@ def test_refusals_exit_2_and_lose_nothing(run_cli, monitor, stills, tmp_path):
             tmp_path / "new.json",
         ),
         "has none": ("attack", clip, "--model", toy.MODEL, "--attack", "pgd", "--out", tmp_path / "out"),
-        "is no camera model": ("detect", clip, "--model", "cmd:true"),
+        "must be 0 or more": ("detect", clip, "--model", toy.MODEL, "--reconnect", -1),
     }
     for words, arguments in refusals.items():
         result = run_cli("camera", *arguments)
         assert (result.status, result.out, words in result.err) == (2, "", True), result.err
     assert clip.read_bytes() == before
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["drive.mp4", "monitor.json"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["drive.mp4", "monitor.json"]
 
 
 def test_watch_replaces_its_own_outputs_and_nobody_elses(run_cli, monitor, tmp_path):
@@ -178,3 +179,10 @@ def test_a_name_cannot_steer_the_terminal(run_cli, tmp_path):
     result = run_cli("camera", "detect", tmp_path, "--model", toy.MODEL)
     assert (result.status, len(lines(result))) == (2, 1)
     assert "\x1b" not in result.out + result.err
+
+
+def test_askances_own_unfinished_output_is_no_source(run_cli, tmp_path):
+    with output_folder(tmp_path / "attacked", "camera attack") as unfinished:
+        toy.write_images(unfinished, [toy.scene(0)])
+        result = run_cli("camera", "detect", unfinished, "--model", toy.MODEL)
+    assert (result.status, result.out, "unfinished output" in result.err) == (2, "", True)

@@ -20,7 +20,15 @@ import numpy as np
 from tests.conftest import unavailable
 from tests.support import camera as toy
 
+MODEL = "python:tests.support.streams:detector"
 _BITS = 24
+
+
+def detector():
+    """Finds one car in the middle of a picture of any size."""
+    return lambda images: [
+        ([np.tile(image.shape[1::-1], 2) * (0.4, 0.4, 0.6, 0.6)], [0.9], ["car"]) for image in images
+    ]
 
 
 def stamped(number, scale=1):

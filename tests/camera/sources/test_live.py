@@ -1,4 +1,6 @@
 import itertools
+import json
+import signal
 import time
 
 import numpy as np
@@ -146,6 +148,28 @@ def test_a_local_camera_gives_rgb_and_is_opened_again_after_it_is_unplugged(hurr
     assert stalls(seen) == [False, True, False, True]
     assert np.array_equal(seen[0].image, toy.scene(3))
     assert "camera 3 cannot be opened" in error
+
+
+def test_detect_waits_through_a_stall_and_exits_2_when_the_stream_stays_away(hurried, run_cli):
+    connections = [streams.motion_jpeg(10), None, None, None, streams.motion_jpeg(10)]
+    with streams.http_camera(connections) as url:
+        result = run_cli("camera", "detect", url, "--model", toy.MODEL, "--reconnect", 0.8)
+    assert (result.status, result.err.count("is silent; waiting for it")) == (2, 2)
+    assert {tuple(json.loads(line)["labels"]) for line in result.out.splitlines()} == {("car",)}
+
+
+def test_the_backlog_of_an_rtsp_server_that_was_paused_is_not_judged(tmp_path):
+    with streams.RtspCamera(tmp_path) as rtsp:
+        frames = camera.open_source(rtsp.url).with_stalls()
+        next(frames)
+        rtsp.server.send_signal(signal.SIGSTOP)
+        next(frame for frame in frames if frame.stalled)
+        assert next(frames).stalled
+        rtsp.server.send_signal(signal.SIGCONT)
+        resumed = time.monotonic()
+        first = next(frame for frame in frames if not frame.stalled)
+        # The backlog begins 1.5 s before the server resumed.
+        assert time.monotonic() - streams.age_s(first.image) > resumed - 0.5
 
 
 def test_an_rtsp_server_that_has_only_udp_is_read_too(tmp_path):

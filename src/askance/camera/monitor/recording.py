@@ -1,10 +1,13 @@
-"""What `watch` can keep of a run: an annotated video, and a timeline of bounded size."""
+"""Files that `watch` writes while it runs. One that cannot be written does not stop the monitoring."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import errno
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
+from typing import ClassVar, Self
 
 import av
 import cv2
@@ -12,103 +15,136 @@ import cv2
 from askance.arrays import Array
 from askance.camera.images import size_of
 from askance.camera.monitor.drawing import annotated
-from askance.camera.monitor.guard import Verdict
-from askance.camera.replacing import refuse_replacing
+from askance.camera.monitor.timeline import Timeline as Timeline
+from askance.camera.monitor.verdict import Verdict
 from askance.camera.sources import Frame
-from askance.camera.sources.video import ANNOTATED, Video
 from askance.errors import InputError
-from askance.io.output import refuse_overwriting, whole_file
+from askance.io.output import output_file
 
-_MOST_POINTS, _MOST_EVENTS = 4000, 500
-_VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov")
-_TICKS_PER_S, _USUAL_GAP_S = 1000, 0.04
-
-
-@dataclass
-class Event:
-    #: `alarm`, `blank` or `frozen`.
-    kind: str
-    #: Frames are counted from the start of the run.
-    first: int
-    last: int
-    frame: str
-    time_s: float | None
-    peak_distance: float
+_WRITE_ERRORS = OSError, av.FFmpegError
+_TIME_BASE, _DEFAULT_GAP_S = Fraction(1, 1000), 0.04
+# Each second of video goes to the disk as a unit that plays by itself. A hybrid MP4 file becomes an
+# ordinary one when it is closed.
+_MP4_OPTIONS = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+_MUXER_OPTIONS = {".mp4": _MP4_OPTIONS, ".mov": _MP4_OPTIONS, ".mkv": {"cluster_time_limit": "1000"}}
 
 
-@dataclass
-class Timeline:
-    """Each point is the greatest distance among `stride` frames. The stride doubles as the run grows."""
+class NothingRecordedError(Exception):
+    """A recording has nothing to keep, so an earlier file in its place stays."""
 
-    frames: int = 0
-    suspicious: int = 0
-    alarms: int = 0
-    faults: int = 0
-    dropped: int = 0
-    stride: int = 1
-    points: list[float] = field(default_factory=list)
-    #: The latest ones.
-    events: list[Event] = field(default_factory=list)
+
+class Recording(ABC):
+    """A context manager for one output file, which is kept however the run ends.
+
+    A path that may not be written is refused at once. If writing fails, as on a full
+    disk, `warn` is called, `failure` is set, and what was written until then is kept.
+    """
+
+    option: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    #: Disk space that is held from the start, so that the file can be finished on a disk that has filled.
+    reserved_bytes: ClassVar[int] = 1 << 16
+
+    def __init__(self, path: Path, inputs: Iterable[Path], warn: Callable[[str], None]) -> None:
+        if path.suffix.lower() not in self.suffixes:
+            raise InputError(f"the name of {self.option} {path} must end in {', '.join(self.suffixes)}")
+        self.path, self._warn = path, warn
+        self.failure: str | None = None
+        #: Holds the locked output until the recording ends.
+        self._output: ExitStack | None = None
+        try:
+            with ExitStack() as output:
+                self._partial = output.enter_context(output_file(path, f"camera watch {self.option}", inputs))
+                self._reserve = self._partial.with_suffix(".reserve")
+                self._reserve.write_bytes(bytes(self.reserved_bytes))
+                self._output = output.pop_all()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            self._fail(error)
+
+    def __enter__(self) -> Self:
+        return self
 
     def add(self, frame: Frame, verdict: Verdict) -> None:
-        if self.frames % self.stride == 0:
-            if len(self.points) == _MOST_POINTS:
-                self.points, self.stride = (
-                    list(map(max, self.points[::2], self.points[1::2])),
-                    2 * self.stride,
-                )
-            self.points.append(verdict.distance)
-        self.points[-1] = max(self.points[-1], verdict.distance)
-        if kind := verdict.fault or ("alarm" if verdict.alarm else None):
-            self._note(kind, frame, verdict.distance)
-        self.frames, self.dropped = self.frames + 1, frame.dropped
-        self.suspicious += verdict.suspicious
+        if self._output is not None:
+            try:
+                self._write(frame, verdict)
+            except _WRITE_ERRORS as error:
+                self._fail(error)
+                self.__exit__(None, None, None)
 
-    def _note(self, kind: str, frame: Frame, distance: float) -> None:
-        if self.events and (event := self.events[-1]).kind == kind and event.last == self.frames - 1:
-            event.last, event.peak_distance = self.frames, max(event.peak_distance, distance)
-            return
-        self.alarms += kind == "alarm"
-        self.faults += kind != "alarm"
-        self.events.append(Event(kind, self.frames, self.frames, frame.name, frame.time_s, distance))
-        del self.events[:-_MOST_EVENTS]
+    def __exit__(self, _kind: object, run_error: BaseException | None, _traceback: object) -> None:
+        output, self._output = self._output, None
+        if output is not None:
+            try:
+                with suppress(NothingRecordedError), output:
+                    self._finish(run_error)
+                    self._reserve.unlink(missing_ok=True)
+            except (*_WRITE_ERRORS, InputError) as error:
+                self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        if self.failure is None:
+            self.failure = f"writing {self.path} failed: {getattr(error, 'strerror', None) or error}"
+            self._warn(f"Warning: {self.failure}. That recording ends here; the monitoring is not affected.")
+
+    @abstractmethod
+    def _write(self, frame: Frame, verdict: Verdict) -> None: ...
+
+    @abstractmethod
+    def _finish(self, run_error: BaseException | None) -> None:
+        """Complete `_partial`, or raise `NothingRecordedError`. `run_error` is what ended the run early."""
 
 
-def _is_annotated(path: Path) -> bool:
-    video = Video(path, "")
-    video.close()
-    return video.annotated
+class VideoRecording(Recording):
+    """The annotated frames, at their own times and at the first one's size."""
 
+    option, suffixes = "--video", tuple(_MUXER_OPTIONS)
+    _container: av.container.OutputContainer | None = None
+    _pts, _time_s = -1, None
+    #: The file's size after its header, and after its last complete second.
+    _header_bytes = _playable_bytes = 0
 
-@contextmanager
-def video_writer(path: Path, inputs: Iterable[Path]) -> Iterator[Callable[[Frame, Verdict], None]]:
-    """Yield a function that adds an annotated frame. Frames keep their times, at the first one's size."""
-    if path.suffix.lower() not in _VIDEO_SUFFIXES:
-        raise InputError(f"an annotated video's name ends in {', '.join(_VIDEO_SUFFIXES)}")
-    refuse_overwriting(path, inputs)
-    refuse_replacing(path, "a video", _is_annotated)
-    with whole_file(path) as partial, av.open(str(partial.absolute()), "w") as container:
-        container.metadata["comment"] = ANNOTATED
-        stream = container.add_stream("libx264", rate=25, options={"preset": "veryfast"})
-        stream.codec_context.time_base = Fraction(1, _TICKS_PER_S)
-        ticks, before = -1, None
+    def _open(self, size: tuple[int, int]) -> av.container.OutputContainer:
+        options = _MUXER_OPTIONS[self.path.suffix.lower()] | {"flush_packets": "1"}
+        self._container = av.open(str(self._partial), "w", container_options=options)
+        # With B-frames and uneven frame times, an MP4 file can state too short a duration and lose frames.
+        self._stream = self._container.add_stream(
+            "libx264", rate=25, options={"preset": "veryfast", "bf": "0"}
+        )
+        self._stream.codec_context.time_base = _TIME_BASE
+        # H.264 needs even sides.
+        self._stream.width, self._stream.height = (side + side % 2 for side in size)
+        self._container.start_encoding()
+        self._header_bytes = self._partial.stat().st_size
+        return self._container
 
-        def write(frame: Frame, verdict: Verdict) -> None:
-            nonlocal ticks, before
-            image, time_s = annotated(frame.image, verdict), frame.time_s
-            if ticks < 0:
-                # H.264 needs even sides.
-                stream.width, stream.height = (side + side % 2 for side in size_of(image))
-            gap_s = (
-                time_s - before
-                if time_s is not None and before is not None and time_s > before
-                else _USUAL_GAP_S
-            )
-            ticks, before = 0 if ticks < 0 else ticks + max(round(gap_s * _TICKS_PER_S), 1), time_s
-            fitted: Array = cv2.resize(image, (stream.width, stream.height))
-            picture = av.VideoFrame.from_ndarray(fitted, format="rgb24")
-            picture.pts, picture.time_base = ticks, Fraction(1, _TICKS_PER_S)
-            container.mux(stream.encode(picture))
+    def _write(self, frame: Frame, verdict: Verdict) -> None:
+        container = self._container or self._open(size_of(frame.image))
+        gap_s = 0.0 if frame.time_s is None or self._time_s is None else frame.time_s - self._time_s
+        step = max(round((gap_s if gap_s > 0 else _DEFAULT_GAP_S) / _TIME_BASE), 1)
+        self._pts, self._time_s = 0 if self._pts < 0 else self._pts + step, frame.time_s
+        image: Array = cv2.resize(annotated(frame.image, verdict), (self._stream.width, self._stream.height))
+        picture = av.VideoFrame.from_ndarray(image, format="rgb24")
+        picture.pts, picture.time_base = self._pts, _TIME_BASE
+        self._mux(container, picture)
 
-        yield write
-        container.mux(stream.encode(None))
+    def _mux(self, container: av.container.OutputContainer, picture: av.VideoFrame | None) -> None:
+        for packet in self._stream.encode(picture):
+            container.mux(packet)
+            self._playable_bytes = self._partial.stat().st_size
+
+    def _finish(self, run_error: BaseException | None) -> None:
+        if self._container is None:
+            raise NothingRecordedError
+        try:
+            with self._container:
+                if self.failure is None:
+                    self._mux(self._container, None)
+        except _WRITE_ERRORS as error:
+            self._fail(error)
+        if self.failure is not None:
+            if self._playable_bytes <= self._header_bytes:
+                raise NothingRecordedError
+            os.truncate(self._partial, self._playable_bytes)

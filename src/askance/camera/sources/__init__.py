@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from askance.camera.detectors.protocol import refuse_one_image
-from askance.camera.images import as_rgb
+from askance.camera.images import as_rgb, refuse_one_image
 from askance.camera.sources.files import open_files, open_log
 from askance.camera.sources.frames import Frame, Source, total_count
 from askance.camera.sources.live import read_camera

@@ -96,4 +96,4 @@ def cityscapes_labels(file: ImageFile) -> Detections | None:
             rows, columns = extent
             boxes.append((columns.start, rows.start, columns.stop, rows.stop))
             names.append(_CITYSCAPES_CLASSES[instance // 1000])
-    return Detections.from_arrays(boxes, np.ones(len(boxes)), names, path)
+    return Detections.checked(boxes, np.ones(len(boxes)), names, path)

@@ -128,4 +128,4 @@ def _boxes(record: dict[str, Any], path: Path) -> Detections:
     entries = record["frames"][0]["objects"] if "frames" in record else record.get("labels") or []
     labels = [entry for entry in entries if entry is not None and not isinstance(entry, dict)]
     boxes, names = [label[0] for label in labels], [label[1] for label in labels]
-    return Detections.from_arrays(boxes, [1] * len(labels), names, path)
+    return Detections.checked(boxes, [1] * len(labels), names, path)

@@ -17,8 +17,8 @@ from askance.camera.sources.live import read_live
 from askance.errors import InputError
 from askance.limits import MAX_IMAGE_PIXELS, check_limit
 
-#: The comment in the videos that `watch` writes.
-ANNOTATED = "Annotated by Askance"
+# The first release marked the videos of `watch` with this comment, and wrote no receipt.
+_ANNOTATED = "Annotated by Askance"
 # A connection that is silent for this long is given up. The short limit is for ordinary live video, and the
 # long one for connecting, downloads, playlists and slow cameras.
 _SHORT_TIMEOUT_S, _LONG_TIMEOUT_S = 3.0, 15.0
@@ -91,7 +91,7 @@ class Video:
         self._stream = streams[0]
         check_limit(self._stream.width * self._stream.height, MAX_IMAGE_PIXELS, "pixels", self.name)
         self.count = self._stream.frames or None
-        self.annotated = ANNOTATED in self._container.metadata.values()
+        self.annotated = _ANNOTATED in self._container.metadata.values()
         self.playlist = self._container.format.name in ("hls", "dash")
         self.live = not isinstance(place, Path) and not self._is_recording()
         self.decoded = 0
