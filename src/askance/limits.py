@@ -11,6 +11,8 @@ MAX_CONFIG_VALUES = 100_000
 MAX_FRAME_TEXT_BYTES = 16_000_000
 MAX_SCAN_BYTES = 1_000_000_000
 MAX_LIST_BYTES = 256_000_000
+#: Compressed data may unpack to this many bytes, or to this many times its own size if that is more.
+MAX_UNPACKED_BYTES, MAX_COMPRESSION_RATIO = 128_000_000, 50
 MAX_NAME_CHARACTERS = 200
 
 

@@ -1,4 +1,4 @@
-"""Text for the terminal. File and class names are users' text, which must not steer it."""
+"""Text for the terminal. File and class names are users' text, and may hold escape codes."""
 
 import re
 import sys
@@ -13,3 +13,8 @@ def printable(text: str) -> str:
 
 def print_note(note: str) -> None:
     print(f"Note: {printable(note)}", file=sys.stderr)
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 frame" or "1,200 frames"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

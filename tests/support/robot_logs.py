@@ -5,6 +5,8 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
 KINDS = ("ros1", "sqlite3", "mcap")
+#: Each way in which a log can be compressed.
+COMPRESSED = (("ros1", "BZ2"), ("ros1", "LZ4"), ("mcap", "STORAGE"), ("sqlite3", "MESSAGE"), ("mcap", "FILE"))
 _FIELD_TYPES = {"i1": 1, "u1": 2, "i2": 3, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 8}
 
 
@@ -43,7 +45,7 @@ def compressed_message(content, file_format="jpeg"):
     return "CompressedImage", {"format": file_format, "data": np.frombuffer(content, np.uint8)}
 
 
-def write_log(folder, kind, messages):
+def write_log(folder, kind, messages, compression=None):
     """Write (topic, seconds, message) triples as one of `KINDS`, and return the log's path."""
     ros1 = kind == "ros1"
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
@@ -53,6 +55,10 @@ def write_log(folder, kind, messages):
         if ros1
         else rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[kind.upper()])
     )
+    if compression and ros1:
+        writer.set_compression(writer.CompressionFormat[compression])
+    elif compression:
+        writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
     connections = {}
     with writer:
         for topic, seconds, (name, values) in messages:
@@ -68,4 +74,4 @@ def write_log(folder, kind, messages):
             raw = serialize(store.types[kind_name](header, **values), kind_name)
             # Recording lags the stamp.
             writer.write(connections[topic], time_ns + 5_000_000, raw)
-    return path / "drive.mcap" if kind == "mcap" else path
+    return path / "drive.mcap" if kind == "mcap" and compression in (None, "STORAGE") else path

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of a parameter that is a dataclass, and hand `command` the dataclass."""
+    """Expand each dataclass parameter into one option per field, and pass `command` the filled dataclass."""
     groups: dict[str, Any] = {}
     flat: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():

@@ -3,16 +3,19 @@
 import os
 import sys
 import traceback
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 import askance
 from askance.cli import camera, demo, lidar, lidar_audit, simulate, training, view, worker
+from askance.cli.signals import stop_requested
 from askance.errors import InputError
 from askance.text import printable
 
-BAD_INPUT, OUR_FAULT = 2, 3
+# The last two are a shell's statuses for a program that SIGINT or SIGPIPE ended.
+BAD_INPUT, OUR_FAULT, INTERRUPTED, PIPE_CLOSED = 2, 3, 130, 141
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -42,19 +45,47 @@ def _root(
 ) -> None:
     """Test and protect the perception of self-driving vehicles.
 
-    Exit status: 0 done, 1 a gate failed, 2 bad input or usage, 3 a fault in Askance.
+    Exit status: 0 done, 1 a gate failed, 2 bad input or usage, 3 a fault in Askance, 130 interrupted,
+    141 standard output was closed.
     """
+
+
+def _behind_exit(error: BaseException) -> BaseException:
+    """The exception that Typer turned into an exit, if any. Its status of 1 would read as a failed gate."""
+    cause: BaseException | None = error
+    while isinstance(cause, SystemExit | typer.Exit | typer.Abort):
+        cause = cause.__context__
+    return cause if isinstance(cause, KeyboardInterrupt | BrokenPipeError | EOFError) else error
+
+
+def _outcome(error: BaseException) -> tuple[int, list[str]]:
+    """The exit status for an exception, and what to print."""
+    notes = getattr(error, "__notes__", [])
+    # Libraries turn some interruptions into errors of their own.
+    if isinstance(error, KeyboardInterrupt) or stop_requested():
+        return INTERRUPTED, notes
+    if isinstance(error, BrokenPipeError):
+        return PIPE_CLOSED, notes
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    if isinstance(error, UnicodeEncodeError) and error.reason == "surrogates not allowed":
+        name = error.object[max(error.start - 60, 0) : error.end + 30]
+        message = f"a file name is not UTF-8; rename it: {name}"
+    elif isinstance(error, InputError | OSError):
+        message = str(error)
+    else:
+        return OUR_FAULT, [trace, "This is a fault in Askance. Please report it, with the lines above."]
+    return BAD_INPUT, [*([trace] if os.environ.get("ASKANCE_DEBUG") else []), f"Error: {message}", *notes]
 
 
 def main() -> None:
     try:
         app(prog_name="askance")
-    except (InputError, OSError) as error:
-        if os.environ.get("ASKANCE_DEBUG"):
-            traceback.print_exc()
-        typer.echo(printable(f"Error: {error}"), err=True)
-        sys.exit(BAD_INPUT)
-    except Exception:
-        traceback.print_exc()
-        typer.echo("This is a fault in Askance. Please report it, with the lines above.", err=True)
-        sys.exit(OUR_FAULT)
+    except BaseException as raised:
+        if isinstance(error := _behind_exit(raised), SystemExit):
+            raise
+        status, lines = _outcome(error)
+        # Standard error may be a closed pipe too.
+        with suppress(OSError):
+            for line in lines:
+                typer.echo(printable(line), err=True)
+        sys.exit(status)

@@ -54,7 +54,7 @@ def quiet_stdout() -> Iterator[None]:
 
 
 def quietly(items: Iterator[Item]) -> Iterator[Item]:
-    """`items`, with whatever is printed while each is made sent to standard error."""
+    """Yield `items`. Whatever is printed while the next one is computed goes to standard error."""
     while True:
         with quiet_stdout():
             item = next(items, None)

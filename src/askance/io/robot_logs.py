@@ -13,6 +13,7 @@ import numpy as np
 
 from askance.arrays import Array
 from askance.errors import InputError, needs_extra
+from askance.io.compression import check_mcap_chunks, limit_rosbags
 from askance.limits import MAX_IMAGE_PIXELS, MAX_POINTS_PER_SCAN, check_limit
 
 CLOUDS = ("sensor_msgs/msg/PointCloud2",)
@@ -101,6 +102,7 @@ class RobotLog:
         with needs_extra("ros", "Reading a robot log"):
             from rosbags import rosbag1, rosbag2
             from rosbags.typesys import Stores, get_typestore
+        limit_rosbags()
         self.path = path
         ros1 = path.suffix == ".bag" and path.is_file()
         types = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
@@ -108,6 +110,10 @@ class RobotLog:
         with self._reading():
             self._reader: Any = (rosbag1.Reader if ros1 else rosbag2.Reader)(path)
             self._reader.open()
+            # A ROS 2 bag is one file or a folder of them. Only MCAP files have chunks.
+            storage = getattr(self._reader, "storage", None)
+            for file in getattr(storage, "storages", [storage]):
+                check_mcap_chunks(getattr(file, "chunks", ()))
 
     def close(self) -> None:
         self._reader.close()
