@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from askance.geometry import iou_3d
-from askance.metrics.kitti import Comparison, ViewedBoxes
+from askance.metrics.kitti import Comparison, KittiBoxes
 
 FRAMES = 12
 
@@ -22,13 +22,13 @@ def crowd(rng, count, names):
         rng.integers(3, size=count),
     )
     scores = rng.integers(20, size=count) / 10
-    return ViewedBoxes(
+    return KittiBoxes(
         frames, rng.choice(names, count), boxes, image_boxes, alpha, truncation, occlusion, scores
     )
 
 
 def rows(table, chosen):
-    return ViewedBoxes(*(getattr(table, field.name)[chosen] for field in fields(table)))
+    return KittiBoxes(*(getattr(table, field.name)[chosen] for field in fields(table)))
 
 
 def match_frame(labels, found, threshold):

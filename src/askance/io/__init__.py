@@ -1,1 +1,1 @@
-"""What both sensors read with: text, settings, model specs, pickles and robot logs."""
+"""File formats that both sensors read, and outputs that appear whole or not at all."""

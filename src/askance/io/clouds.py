@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from askance.arrays import Array
+from askance.arrays import Array, Floats
 from askance.errors import InputError
 from askance.limits import MAX_CONFIG_BYTES, MAX_POINTS_PER_SCAN, MAX_SCAN_BYTES, check_limit
 
@@ -18,14 +18,40 @@ _MAX_POINT_BYTES = 4096
 
 class CloudFile(NamedTuple):
     records: Array
-    #: The bytes of a file of this form that holds other records.
+    #: Turns other records into the bytes of a file of the same form.
     encode: Callable[[Array], bytes]
     #: Where the sensor was, if the file says.
     viewpoint: tuple[float, ...] | None = None
 
 
+def read_raw_scan(path: Path, width: int, intensity_column: int | None = 3) -> Floats:
+    """(P, width) points from a file of bare float32 values, which does not say how many make a point."""
+    size = path.stat().st_size
+    check_limit(size // (4 * width), MAX_POINTS_PER_SCAN, "points", path)
+    check_limit(size, MAX_SCAN_BYTES, "bytes", path)
+    fitting = [str(other) for other in range(3, 7) if other != width and size % (4 * other) == 0]
+    hint = f"; its size fits {' or '.join(fitting)} values a point" if fitting else ""
+    if size % (4 * width):
+        raise InputError(
+            f"{path} is truncated, or does not hold {width} float32 values a point: "
+            f"{size:,} bytes is no whole number of points{hint}"
+        )
+    points = np.fromfile(path, "<f4").reshape(-1, width)
+    if intensity_column is None:
+        return points
+    # At the wrong width the intensity column runs through the coordinates, many of which are negative.
+    intensity = points[:, intensity_column]
+    if np.count_nonzero(intensity < 0) > 0.02 * len(points) and intensity.min() != intensity.max():
+        raise InputError(f"{path} does not hold {width} values a point: intensities come out negative{hint}")
+    return points
+
+
+def write_raw_scan(path: Path, points: Floats) -> None:
+    path.write_bytes(np.ascontiguousarray(points, "<f4").data)
+
+
 def read_npy(path: Path) -> Array:
-    """An array with one row a point. It is mapped first, so a size that it only claims costs nothing."""
+    """An array with one row a point. It is mapped first, so a header with a false size allocates nothing."""
     check_limit(path.stat().st_size, MAX_SCAN_BYTES, "bytes", path)
     try:
         stored: Array = np.lib.format.open_memmap(path, "r")
@@ -33,6 +59,13 @@ def read_npy(path: Path) -> Array:
         raise InputError(f"{path} is truncated, or is not a .npy file of numbers: {error}") from error
     check_limit(len(stored) if stored.ndim else 0, MAX_POINTS_PER_SCAN, "points", path)
     return np.array(stored, order="C")
+
+
+def write_npy(path: Path, array: Array) -> None:
+    """Like `np.save`, whose own error for a full disk does not give the cause."""
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.ravel("A").data)
 
 
 def npy_bytes(array: Array) -> bytes:
@@ -90,7 +123,7 @@ def body_bytes(records: Array, as_text: bool) -> bytes:
 
 
 def read_with_header(path: Path, parse: Callable[[BinaryIO], CloudFile]) -> CloudFile:
-    """Whatever `parse` trips over in the file is bad input."""
+    """Open `path` and `parse` it. Errors of parsing become InputErrors that name the file."""
     kind = path.suffix[1:].upper()
     check_limit(path.stat().st_size, MAX_SCAN_BYTES, "bytes", path)
     try:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from askance.errors import InputError
 from askance.io.files import read_text
+from askance.io.receipts import refuse_unfinished
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -53,6 +54,7 @@ def check_format(content: object, name: str, version: int, source: object) -> No
 
 def read_versioned(path: Path, model: type[Model]) -> Model:
     """Open a file that Askance saved. `model` gives `format` and `format_version` as field defaults."""
+    refuse_unfinished(path)
     content, fields = read_json(path), model.model_fields
     check_format(content, fields["format"].default, fields["format_version"].default, path)
     return validated(model, content, path)

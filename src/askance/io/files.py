@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from askance.errors import InputError
 from askance.limits import MAX_LIST_BYTES, check_limit
 
 _SEPARATORS = re.compile(r'[\s,;"]+')
+# How Python holds the bytes of a file name that it cannot decode.
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
 def read_text(path: Path | str, max_bytes: int | None = None) -> str:
@@ -34,8 +36,14 @@ def read_cells(path: Path | str, max_bytes: int = MAX_LIST_BYTES) -> Iterator[tu
     return ((number, _SEPARATORS.split(line)) for number, line in read_lines(path, max_bytes))
 
 
+def require_utf8(names: Iterable[str], folder: Path) -> None:
+    """Refuse file names in another encoding, which no JSON document, table or page could hold."""
+    if name := next(filter(_NOT_UTF8.search, names), None):
+        raise InputError(f"the name {name!r} in {folder} is not UTF-8; rename it")
+
+
 def as_cell(text: str) -> str:
-    """`text` as it must be written to be read back as one value."""
+    """`text` with its separators replaced, so that `read_cells` reads it back as one value."""
     return _SEPARATORS.sub("_", text.strip()) or "_"
 
 
@@ -57,7 +65,7 @@ def visible_names(folder: Path, suffixes: Collection[str] = ("",)) -> list[str]:
 
 
 def visible_stems(folder: Path, suffix: str) -> list[str]:
-    """Those names without their one `suffix`; none if there is no such folder."""
+    """The `visible_names` that end in `suffix`, without it. Empty if there is no such folder."""
     return [name[: -len(suffix)] for name in visible_names(folder, [suffix])] if folder.is_dir() else []
 
 

@@ -26,7 +26,7 @@ RowFilter = Callable[[pa.Table], pa.Array]
 
 
 def _pieces(path: Path) -> Iterator[bytes]:
-    """The list cut between records into shorter lists, each the field "rows" of an object."""
+    """Cut the file's list between records, into JSON documents of the form {"rows": [...]}."""
     with path.open("rb") as file:
         opening, rest = b'{"rows":', file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
         while len(body := file.read(_PIECE_BYTES)) == _PIECE_BYTES:
@@ -42,7 +42,7 @@ def _pieces(path: Path) -> Iterator[bytes]:
         yield b"".join((opening, rest, body, b"}"))
 
 
-def refuse_gaps(table: pa.Table, source: object) -> None:
+def require_complete(table: pa.Table, source: object) -> None:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if column.null_count:
             raise InputError(f"{source}: a record has no {name!r}")
@@ -60,7 +60,7 @@ def _parsed(text: bytes, columns: pa.StructType, keep: RowFilter | None, path: P
             ),
         )
         table = pa.Table.from_struct_array(document["rows"].combine_chunks().flatten())
-        refuse_gaps(table, path)
+        require_complete(table, path)
         table = table if keep is None else table.filter(keep(table))
         table.validate(full=True)
     except pa.ArrowException as error:
@@ -70,7 +70,7 @@ def _parsed(text: bytes, columns: pa.StructType, keep: RowFilter | None, path: P
 
 
 def read_json_table(path: Path, columns: dict[str, pa.DataType], keep: RowFilter | None = None) -> pa.Table:
-    """The given columns, which every record must have. Only rows that `keep` marks ever add to memory."""
+    """The given columns, which every record must have. Rows that `keep` rejects are dropped early."""
     parts: list[pa.Table] = []
     pending: deque[Future[pa.Table]] = deque()
     pieces, threads = _pieces(path), min(pa.cpu_count(), 8)

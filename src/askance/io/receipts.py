@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from askance.errors import InputError
-from askance.io.documents import read_json, validated
 
 RECEIPT = ".askance-output.json"
 #: How the name of a folder starts in which an output is being prepared.
@@ -36,10 +35,13 @@ class Receipt:
         """None if there is no such file."""
         if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises in a folder that cannot be searched)
             return None
-        content = read_json(path)
-        if isinstance(content, dict) and isinstance(content.get("files"), list):
-            content["files"] = dict.fromkeys(map(str, content["files"]))
-        receipt = validated(cls, content, f"{path} is damaged")
+        try:
+            content = json.loads(path.read_bytes())
+            version, files, replacing = int(content["version"]), content["files"], content.get("replacing")
+            files = dict.fromkeys(map(str, files)) if version == 1 else {**files}
+            receipt = cls(str(content["kind"]), files, None if replacing is None else {**replacing}, version)
+        except (ValueError, KeyError, TypeError, RecursionError, OverflowError) as error:
+            raise InputError(f"{path} is damaged; delete the output that it describes") from error
         if receipt.version > _VERSION:
             raise InputError(f"{path} was written by a later Askance; upgrade Askance")
         return receipt

@@ -13,7 +13,7 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def _check_expansion(text: str, source: Path) -> None:
-    """Measure the document with its aliases written out, from its events, before anything is built."""
+    """Refuse a document that would be too large or too deep once its aliases are expanded."""
     values = 0
     anchored: dict[str | None, tuple[int, int]] = {}
     # For each open collection: its anchor, the values before it, and the depth of its deepest child.

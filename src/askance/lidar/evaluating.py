@@ -7,8 +7,8 @@ from pathlib import Path
 from askance.errors import InputError
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import chosen_classes
-from askance.lidar.datasets import Dataset, Evaluation
-from askance.lidar.datasets.class_names import foreign_class_notes
+from askance.lidar.datasets import Dataset, Evaluation, FrameResampling
+from askance.lidar.datasets.predictions import unknown_class_notes
 
 
 def evaluate(
@@ -23,12 +23,9 @@ def evaluate(
 
     `classes` narrows the table; the figures are the whole benchmark's. `intervals` adds 95% intervals.
     """
-    resampling, resampled = None, None
-    if intervals:
-        # It loads Pydantic, which takes as long as scoring a small dataset.
-        from askance.lidar.auditing.units import frame_resampling
-
-        resampling, resampled = frame_resampling(dataset, seed)
+    resampling = (
+        FrameResampling.of(list(map(dataset.drive_id, dataset.frame_ids)), seed) if intervals else None
+    )
     if isinstance(predictions, Path | str):
         evaluation = dataset.evaluate_files(Path(predictions), intervals=resampling)
     elif missing := [frame_id for frame_id in dataset.frame_ids if frame_id not in predictions]:
@@ -36,11 +33,11 @@ def evaluate(
     else:
         evaluation = dataset.evaluate(predictions, intervals=resampling)
         names = {name for frame_id in dataset.frame_ids for name in predictions[frame_id].labels.tolist()}
-        evaluation.notes.extend(foreign_class_notes(names, evaluation.headlines, "the detector"))
+        evaluation.notes.extend(unknown_class_notes(names, evaluation.headlines, "the detector"))
     if classes is not None:
         evaluation = evaluation.narrowed(chosen_classes(classes, evaluation.headlines, ()))
-    if resampled is None:
+    if resampling is None:
         return evaluation
-    note = f"The 95% intervals resample {resampled.count:,} units, each a whole {resampled.unit}."
-    figures = evaluation.figures | {"resampled": resampled.model_dump()}
+    note = f"The 95% intervals resample {resampling.count:,} units, each a whole {resampling.unit}."
+    figures = evaluation.figures | {"resampled": {"unit": resampling.unit, "count": resampling.count}}
     return replace(evaluation, figures=figures, notes=[*evaluation.notes, note])

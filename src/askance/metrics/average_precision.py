@@ -8,13 +8,13 @@ from askance.kernels.jit import kernel
 
 @kernel
 def greedy_hits(overlaps: Floats, scores: Floats, threshold: float) -> Mask:
-    """Which predictions (rows) claim a true box (column). The best scores choose first."""
+    """Which predictions (rows) match a true box (column), when matched greedily by descending score."""
     hits, claimed = np.zeros(len(scores), np.bool_), np.zeros(overlaps.shape[1], np.bool_)
     for row in np.argsort(-scores, kind="mergesort"):
-        best, most = -1, threshold
+        best, best_overlap = -1, threshold
         for column in range(len(claimed)):
-            if not claimed[column] and overlaps[row, column] > most:
-                best, most = column, overlaps[row, column]
+            if not claimed[column] and overlaps[row, column] > best_overlap:
+                best, best_overlap = column, overlaps[row, column]
         if best >= 0:
             hits[row] = claimed[best] = True
     return hits

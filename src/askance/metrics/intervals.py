@@ -6,10 +6,12 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from askance.arrays import Floats
+from askance.arrays import Floats, Ints
 
 Interval = tuple[float, float]
 _TAIL = 0.025
+# Independent units stay independent when merged, and the work then stops growing with their number.
+_MAX_UNITS = 1000
 
 
 class Estimate(NamedTuple):
@@ -27,7 +29,7 @@ def binomial_interval(successes: float, trials: float) -> Interval:
 
 
 class Resampling:
-    """Draws of whole units (drives, tracks or frames) with replacement.
+    """A cluster bootstrap: draws of whole units (drives, tracks or frames) with replacement.
 
     Figures that share one Resampling are paired: each replicate draws the same units for all of them.
     Methods take `units`, each observation's unit as an index below `unit_count`.
@@ -48,7 +50,7 @@ class Resampling:
         return replicated
 
     def interval(self, replicated: Floats, value: float, unit_count: int | None = None) -> Interval:
-        """Percentiles of a figure's replicates, widened as Student's t asks when units are few."""
+        """Percentiles of a figure's replicates, widened by Student's t when units are few."""
         count = self.unit_count if unit_count is None else unit_count
         finite = replicated[np.isfinite(replicated)]
         if count < 2 or len(finite) == 0:
@@ -68,9 +70,9 @@ class Resampling:
     def rate(self, units: ArrayLike, hits: ArrayLike) -> Estimate:
         """The percentage of at least one observation that are `hits`.
 
-        Resampling cannot see outcomes that never occurred, so near 0 and 100 it is too sure. The interval
-        therefore also covers the exact one for a number of independent trials that lies midway, by ratio,
-        between the number of observations and the number of units.
+        Near 0 and 100 a bootstrap interval is too narrow, since it never draws an outcome that did not
+        occur. It is therefore widened to cover the exact binomial interval, taking as the number of trials
+        the geometric mean of the number of observations and the number of units.
         """
         outcomes = np.asarray(hits, bool)
         share, (low, high) = self.mean(units, outcomes)
@@ -79,3 +81,10 @@ class Resampling:
         return Estimate(
             100 * share, (max(min(100 * low, exact_low), 0.0), min(max(100 * high, exact_high), 100.0))
         )
+
+
+def resample_units(names: ArrayLike, seed: int) -> tuple[Resampling, Ints, int]:
+    """Given the name of each observation's unit: a Resampling, each one's unit in it, and how many names."""
+    distinct, numbers = np.unique(names, return_inverse=True)
+    unit_count = min(len(distinct), _MAX_UNITS)
+    return Resampling(unit_count, seed), numbers * unit_count // len(distinct), len(distinct)

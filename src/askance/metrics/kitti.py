@@ -17,21 +17,21 @@ from askance.kernels.jit import kernel
 
 CLASSES = ("Car", "Pedestrian", "Cyclist")
 OVERLAPS = ("2d", "bev", "3d")
-#: For each difficulty: the least image height in pixels, the most occlusion, the most truncation.
+#: For each difficulty: minimum image height in pixels, maximum occlusion, maximum truncation.
 DIFFICULTIES = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}
 STRICT_IOU = {"Car": 0.7, "Pedestrian": 0.5, "Cyclist": 0.5}
 #: The lower tier, which applies to bird's-eye and 3D overlaps only.
 LOOSE_IOU = {"Car": 0.5, "Pedestrian": 0.25, "Cyclist": 0.25}
 RECALL_STEPS = 40
-_LEAST_IOU = min(LOOSE_IOU.values())
-_LOOKALIKES = {"car": ["Van", "van"], "pedestrian": ["Person_sitting", "person_sitting"]}
+_MIN_IOU = min(LOOSE_IOU.values())
+_NEIGHBOURING_CLASSES = {"car": ["Van", "van"], "pedestrian": ["Person_sitting", "person_sitting"]}
 _COUNTED, _IGNORED, _OTHER = np.int8(0), np.int8(1), np.int8(-1)
 # The columns of a curve's changes. A hit is a true positive when each label takes its highest score.
 _TRUE, _PREDICTED, _SIMILARITY, _HIT = range(4)
 
 
 @dataclass(frozen=True, eq=False)
-class ViewedBoxes:
+class KittiBoxes:
     """The labels or predictions of many frames, in ascending order of frame."""
 
     frames: Ints
@@ -66,20 +66,23 @@ def _overlapping_pairs(
     found: Floats,
     found_2d: Floats,
 ) -> tuple[Floats, Floats]:
-    """Rows of (label, prediction, three IoUs) where they overlap; each prediction's share in a DontCare."""
-    pairs, excused = [(0.0, 0.0, 0.0, 0.0, 0.0)], np.zeros(len(found))
+    """Rows of (label, prediction, 2D IoU, BEV IoU, 3D IoU) for the pairs that overlap.
+
+    Also returns, for each prediction, the fraction of its image box that lies in a DontCare region.
+    """
+    pairs, in_dont_care = [(0.0, 0.0, 0.0, 0.0, 0.0)], np.zeros(len(found))
     for i, frame in enumerate(frames):
         for j in range(starts[frame], starts[frame + 1]):
             if dont_care[i]:
                 shared = shared_area_2d(image_boxes[i], found_2d[j])
                 if shared > 0:
-                    excused[j] = max(excused[j], shared / area_2d(found_2d[j]))
+                    in_dont_care[j] = max(in_dont_care[j], shared / area_2d(found_2d[j]))
                 continue
-            image = pair_iou_2d(image_boxes[i], found_2d[j])
-            flat, solid = ious_from_footprint(boxes[i], found[j], shared_footprint(boxes[i], found[j]))
-            if max(image, flat, solid) > _LEAST_IOU:
-                pairs.append((float(i), float(j), image, flat, solid))
-    return np.array(pairs)[1:], excused
+            iou_2d = pair_iou_2d(image_boxes[i], found_2d[j])
+            iou_bev, iou_3d = ious_from_footprint(boxes[i], found[j], shared_footprint(boxes[i], found[j]))
+            if max(iou_2d, iou_bev, iou_3d) > _MIN_IOU:
+                pairs.append((float(i), float(j), iou_2d, iou_bev, iou_3d))
+    return np.array(pairs)[1:], in_dont_care
 
 
 @kernel
@@ -142,9 +145,9 @@ def _next_best(pairs: Ints, ranks: Ints, rank: int) -> int:
 
 @kernel
 def _threshold_hits(hit_counts: Floats, object_counts: Floats) -> Floats:
-    """(replicates, steps + 2), ending in infinities: after how many hits the devkit takes each threshold.
+    """For each replicate and recall step, the number of hits at which the devkit sets its score threshold.
 
-    It takes the hit whose recall is nearest each step, and the last hit.
+    It uses the hit whose recall is nearest to the step, and the last hit. Rows are padded with infinities.
     """
     due = np.full((len(hit_counts), RECALL_STEPS + 2), np.inf)
     for replicate, objects in enumerate(object_counts):
@@ -161,7 +164,7 @@ def _threshold_hits(hit_counts: Floats, object_counts: Floats) -> Floats:
 
 @kernel
 def _add_weighted(sums: Floats, change: Floats, weights: Ints, sign: int) -> None:
-    """All replicates move together, which the processor does many at a time."""
+    """Add a weighted `change` to every replicate's sums. The inner loop is vectorised over replicates."""
     for column in range(len(sums)):
         amount = sign * change[column]
         if amount != 0:
@@ -228,7 +231,7 @@ class Curve:
         return Figures(*self.replicated(everything, np.ones((1, 1), np.uint8))[0].tolist())
 
     def replicated(self, frame_units: Ints, draws: Ints) -> Floats:
-        """(replicates, 6) `Figures`, where each frame counts as often as its unit was drawn; else NaN."""
+        """(replicates, 6) `Figures`, NaN without objects. A frame counts as often as its unit was drawn."""
         units, weights = frame_units[self.frames], np.ascontiguousarray(draws.T)
         hits, objects = (
             np.einsum("u,ur->r", np.bincount(counted, minlength=len(weights)).astype(float), weights)
@@ -245,14 +248,14 @@ class Curve:
 
 
 class Comparison:
-    """Labels against predictions. With `graded` off, every object counts at every difficulty."""
+    """Labels against predictions. With `by_difficulty` off, every object counts at every difficulty."""
 
     def __init__(
-        self, labels: ViewedBoxes, found: ViewedBoxes, frame_count: int, graded: bool = True
+        self, labels: KittiBoxes, found: KittiBoxes, frame_count: int, by_difficulty: bool = True
     ) -> None:
-        self._labels, self._found, self._graded = labels, found, graded
+        self._labels, self._found, self._by_difficulty = labels, found, by_difficulty
         starts = np.searchsorted(found.frames, np.arange(frame_count + 1))
-        pairs, self._excused = _overlapping_pairs(
+        pairs, self._in_dont_care = _overlapping_pairs(
             labels.frames, labels.boxes, labels.image_boxes, labels.names == "DontCare",
             starts, found.boxes, found.image_boxes,
         )  # fmt: skip
@@ -269,18 +272,24 @@ class Comparison:
             too_hard = (labels.occlusion > occlusion) | (labels.truncation > truncation)
             too_hard |= labels.image_boxes[:, 3] - labels.image_boxes[:, 1] <= height
             too_small = np.abs(found.image_boxes[:, 3] - found.image_boxes[:, 1]) < height
-            others = np.where(np.isin(labels.names, _LOOKALIKES.get(name.lower(), [name])), _IGNORED, _OTHER)
+            others = np.where(
+                np.isin(labels.names, _NEIGHBOURING_CLASSES.get(name.lower(), [name])), _IGNORED, _OTHER
+            )
             self._states[name, difficulty] = (
-                np.where(labels.names == name, np.where(too_hard & self._graded, _IGNORED, _COUNTED), others),
-                np.where(too_small & self._graded, _IGNORED, np.where(found.names == name, _COUNTED, _OTHER)),
+                np.where(
+                    labels.names == name, np.where(too_hard & self._by_difficulty, _IGNORED, _COUNTED), others
+                ),
+                np.where(
+                    too_small & self._by_difficulty, _IGNORED, np.where(found.names == name, _COUNTED, _OTHER)
+                ),
             )
         return self._states[name, difficulty]
 
-    def curve(self, name: str, difficulty: str, overlap: str, least_iou: float) -> Curve:
-        """`least_iou` is no lower than the benchmark's lowest."""
+    def curve(self, name: str, difficulty: str, overlap: str, min_iou: float) -> Curve:
+        """`min_iou` is no lower than the benchmark's lowest."""
         label_states, found_states = self._states_for(name, difficulty)
         ious = self._overlaps[:, OVERLAPS.index(overlap)]
-        rows = np.flatnonzero(ious > least_iou)
+        rows = np.flatnonzero(ious > min_iou)
         rows = rows[
             (label_states[self._pairs[rows, 0]] != _OTHER) & (found_states[self._pairs[rows, 1]] != _OTHER)
         ]
@@ -288,7 +297,7 @@ class Comparison:
         label, found = pairs.T
         counted = found_states == _COUNTED
         # A prediction is false until it is matched, so matching it takes a false positive away.
-        false = counted & (self._excused <= least_iou) if overlap == "2d" else counted
+        false = counted & (self._in_dont_care <= min_iou) if overlap == "2d" else counted
         true = counted[found] & (label_states[label] == _COUNTED)
         gains = np.column_stack([true, true - 1.0 * false[found], true * self._agreement[rows]])
         merit = np.where(counted[found], ious[rows], 0.0)

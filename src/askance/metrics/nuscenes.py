@@ -64,13 +64,13 @@ def _near_pairs(labels: WorldBoxes, found: WorldBoxes) -> tuple[Ints, Ints, Floa
 
 def _match(rows: Ints, labels: Ints, count: int) -> Ints:
     """Each of `count` predictions in turn takes the first free label of its pairs, or -1."""
-    takers: dict[int, int] = {}
+    matched_by: dict[int, int] = {}
     last = -1
     for row, label in zip(rows.tolist(), labels.tolist(), strict=True):
-        if label not in takers and row != last:
-            takers[label] = last = row
+        if label not in matched_by and row != last:
+            matched_by[label] = last = row
     matches = np.full(count, -1)
-    matches[list(takers.values())] = list(takers)
+    matches[list(matched_by.values())] = list(matched_by)
     return matches
 
 
@@ -80,7 +80,7 @@ def _average_precisions(true: Floats, predicted: Floats, objects: Floats) -> Flo
     As in the devkit, precision is read off the raw curve at each recall, by linear interpolation.
     """
     recalls, precisions = true / np.maximum(objects, 1)[:, None], true / np.maximum(predicted, 1)
-    # With the curves laid side by side, one call reads them all.
+    # Each curve is shifted along the recall axis, so that one call interpolates them all.
     apart = 2 * np.arange(len(true))[:, None]
     read = np.interp(
         np.maximum(_RECALLS, recalls[:, :1]) + apart, (recalls + apart).ravel(), precisions.ravel()
@@ -140,8 +140,8 @@ class ClassComparison:
         return terms | dict.fromkeys(_UNDEFINED_ERRORS.get(self.name, ()))
 
     def replicated(self, frame_units: Ints, draws: Ints) -> Floats:
-        """The mean AP of each replicate, where a frame counts as often as its unit was drawn; else NaN."""
-        # The first replicate is the data itself. It shows how far reading fewer points moves the figure.
+        """Each replicate's mean AP, NaN without objects. A frame counts as often as its unit was drawn."""
+        # The first replicate is the data itself. It measures the error of sampling fewer points of the curve.
         weights: Floats = np.vstack([np.ones(draws.shape[1]), draws])
         objects: Floats = weights @ np.bincount(frame_units[self.labels.frames], minlength=draws.shape[1])
         units, total = frame_units[self._found.frames], np.zeros(len(weights))

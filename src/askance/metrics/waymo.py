@@ -13,7 +13,7 @@ from askance.arrays import Floats, Ints, Mask
 from askance.geometry.boxes3d import ious_from_footprint, shared_footprint
 from askance.kernels.jit import kernel
 
-LEAST_IOU = {"Vehicle": 0.7, "Pedestrian": 0.5, "Sign": 0.5, "Cyclist": 0.5}
+MIN_IOU = {"Vehicle": 0.7, "Pedestrian": 0.5, "Sign": 0.5, "Cyclist": 0.5}
 LEVELS = ("L1", "L2")
 MEASURES = ("ap", "aph")
 
@@ -49,22 +49,22 @@ class Predictions:
 
 
 @kernel
-def _candidates(labels: Floats, starts: Ints, found: Floats, frames: Ints, least_iou: float) -> Floats:
+def _candidates(labels: Floats, starts: Ints, found: Floats, frames: Ints, min_iou: float) -> Floats:
     """Rows of (label, prediction, IoU) for the pairs that may match."""
     pairs = [(0.0, 0.0, 0.0)]
     for row, frame in enumerate(frames):
         box = found[row]
         for label in range(starts[frame], starts[frame + 1]):
-            # Boxes with half their union in common hold each other's centres.
+            # At an IoU of 0.5 or more, each box contains the other's centre.
             if abs(labels[label, 0] - box[0]) + abs(labels[label, 1] - box[1]) <= box[3] + box[4]:
                 iou = ious_from_footprint(labels[label], box, shared_footprint(labels[label], box))[1]
-                if iou >= least_iou:
+                if iou >= min_iou:
                     pairs.append((float(label), float(row), iou))
     return np.array(pairs)[1:]
 
 
 @kernel
-def _lone_label_changes(labels: Ints, ious: Floats, gains: Floats) -> Floats:
+def _uncontested_changes(labels: Ints, ious: Floats, gains: Floats) -> Floats:
     """What each pair adds to the sum of matched `gains`, where a label simply takes its best prediction.
 
     Pairs come by label and then by descending score.
@@ -79,7 +79,7 @@ def _lone_label_changes(labels: Ints, ious: Floats, gains: Floats) -> Floats:
 
 
 def _contested_changes(labels: Ints, found: Ints, steps: Ints, ious: Floats, gains: Floats) -> Floats:
-    """The same for the pairs of one frame in which some prediction fits several labels."""
+    """Like `_uncontested_changes`, for a frame in which some prediction overlaps several labels."""
     from scipy.optimize import linear_sum_assignment
 
     rows, columns = (np.unique(side, return_inverse=True)[1] for side in (labels, found))
@@ -138,12 +138,12 @@ class ClassComparison:
         # The last cutoff that each prediction passes.
         self._cutoffs = np.searchsorted(_CUTOFFS, found.scores.astype(np.float32), side="right") - 1
         starts = np.searchsorted(labels.frames, np.arange(frame_count + 1))
-        pairs = _candidates(labels.boxes, starts, found.boxes, found.frames, LEAST_IOU[name])
+        pairs = _candidates(labels.boxes, starts, found.boxes, found.frames, MIN_IOU[name])
         pairs = pairs[np.lexsort((-self._cutoffs[pairs[:, 1].astype(int)], pairs[:, 0]))]
         label, self._paired, ious = pairs[:, 0].astype(int), pairs[:, 1].astype(int), pairs[:, 2].copy()
         turns = np.abs((labels.boxes[label, 6] - found.boxes[self._paired, 6] + np.pi) % (2 * np.pi) - np.pi)
         gains = np.column_stack([np.ones(len(label)), 1 - turns / np.pi, labels.easy[label]])
-        self._changes = _lone_label_changes(label, ious, gains)
+        self._changes = _uncontested_changes(label, ious, gains)
         contested = np.flatnonzero(np.isin(label, label[np.bincount(self._paired)[self._paired] > 1]))
         for rows in np.split(contested, np.flatnonzero(np.diff(labels.frames[label[contested]])) + 1):
             if len(rows):

@@ -12,7 +12,8 @@ from askance import lidar
 from askance.errors import InputError
 from askance.geometry import points_in_boxes
 from askance.lidar.hardening import harden
-from tests.support.formats import LABELLED_WRITERS, WRITERS, Frame, toy_drives
+from askance.lidar.scene import ADDED
+from tests.support.formats import LABELLED_WRITERS, WRITERS, Frame, NuScenesTables, rigid, toy_drives
 from tests.support.toy_detector import ToyDetector, car_points
 
 FAMILIES = ["kitti", "kitti-tracking", "nuscenes", "waymo-processed", "npy"]
@@ -304,3 +305,100 @@ def test_rescanned_scenes_are_written_as_they_are(write, tmp_path):
         lidar.scale_scene(dataset.scene(frame_id), 1.2, "rescan"),
     )
     np.testing.assert_allclose(*(np.sort(scene.points, axis=0) for scene in scenes), atol=1e-5)
+
+
+def perturbed(scene, seed):
+    """Points moved, dimmed, removed and added, and labels moved, resized and turned."""
+    rng = np.random.default_rng(seed)
+    points = scene.points[:, :4].copy()
+    chosen = rng.random(len(points)) < 0.5
+    points[chosen] = points[chosen] * [1, 1, 1, 0.5] + rng.uniform(0, 0.2, (chosen.sum(), 4))
+    scene = scene.with_points(points).keeping(rng.random(len(points)) < 0.7)
+    scene = scene.adding(rng.uniform(3, 30, (9, 4)) * [1, 1, 1, 0.02])
+    return scene.with_boxes(scene.objects.boxes + rng.uniform(-0.3, 0.3, scene.objects.boxes.shape))
+
+
+def rewritten(dataset, scenes, out):
+    out.mkdir()
+    dataset.finish_writing(out, [dataset.write_scene(out, scene) for scene in scenes])
+    return lidar.open_dataset(out)
+
+
+def in_order(scene):
+    return replace(scene, points=scene.points[np.lexsort(scene.points[:, 1::-1].round(2).T)])
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_any_perturbed_scene_is_written_as_it_is(name, tmp_path):
+    dataset = lidar.open_dataset(WRITERS[name](tmp_path / "data", toy_drives(1, 3)))
+    scenes = [perturbed(dataset.scene(frame_id), seed) for seed, frame_id in enumerate(dataset.frame_ids)]
+    emptied = [scene.keeping(np.zeros(len(scene.points), bool)) for scene in scenes[1:]]
+    scenes[1:] = emptied[0], emptied[1].adding([[5, 6, 7]])
+    written = rewritten(dataset, scenes, tmp_path / "out")
+    for frame_id, scene in zip(written.frame_ids, scenes, strict=True):
+        assert_same_scene(in_order(written.scene(frame_id)), in_order(scene))
+    # The stored cloud is empty here, so an added point has no record to start from.
+    refilled = written.scene(written.frame_ids[1]).adding([[5, 6, 7]])
+    again = rewritten(written, [refilled], tmp_path / "again")
+    assert_same_scene(again.scene(refilled.frame_id), refilled)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_moved_labels_score_the_same_in_memory_as_when_written(name, tmp_path):
+    dataset = lidar.open_dataset(WRITERS[name](tmp_path / "data", toy_drives()))
+    scenes = [dataset.scene(frame_id) for frame_id in dataset.frame_ids]
+    # The last car leaves the camera's view.
+    change = [[1, 2, 0, 0, 0, 0, 1.2], [0, 0, 0, 0, 0, 0, -0.9], [-8, 40, 0, 0, 0, 0, 0]]
+    scenes = [scene.with_boxes(scene.objects.boxes + change) for scene in scenes]
+    written = rewritten(dataset, scenes, tmp_path / "out")
+    found = list(found_in(written).values())
+    arguments = lidar.Detections.joined(found), np.cumsum([0, *map(len, found)])
+    in_memory = dataset.scorer()(*arguments, np.concatenate([scene.objects.boxes for scene in scenes]))
+    # nuScenes derives the seventh column, the error of velocity, from the positions in the files.
+    for ours, read in zip(in_memory.table, written.scorer()(*arguments, None).table, strict=True):
+        assert ours[:6] + ours[7:] == read[:6] + read[7:] or ours[0] == "NDS"
+    assert in_memory.table != dataset.scorer()(*arguments, None).table
+
+
+def test_changed_values_are_rounded_into_integer_fields(tmp_path):
+    (tmp_path / "points").mkdir()
+    np.save(tmp_path / "points/0.npy", np.ones(2, [*((axis, "f4") for axis in "xyz"), ("intensity", "u1")]))
+    dataset = lidar.open_dataset(tmp_path)
+    scene = dataset.scene("0").with_points([[1, 1, 1, 300], [1, 1, 1, -4]]).adding([[2, 2, 2, 6.9]])
+    assert rewritten(dataset, [scene], tmp_path / "out").scene("0").points[:, 3].tolist() == [255, 0, 7]
+
+
+def test_waymo_counts_added_points_with_the_top_sensor_and_turns_headings(tmp_path):
+    dataset = lidar.open_dataset(WRITERS["waymo-processed"](tmp_path / "data", toy_drives(1, 1)))
+    stored = dataset.scene(dataset.frame_ids[0])
+    scene = stored.adding([[5, 6, 7]]).with_boxes(stored.objects.boxes + 0.1)
+    points = rewritten(dataset, [scene], tmp_path / "out").scene(scene.frame_id).points
+    [info] = pickle.loads(next((tmp_path / "out").glob("*.pkl")).read_bytes())
+    assert info["num_points_of_each_lidar"] == [len(stored.points) - 9, 10, 0, 0, 0]
+    assert points[-11, :3].tolist() == [5, 6, 7]
+    np.testing.assert_array_equal(info["annos"]["heading_angles"], scene.objects.boxes[:, 6])
+
+
+def test_points_are_added_to_every_sweep_of_a_tilted_moving_sensor(tmp_path):
+    [[frame]], tables = toy_drives(1, 1), NuScenesTables(tmp_path / "data")
+    poses = [rigid((0.05, -0.04, 1 + turn / 20), (600 + turn, 1600, 1.8)) for turn in range(3)]
+    tables.add_scene(
+        "scene-0103",
+        [
+            (turn / 20, pose, frame.points, frame.boxes if turn == 2 else None)
+            for turn, pose in enumerate(poses)
+        ],
+    )
+    dataset = lidar.open_dataset(tables.save())
+    scene = perturbed(dataset.scene(dataset.frame_ids[0]), 0)
+    spans = [span for span, _, _ in scene.each_sweep()]
+    scene = scene.with_sweep_points(
+        [
+            np.vstack([scene.points[span], scene.points[span][:1] + np.eye(6, dtype="f4")[0]])
+            for span in spans
+        ],
+        [np.append(np.arange(span.start, span.stop), ADDED) for span in spans],
+    )
+    read = rewritten(dataset, [scene], tmp_path / "out").scene(scene.frame_id)
+    assert len(spans) == 3
+    assert_same_scene(read, scene)

@@ -191,7 +191,7 @@ def test_a_partial_download_says_what_is_missing(real_data, tmp_path):
 def test_splits_and_ways_to_name_the_root(tmp_path):
     tables = NuScenesTables(tmp_path / "v1.0-trainval", "v1.0-trainval")
     for name in ("scene-0001", "scene-0003"):
-        tables.add_scene(name, [(0, np.eye(4), np.ones((1, 4)), [])])
+        tables.add_scene(name, [(0, np.eye(4), np.ones((1, 4)), np.ones((1, 7)))])
     root = tables.save()
     (root / "v1.0-trainval/splits.json").write_text('{"night": ["scene-0001"]}')
     for path in (tmp_path, root, root / "v1.0-trainval"):

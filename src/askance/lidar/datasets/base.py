@@ -12,12 +12,13 @@ import numpy as np
 
 from askance.arrays import Ints
 from askance.errors import InputError
+from askance.io.files import require_utf8
+from askance.io.receipts import refuse_unfinished
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.class_names import foreign_class_notes
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
-from askance.lidar.datasets.held_open import HeldOpen
-from askance.lidar.datasets.prediction_files import missing_frames_notes
+from askance.lidar.datasets.open_files import LastOpened
+from askance.lidar.datasets.predictions import missing_frames_notes, unknown_class_notes
 from askance.lidar.scene import Scene
 
 Stored = TypeVar("Stored")
@@ -56,7 +57,7 @@ class Predictions(dict[str, Detections]):
         self.notes = notes
 
 
-class Answers(NamedTuple):
+class StoredPredictions(NamedTuple):
     """What prediction files hold for a dataset's frames."""
 
     #: The frames that they cover, with or without boxes.
@@ -82,18 +83,18 @@ class Dataset(ABC):
     notes: tuple[str, ...] = ()
     #: Whether the scenes come from Askance's simulator, which reports then say.
     simulated: bool = False
-    #: Those of `frame_ids` that a partial download has no scan for.
-    _unscanned: frozenset[str] = frozenset()
+    #: The frames that have labels but no scan, as in a partial download.
+    _without_scan: frozenset[str] = frozenset()
 
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         self.root, self.options = root, options
-        self._last_written: HeldOpen[Any] = HeldOpen()
+        self._last_written: LastOpened[Any] = LastOpened()
 
     def __len__(self) -> int:
         return len(self.frame_ids)
 
     def _choose_split(self, folder: Path, asked: str | None, usual: str) -> str | None:
-        """The split to read from the `ImageSets` folder; None stands for every frame."""
+        """The split to read from the `ImageSets` folder, or None for every frame."""
         known = splits.split_names(folder)
         if asked in known:
             return asked
@@ -105,26 +106,28 @@ class Dataset(ABC):
         return None
 
     def _choose_frames(self, frame_ids: Sequence[str], scanned: Container[str] = ()) -> tuple[str, ...]:
-        """The frames to use of a split, whose labels may cover more than the scans that were downloaded."""
+        """Apply `every` and `limit` to a split. Frames not in `scanned` are left out, with a note."""
         if not frame_ids:
             raise InputError(
                 f"{self.root} has no frames" + (f" in its {self.split} split" if self.split else "")
             )
         present = [frame_id for frame_id in frame_ids if frame_id in scanned] or frame_ids
         if self.options.labels_only:
-            self._unscanned = frozenset(frame_ids).difference(present)
+            self._without_scan = frozenset(frame_ids).difference(present)
         elif absent := len(frame_ids) - len(present):
             self.notes += (f"{absent:,} of {len(frame_ids):,} frames have no scan, and are left out.",)
             frame_ids = present
-        return tuple(frame_ids[:: self.options.every][: self.options.limit])
+        chosen = tuple(frame_ids[:: self.options.every][: self.options.limit])
+        require_utf8(chosen, self.root)
+        return chosen
 
-    def _for_copies(self, out: Path, frame_id: str, read: Callable[[str], Stored]) -> Stored:
+    def _read_once(self, out: Path, frame_id: str, read: Callable[[str], Stored]) -> Stored:
         """`read(frame_id)`, done once for all the copies of a frame that are written to `out`."""
         with self._last_written.using((out, frame_id), lambda: read(frame_id)) as stored:
             return cast(Stored, stored)
 
-    def _places(self, frame_ids: Iterable[str]) -> Ints:
-        """Where each of some frames stands in `frame_ids`."""
+    def _frame_indices(self, frame_ids: Iterable[str]) -> Ints:
+        """The index of each of the given frames in `self.frame_ids`."""
         places = {frame_id: place for place, frame_id in enumerate(self.frame_ids)}
         return np.array([places[frame_id] for frame_id in frame_ids], int)
 
@@ -147,10 +150,11 @@ class Dataset(ABC):
 
     @abstractmethod
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> Any:
-        """Write a scaled version of one of this dataset's scenes under `out`, in this format.
+        """Write a perturbed version of one of this dataset's scenes under `out`, in this format.
 
-        Copies after the first get new frame ids. Workers call this side by side, so whatever several frames
-        share is returned as a small picklable record, for `finish_writing`.
+        Points may have been moved, changed, removed or added, and labels moved, turned or resized.
+        Copies after the first get new frame ids. Workers call this in parallel, so whatever belongs in a
+        file that several frames share is returned as a small picklable record, for `finish_writing`.
         """
 
     @abstractmethod
@@ -166,24 +170,25 @@ class Dataset(ABC):
         """Write each frame's detections into the folder `out`, as this format's tools expect them."""
 
     @abstractmethod
-    def _read_answers(self, path: Path) -> Answers:
+    def _read_prediction_files(self, path: Path) -> StoredPredictions:
         """Read the prediction files at `path`."""
 
     @abstractmethod
     def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
         """Read the labels once, to score several sets of detections against them."""
 
-    def _detections(self, answers: Answers) -> Mapping[str, Detections]:
-        return {frame_id: answers.content.get(frame_id, Detections.none()) for frame_id in self.frame_ids}
+    def _detections(self, stored: StoredPredictions) -> Mapping[str, Detections]:
+        return {frame_id: stored.content.get(frame_id, Detections.none()) for frame_id in self.frame_ids}
 
-    def _score_answers(self, answers: Answers, intervals: FrameResampling | None) -> Evaluation:
-        return self.evaluate(self._detections(answers), intervals=intervals)
+    def _score_stored(self, stored: StoredPredictions, intervals: FrameResampling | None) -> Evaluation:
+        return self.evaluate(self._detections(stored), intervals=intervals)
 
     def read_predictions(self, path: Path) -> Predictions:
         """The detections of each of `frame_ids`, in the frame of reference of its scene."""
-        answers = self._read_answers(path)
-        notes = missing_frames_notes(self.frame_ids, set(answers.frame_ids), path)
-        return Predictions(self._detections(answers), notes)
+        refuse_unfinished(path)
+        stored = self._read_prediction_files(path)
+        notes = missing_frames_notes(self.frame_ids, set(stored.frame_ids), path)
+        return Predictions(self._detections(stored), notes)
 
     def evaluate(
         self, predictions: Mapping[str, Detections], *, intervals: FrameResampling | None = None
@@ -193,15 +198,16 @@ class Dataset(ABC):
         return self.scorer(intervals)(Detections.joined(found), np.cumsum([0, *map(len, found)]), None)
 
     def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
-        """Score prediction files. Frames that no detector can have seen, for lack of a scan, do not count."""
-        answers, part = self._read_answers(path), copy.copy(self)
-        answered = set(answers.frame_ids)
-        kept = [frame_id in answered or frame_id not in self._unscanned for frame_id in self.frame_ids]
+        """Score prediction files. Frames with neither a scan nor predictions are left out."""
+        refuse_unfinished(path)
+        stored, part = self._read_prediction_files(path), copy.copy(self)
+        predicted = set(stored.frame_ids)
+        kept = [frame_id in predicted or frame_id not in self._without_scan for frame_id in self.frame_ids]
         part.frame_ids = tuple(compress(self.frame_ids, kept))
-        notes = missing_frames_notes(part.frame_ids or self.frame_ids, answered, path)
+        notes = missing_frames_notes(part.frame_ids or self.frame_ids, predicted, path)
         if left_out := len(self) - len(part):
             notes.append(f"{left_out:,} frames with neither a scan nor predictions are left out.")
         intervals = intervals and replace(intervals, frame_units=intervals.frame_units[kept])
-        evaluation = part._score_answers(answers, intervals)
-        notes += foreign_class_notes(answers.class_names, evaluation.headlines, path)
+        evaluation = part._score_stored(stored, intervals)
+        notes += unknown_class_notes(stored.class_names, evaluation.headlines, path)
         return replace(evaluation, notes=notes + evaluation.notes)

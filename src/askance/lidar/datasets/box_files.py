@@ -10,8 +10,8 @@ from askance.errors import InputError
 from askance.io.files import as_cell, read_cells
 from askance.io.pickles import read_pickle
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.datasets.base import Answers, Dataset
-from askance.lidar.datasets.prediction_files import find_prediction_files
+from askance.lidar.datasets.base import Dataset, StoredPredictions
+from askance.lidar.datasets.predictions import find_prediction_files
 from askance.limits import MAX_FRAME_TEXT_BYTES
 
 LABEL_LINE = "x y z length width height yaw Name"
@@ -84,8 +84,8 @@ class BoxFileDataset(Dataset):
         files = find_prediction_files(path, self.frame_ids)
         return {frame_id: _read_box_predictions(file) for frame_id, file in files.items()}
 
-    def _read_answers(self, path: Path) -> Answers:
+    def _read_prediction_files(self, path: Path) -> StoredPredictions:
         found = self._read_detections(path)
         frame_ids = [frame_id for frame_id in self.frame_ids if frame_id in found]
         names = {name for frame_id in frame_ids for name in found[frame_id].labels.tolist()}
-        return Answers(frame_ids, names, found)
+        return StoredPredictions(frame_ids, names, found)

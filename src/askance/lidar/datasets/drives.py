@@ -5,13 +5,13 @@ from pathlib import Path
 
 from askance.errors import InputError
 from askance.io.files import as_cell, read_cells
-from askance.lidar.datasets.splits import bare_id
+from askance.lidar.datasets.splits import unpadded_id
 
 _DRIVES = "drives.txt"
 
 
 def read_rows(path: Path, form: str) -> list[list[str]]:
-    """The values of each line of an optional file, which has one for each word of `form`."""
+    """Each line's values, or none if the file is absent. `form` names the columns, as in 'id drive'."""
     rows = []
     for number, cells in read_cells(path) if path.is_file() else ():
         if len(cells) != len(form.split()):
@@ -21,9 +21,11 @@ def read_rows(path: Path, form: str) -> list[list[str]]:
 
 
 def by_frame(rows: Iterable[Sequence[str]], frame_ids: Sequence[str]) -> dict[str, Sequence[str]]:
-    """The rest of the row that begins with each of `frame_ids`, where there is one."""
-    listed = {bare_id(row[0]): row[1:] for row in rows}
-    return {frame_id: listed[key] for frame_id in frame_ids if (key := bare_id(as_cell(frame_id))) in listed}
+    """Maps each of `frame_ids` that some row begins with to the rest of that row."""
+    listed = {unpadded_id(row[0]): row[1:] for row in rows}
+    return {
+        frame_id: listed[key] for frame_id in frame_ids if (key := unpadded_id(as_cell(frame_id))) in listed
+    }
 
 
 def read_drives(root: Path, frame_ids: Sequence[str]) -> dict[str, str]:

@@ -1,14 +1,16 @@
-"""What scoring takes and gives, in every format."""
+"""The arguments and results of scoring, which every format shares."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from askance.arrays import Floats, Ints
+from askance.arrays import Array, Floats, Ints
 from askance.lidar.boxes import Detections
-from askance.metrics.intervals import Interval, Resampling
+from askance.metrics.intervals import Interval, Resampling, resample_units
+
+_STRETCHES = 10
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Evaluation:
     headline_name: str
     headlines: dict[str, float | None]
     headline_intervals: dict[str, Interval] = field(default_factory=dict)
-    #: One that concerns a single class begins with its name and a colon.
+    #: A note about a single class begins with its name and a colon.
     notes: list[str] = field(default_factory=list)
 
     def narrowed(self, classes: Container[str]) -> "Evaluation":
@@ -47,9 +49,29 @@ class FrameResampling:
 
     resampling: Resampling
     frame_units: Ints
+    #: What is resampled, and how many of those the frames make.
+    unit: Literal["drive", "stretch", "frame"] = "frame"
+    count: int = 0
+
+    @classmethod
+    def of(cls, drives: Sequence[str | None], seed: int) -> "FrameResampling":
+        """Given each frame's drive, resample whole drives, since one car appears in many frames.
+
+        A single drive is cut into stretches of consecutive frames. Without drives, single frames are used.
+        """
+        unit: Literal["drive", "stretch", "frame"]
+        names: Array = np.arange(len(drives))
+        if None in drives:
+            unit = "frame"
+        elif len(set(drives)) > 1:
+            unit, names = "drive", np.array(drives, str)
+        else:
+            unit, names = "stretch", names * _STRETCHES // len(drives)
+        resampling, units, count = resample_units(names, seed)
+        return cls(resampling, units, unit, count)
 
     def percent_interval(self, replicated: Floats, value: float, object_frames: Ints) -> Interval:
-        """The interval of a percentage that rests on objects in `object_frames`."""
+        """The 95% interval of a percentage, given the frame of each object that it counts."""
         unit_count = int(np.count_nonzero(np.bincount(self.frame_units[object_frames])))
         low, high = self.resampling.interval(replicated, value, unit_count)
         return max(low, 0.0), min(high, 100.0)

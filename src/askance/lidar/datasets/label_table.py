@@ -1,4 +1,4 @@
-"""Every label of a dataset at once, which is small beside its scans."""
+"""All the labels of a dataset in one table. They fit in memory, unlike its scans."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -71,7 +71,7 @@ class LabelTable:
 
 
 def scene_with(dataset: Dataset, frame_id: str, objects: Objects) -> Scene:
-    """A frame's scene. If the dataset has no labels, `objects` stand in for them, at rest over its sweeps."""
+    """A frame's scene. If the dataset has no labels, it gets `objects`, which stand still in all sweeps."""
     scene = dataset.scene(frame_id)
     if dataset.labelled:
         return scene

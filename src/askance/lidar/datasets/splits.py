@@ -9,8 +9,8 @@ from askance.io.files import read_lines, visible_stems
 EVERY_FRAME = "all"
 
 
-def bare_id(frame_id: str) -> str:
-    """One spelling for a number with and without leading zeros."""
+def unpadded_id(frame_id: str) -> str:
+    """A numeric id without its leading zeros, so that `7` and `000007` compare equal."""
     return (frame_id.lstrip("0") or "0") if frame_id.isdecimal() else frame_id
 
 
@@ -29,10 +29,10 @@ def listed_ids(folder: Path, split: str) -> Iterator[str]:
 
 def read_split(folder: Path, split: str, stored_ids: Collection[str], where: Path) -> list[str]:
     """The ids that a split lists, once each and spelt as they are stored."""
-    stored = {bare_id(name): name for name in stored_ids} | {name: name for name in stored_ids}
+    stored = {unpadded_id(name): name for name in stored_ids} | {name: name for name in stored_ids}
     frame_ids = {}
     for listed in listed_ids(folder, split):
-        if (frame_id := stored.get(listed) or stored.get(bare_id(listed))) is None:
+        if (frame_id := stored.get(listed) or stored.get(unpadded_id(listed))) is None:
             raise InputError(f"{folder / split}.txt lists {listed!r}, which is not in {where}")
         frame_ids[frame_id] = True
     return list(frame_ids)
@@ -48,14 +48,14 @@ def write_splits(out: Path, split: str, written: Sequence[str], source: Path) ->
 
 
 def copy_stride(stored_ids: Collection[str]) -> int | None:
-    """A round number above every frame id, or None unless they are all numbers."""
+    """What is added to a numeric id for each copy: a power of ten above every id. None for other ids."""
     if not all(frame_id.isdecimal() for frame_id in stored_ids):
         return None
     return int(10 ** len(str(max(map(int, stored_ids), default=0))))
 
 
 def copied_id(frame_id: str, copy: int, stride: int | None) -> str:
-    """Numeric ids stay numeric, since MMDetection3D reads them as integers."""
+    """The id of a frame's copy. Numeric ids stay numeric, since MMDetection3D reads them as integers."""
     if copy == 0:
         return frame_id
     return f"{frame_id}.{copy}" if stride is None else f"{copy * stride + int(frame_id):0{len(frame_id)}d}"

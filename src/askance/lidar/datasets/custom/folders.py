@@ -13,10 +13,10 @@ from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.box_files import LABEL_LINE, read_box_labels
-from askance.lidar.datasets.custom.layout import CloudDataset
+from askance.lidar.datasets.custom.layout import CloudDataset, Settings
 from askance.lidar.datasets.custom.records import SUFFIXES, read_cloud
-from askance.lidar.datasets.custom.settings import Settings
 from askance.lidar.datasets.drives import read_drives
+from askance.lidar.datasets.label_folders import has_labels
 from askance.limits import MAX_FRAME_TEXT_BYTES
 
 
@@ -35,11 +35,10 @@ class CustomDataset(CloudDataset):
         # Where clouds were converted in place, the .npy is what OpenPCDet reads.
         by_preference = sorted(names, key=lambda name: -SUFFIXES.index(name[-4:].lower()))
         self._suffixes = {name[:-4]: name[-4:] for name in (*names, *by_preference)}
-        self.labelled, labelled_ids = (root / "labels").is_dir(), visible_stems(root / "labels", ".txt")
-        if self.labelled and not labelled_ids:
-            raise InputError(
-                f"{root / 'labels'} must hold ID.txt for each cloud, with lines of '{LABEL_LINE}'"
-            )
+        self.labelled = has_labels(
+            root / "labels", ".txt", f"ID.txt for each cloud, with lines of '{LABEL_LINE}'"
+        )
+        labelled_ids = visible_stems(root / "labels", ".txt")
         stored = list(self._suffixes)
         self._stride = splits.copy_stride(stored)
         self.split = self._choose_split(root / "ImageSets", options.split, options.usual_split)

@@ -1,25 +1,57 @@
 """What folders and robot logs share: scenes from cloud files, written as `points/` and `labels/`."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from askance.errors import InputError
 from askance.io.clouds import CloudFile
+from askance.io.documents import read_json, validated
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.box_files import BoxFileDataset, write_box_file
 from askance.lidar.datasets.custom import records
 from askance.lidar.datasets.custom.scoring import score_frames
-from askance.lidar.datasets.custom.settings import Settings
 from askance.lidar.datasets.drives import write_drives
 from askance.lidar.datasets.evaluation import FrameResampling, Scorer, frames_of
 from askance.lidar.scene import Scene
+from askance.limits import MAX_CONFIG_BYTES
+
+_SETTINGS_FILE = "askance.json"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a user states about a folder's clouds, in `askance.json`."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid", "allow_inf_nan": False}
+
+    #: The columns of `.bin` and `.npy` clouds.
+    fields: tuple[str, ...] | None = None
+    intensity_max: float | None = None
+    #: Where the sensor is.
+    origin: tuple[float, float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.fields is not None and not 3 <= len(self.fields) == len(set(self.fields) - {""}):
+            raise ValueError("'fields' must be three or more different names")
+        if self.intensity_max is not None and self.intensity_max <= 0:
+            raise ValueError("'intensity_max' must be above 0")
+
+    @classmethod
+    def read(cls, root: Path) -> "Settings":
+        path = root / _SETTINGS_FILE
+        return validated(cls, read_json(path, MAX_CONFIG_BYTES), path) if path.is_file() else cls()
+
+    def write(self, root: Path) -> None:
+        if stated := {key: value for key, value in asdict(self).items() if value is not None}:
+            (root / _SETTINGS_FILE).write_text(json.dumps(stated), "utf-8")
 
 
 class _Written(NamedTuple):
@@ -58,7 +90,7 @@ class CloudDataset(BoxFileDataset):
             return out / folder / f"{frame_id}{suffix}"
 
         frame_id = self.copy_id(scene.frame_id, copy)
-        cloud, suffix = self._for_copies(out, scene.frame_id, self._cloud)
+        cloud, suffix = self._read_once(out, scene.frame_id, self._cloud)
         target("points", suffix).write_bytes(cloud.encode(records.records_of(scene, cloud.records)))
         write_box_file(target("labels"), scene.objects)
         if scene.objects.track_ids is not None:

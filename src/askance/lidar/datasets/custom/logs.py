@@ -17,11 +17,11 @@ from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.custom.layout import CloudDataset
-from askance.lidar.datasets.held_open import HeldOpen
+from askance.lidar.datasets.open_files import LastOpened
 
 
-class _Playback:
-    """Clouds by number. The next one is read on from the last, since a seek walks the log's index."""
+class _SequentialReader:
+    """Reads clouds by number. Consecutive ones are read without seeking, which is slow in a log."""
 
     def __init__(self, path: Path, topic: str, times_ns: Sequence[int]) -> None:
         self._log, self._topic, self._times_ns = RobotLog(path), topic, times_ns
@@ -62,7 +62,7 @@ class RobotLogDataset(CloudDataset):
         stored = [f"{number:06d}" for number in range(len(self._times_ns))]
         self.split, self.labelled, self._stride = None, False, splits.copy_stride(stored)
         self.frame_ids = self._choose_frames(stored)
-        self._playback: HeldOpen[_Playback] = HeldOpen()
+        self._reader: LastOpened[_SequentialReader] = LastOpened()
 
     def drive_id(self, frame_id: str) -> str:
         return as_cell(self.root.stem)
@@ -71,7 +71,7 @@ class RobotLogDataset(CloudDataset):
         return Objects.none()
 
     def _cloud(self, frame_id: str) -> tuple[CloudFile, str]:
-        with self._playback.using(
-            None, lambda: _Playback(self.root, self._topic, self._times_ns)
-        ) as playback:
-            return pcd_file(playback.cloud(int(frame_id))), ".pcd"
+        with self._reader.using(
+            None, lambda: _SequentialReader(self.root, self._topic, self._times_ns)
+        ) as reader:
+            return pcd_file(reader.cloud(int(frame_id))), ".pcd"

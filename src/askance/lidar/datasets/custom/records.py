@@ -1,4 +1,4 @@
-"""Between the records of a cloud file, whatever their fields and types, and a scene's points."""
+"""Converts between a cloud file's records, of any fields and types, and a scene's points."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +8,10 @@ from numpy.lib import recfunctions
 
 from askance.arrays import Array, Floats
 from askance.errors import InputError
-from askance.io.clouds import CloudFile, npy_bytes, read_npy, read_with_header
+from askance.io.clouds import CloudFile, npy_bytes, read_npy, read_raw_scan, read_with_header
 from askance.io.pcd import parse_pcd
 from askance.io.ply import parse_ply
-from askance.lidar.datasets.raw_scans import read_raw_scan
-from askance.lidar.scene import XYZI, Scene
+from askance.lidar.scene import ADDED, XYZI, Scene
 
 SUFFIXES = (".npy", ".bin", ".pcd", ".ply")
 
@@ -78,7 +77,7 @@ def as_points(records: Array, fields: dict[str, str]) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         for column, name in enumerate(fields.values()):
             points[:, column] = records[name]
-    # Packed colours and normals are often NaN in points that are sound.
+    # Packed colours and normals are often NaN in otherwise valid points.
     if not np.isfinite(points).all():
         np.nan_to_num(points[:, 3 + ("intensity" in fields) :], copy=False, posinf=0, neginf=0)
     return points
@@ -89,10 +88,24 @@ def stated_intensity_max(records: Array, fields: dict[str, str]) -> float | None
 
 
 def records_of(scene: Scene, stored: Array) -> Array:
-    """The `stored` records as a scaled `scene` has them. Whatever scaling left alone is exact."""
-    records = stored.copy() if scene.source_rows is None else stored.take(scene.source_rows)
+    """The points of a perturbed `scene` as records like the `stored` ones.
+
+    Values that did not change are copied exactly. An added point has 0 in fields that scenes leave out.
+    """
+    if (rows := scene.source_rows) is None:
+        records = stored.copy()
+    elif (added := rows == ADDED).any():
+        records = np.zeros(len(rows), stored.dtype)
+        records[~added] = stored.take(rows[~added])
+    else:
+        records = stored.take(rows)
     fields = field_sources(stored, scene.frame_id)
     changed = as_points(records, fields) != scene.points
     for column, name in enumerate(fields.values()):
-        np.copyto(records[name], scene.points[:, column], casting="unsafe", where=changed[:, column])
+        values = scene.points[:, column]
+        if records.dtype[name].kind != "f" and changed[:, column].any():
+            # A plain cast would turn an 8-bit intensity of 256 into 0.
+            limits = np.iinfo(records.dtype[name])
+            values = np.rint(values, dtype=float).clip(limits.min, limits.max)
+        np.copyto(records[name], values, casting="unsafe", where=changed[:, column])
     return records

@@ -1,4 +1,4 @@
-"""KITTI's AP for any class, without its difficulty levels, which rest on a camera."""
+"""KITTI's AP for any class, without its difficulty levels, which need a camera."""
 
 from collections.abc import Collection
 from typing import Any
@@ -9,16 +9,16 @@ from askance.arrays import Floats, Ints, Names
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import iou_threshold
-from askance.lidar.datasets.class_names import class_indices
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, frames_of, percent_cell
-from askance.metrics.kitti import RECALL_STEPS, Comparison, Curve, Figures, ViewedBoxes
+from askance.lidar.datasets.predictions import class_indices
+from askance.metrics.kitti import RECALL_STEPS, Comparison, Curve, Figures, KittiBoxes
 
 _RULES = ("R40", "R11", "all_point", "recall")
 
 
-def _viewed(frames: Ints, names: Names, boxes: Floats, scores: Floats) -> ViewedBoxes:
+def _kitti_boxes(frames: Ints, names: Names, boxes: Floats, scores: Floats) -> KittiBoxes:
     boxes, unknown = np.ascontiguousarray(boxes), np.zeros(len(names))
-    return ViewedBoxes(frames, names, boxes, np.zeros((len(names), 4)), unknown, unknown, unknown, scores)
+    return KittiBoxes(frames, names, boxes, np.zeros((len(names), 4)), unknown, unknown, unknown, scores)
 
 
 def _entries(curve: Curve, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
@@ -56,10 +56,10 @@ def score_frames(
     classes, counts = (column.tolist() for column in np.unique(labels.labels, return_counts=True))
     predicted = np.array([*classes, ""])[class_indices(classes, found.labels)]
     comparison = Comparison(
-        _viewed(frames, labels.labels, labels.boxes if boxes is None else boxes, np.ones(len(labels))),
-        _viewed(frames_of(starts), predicted, found.boxes, found.scores.astype(float)),
+        _kitti_boxes(frames, labels.labels, labels.boxes if boxes is None else boxes, np.ones(len(labels))),
+        _kitti_boxes(frames_of(starts), predicted, found.boxes, found.scores.astype(float)),
         len(starts) - 1,
-        graded=False,
+        by_difficulty=False,
     )
     document: dict[str, Any] = {"objects": dict(zip(classes, counts, strict=True))}
     table = [["Class", "Measure", "IoU", "R40", "R11", "All-point", "Recall"]]

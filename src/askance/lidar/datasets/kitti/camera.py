@@ -1,4 +1,4 @@
-"""KITTI's calibration: between its camera's frame, in which labels are stored, and the LiDAR's."""
+"""KITTI's calibration: converts between the camera's frame, in which labels are stored, and the LiDAR's."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from askance.arrays import Floats, Names
+from askance.arrays import Floats, Mask, Names
 from askance.errors import InputError
 from askance.io.files import read_text
 from askance.kernels.jit import kernel
@@ -34,12 +34,12 @@ _IMAGE_SIZES = {
 _CAMERA_AXES = np.array([[0.0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
 _NEAREST_DEPTH_M = 0.1
 # The sine of the angle by which a camera may be turned from those axes, as roadside ones are.
-_MOST_TURN = 0.35
-_OWN_LAYOUT = "Scans without such a camera belong in the layout for your own clouds"
+_MAX_TURN = 0.35
+_USE_CUSTOM_LAYOUT = "Scans without such a camera belong in the layout for your own clouds"
 
 
-class UnfitCameraError(InputError):
-    """A well-formed calibration that cannot place labels among points. Labels alone can do without it."""
+class UnusableCameraError(InputError):
+    """A well-formed calibration that cannot map labels into the scan. Scoring label files needs none."""
 
 
 def _transformed(matrix: Floats, points: Floats) -> Floats:
@@ -48,6 +48,11 @@ def _transformed(matrix: Floats, points: Floats) -> Floats:
 
 def _wrapped(angles: Floats) -> Floats:
     return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+def _alpha(values: Floats) -> Floats:
+    x, _, z = values[:, kitti.LOCATION].T
+    return _wrapped(values[:, kitti.ROTATION] - np.arctan2(x, z))
 
 
 def upright_boxes(values: Floats, lidar_from_camera: Floats = _CAMERA_AXES.T) -> Floats:
@@ -62,7 +67,7 @@ def upright_boxes(values: Floats, lidar_from_camera: Floats = _CAMERA_AXES.T) ->
 
 @kernel
 def _pixel_bounds(boxes: Floats, projection: Floats) -> Floats:
-    """(N, 4) bounds of boxes as labels give them. Corners behind the camera are brought just before it."""
+    """(N, 4) image bounds of 3D boxes in label form. Corners behind the camera are moved in front of it."""
     bounds = np.empty((len(boxes), 4))
     for row in range(len(boxes)):
         height, width, length, x, y, z, rotation = boxes[row]
@@ -124,18 +129,16 @@ class Camera:
         """Rows for boxes in the LiDAR's frame. Those with scores have unknown truncation and occlusion."""
         values = np.full((len(boxes), kitti.WIDTH), 0.0 if scores is None else -1.0)
         bottoms = boxes[:, :3] - boxes[:, 5:6] * [0, 0, 0.5]
-        values[:, kitti.LOCATION] = location = _transformed(self.camera_from_lidar, bottoms)
+        values[:, kitti.LOCATION] = _transformed(self.camera_from_lidar, bottoms)
         values[:, kitti.SIZE] = boxes[:, 5:2:-1]
         values[:, kitti.ROTATION] = _wrapped(-boxes[:, 6] - np.pi / 2)
-        values[:, kitti.ALPHA] = _wrapped(
-            values[:, kitti.ROTATION] - np.arctan2(location[:, 0], location[:, 2])
-        )
+        values[:, kitti.ALPHA] = _alpha(values)
         values[:, kitti.IMAGE_BOX] = self.image_boxes(values)
         values[:, kitti.SCORE] = np.nan if scores is None else scores
         return LabelRows(names, values, np.zeros(len(boxes), int))
 
-    def resized(self, labels: LabelRows, boxes: Floats) -> LabelRows:
-        """`labels` with new LiDAR `boxes` for their objects. All else in a row stays as it was annotated.
+    def with_boxes(self, labels: LabelRows, boxes: Floats) -> LabelRows:
+        """`labels` with new LiDAR `boxes` for their objects. Truncation and occlusion stay as annotated.
 
         An annotated image box is tighter than a projected one, so its edges move as the projection's do.
         """
@@ -148,7 +151,19 @@ class Camera:
         values[rows, kitti.IMAGE_BOX] = np.where(usable[:, None], moved, new[:, kitti.IMAGE_BOX])
         for columns in (kitti.SIZE, kitti.LOCATION):
             values[rows, columns] = new[:, columns]
+        # Alpha is the yaw as seen from the camera. Its annotation is not exact, so the change is added to it.
+        displaced = self.displaced(old, boxes[changed])
+        rows, old, new = rows[displaced], old[displaced], new[displaced]
+        alpha = _wrapped(old[:, kitti.ALPHA] + new[:, kitti.ALPHA] - _alpha(old))
+        values[rows, kitti.ALPHA] = np.where(old[:, kitti.ALPHA] == kitti.NO_ALPHA, kitti.NO_ALPHA, alpha)
+        values[rows, kitti.ROTATION] = new[:, kitti.ROTATION]
         return replace(labels, values=values)
+
+    resized = with_boxes
+
+    def displaced(self, values: Floats, boxes: Floats) -> Mask:
+        """Which of the LiDAR `boxes` are turned, or stand elsewhere, compared with label `values`."""
+        return np.asarray((np.abs(self.boxes(values) - boxes)[:, [0, 1, 6]] > 1e-9).any(axis=1))
 
     def text(self) -> str:
         """The calibration in the order that readers who go by line number expect."""
@@ -196,14 +211,16 @@ def _camera(text: str, image_size: tuple[int, int] | None) -> Camera:
     camera_from_lidar[:3] = matrices["R0_rect"] @ matrices["Tr_velo_to_cam"]
     if abs(np.linalg.det(camera_from_lidar) - 1) > 0.1:
         raise InputError("R0_rect and Tr_velo_to_cam are not rotations")
-    if np.abs(camera_from_lidar - _CAMERA_AXES)[:3, :3].max() > _MOST_TURN:
-        raise UnfitCameraError(
-            f"its camera is not upright and looking along the LiDAR's x axis. {_OWN_LAYOUT}"
+    if np.abs(camera_from_lidar - _CAMERA_AXES)[:3, :3].max() > _MAX_TURN:
+        raise UnusableCameraError(
+            f"its camera is not upright and looking along the LiDAR's x axis. {_USE_CUSTOM_LAYOUT}"
         )
     centred = (round(2 * projection[0, 2]), round(2 * projection[1, 2]))
     size = image_size or _IMAGE_SIZES.get(round(float(projection[0, 0]), 2), centred)
     if not all(projection[axis, axis] > 0 and 0 < projection[axis, 2] < size[axis] for axis in (0, 1)):
-        raise UnfitCameraError(f"P2 does not fit an image of {size[0]} by {size[1]} pixels. {_OWN_LAYOUT}")
+        raise UnusableCameraError(
+            f"P2 does not fit an image of {size[0]} by {size[1]} pixels. {_USE_CUSTOM_LAYOUT}"
+        )
     return Camera(projection, camera_from_lidar, size)
 
 

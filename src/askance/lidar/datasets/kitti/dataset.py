@@ -1,5 +1,6 @@
 """A KITTI root: finding its frames, and reading and writing them."""
 
+import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,30 +12,31 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from askance.errors import InputError
+from askance.io.clouds import read_raw_scan, write_raw_scan
 from askance.io.files import natural_key, visible_stems
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets import splits
-from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions
+from askance.lidar.datasets.base import Dataset, DatasetOptions, StoredPredictions
 from askance.lidar.datasets.drives import read_drives, write_drives
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling
 from askance.lidar.datasets.kitti import sidecars
 from askance.lidar.datasets.kitti.camera import (
     Camera,
-    UnfitCameraError,
+    UnusableCameraError,
     read_camera,
     tidy_calibration,
     upright_boxes,
 )
 from askance.lidar.datasets.kitti.labels import LOCATION, SCORE, LabelRows, read_labels
 from askance.lidar.datasets.kitti.scoring import KittiScorer, benchmark_names
-from askance.lidar.datasets.prediction_files import find_prediction_files
-from askance.lidar.datasets.raw_scans import read_raw_scan, write_raw_scan
+from askance.lidar.datasets.label_folders import has_labels
+from askance.lidar.datasets.predictions import find_prediction_files
 from askance.lidar.scene import Scene
 from askance.metrics.kitti import CLASSES
 
 _SCAN_FOLDERS = ("velodyne", "velodyne_reduced")
 _UNCHANGED = (("image_2", ".png"), ("image_2", ".jpg"), ("planes", ".txt"))
-# Of KITTI's own labels, the hindmost is 3.55 m behind the camera.
+# None of KITTI's own labels lies more than 3.55 m behind the camera.
 _BEHIND_M = 8.0
 _PROBED_FRAMES = 64
 # Data without a camera is often given tiny images, because other tools need some.
@@ -57,7 +59,7 @@ class _Source(NamedTuple):
 
 
 def new_file(out: Path, folder: str, name: str) -> Path:
-    """A path in the written root `out`, whose folder exists."""
+    """The path `out/training/FOLDER/NAME`. Its folder is created."""
     if not (parent := out / f"training/{folder}").is_dir():
         parent.mkdir(parents=True, exist_ok=True)
     return parent / name
@@ -68,7 +70,7 @@ def written_labels(scene: Scene, camera: Camera, stored: LabelRows | None) -> La
     return (
         camera.rows(objects.labels, objects.boxes)
         if stored is None
-        else camera.resized(stored, objects.boxes)
+        else camera.with_boxes(stored, objects.boxes)
     )
 
 
@@ -90,13 +92,21 @@ class KittiDataset(Dataset):
         parts = ["testing", "training", ""] if options.split == "test" else ["training", "", "testing"]
         self._part = next(root / part for part in parts if self._holds_frames(root / part))
         top = self._part.resolve().parent if self._part == root and root.name in parts else root
-        self._calibrated, self.labelled = (
-            (self._part / "calib").is_dir(),
-            (self._part / self._LABELS).is_dir(),
+        self._testing = self._part.name == "testing"
+        if self._testing and options.split != "test" and os.path.lexists(root / "training"):
+            raise InputError(
+                f"{root / 'training'} has no {self._LABELS} or velodyne folder that can be read; "
+                "for the testing frames, which have no labels, pass --split test"
+            )
+        self._calibrated = (self._part / "calib").is_dir()
+        self.labelled = has_labels(
+            self._part / self._LABELS,
+            ".txt",
+            "KITTI's .txt label files",
+            also_in=root if self._part == root / "training" else None,
         )
         self.simulated = (top / sidecars.SIMULATED).is_file()
         self._image_sets = root / "ImageSets" if (root / "ImageSets").is_dir() else top / "ImageSets"
-        self._testing = self._part.name == "testing"
         # The testing folder is the test split, whether or not a list says so.
         asked = None if self._testing and options.split == "test" else options.split
         self._list = self._choose_split(
@@ -107,7 +117,7 @@ class KittiDataset(Dataset):
         try:
             if self._calibrated:
                 self._camera(self.frame_ids[0])
-        except UnfitCameraError as error:
+        except UnusableCameraError as error:
             self._calibrated = False
             self.notes += (
                 f"{error}. Only labels and prediction files can be used, without the calibration.",
@@ -169,7 +179,7 @@ class KittiDataset(Dataset):
 
     @cached_property
     def _labelled_all_round(self) -> bool:
-        """Other data is often converted to this format with its labels behind the camera."""
+        """Whether some labels lie far behind the camera, as in many datasets converted to this format."""
         for frame_id in self._labelled_ids[:: len(self._labelled_ids) // _PROBED_FRAMES + 1]:
             # A faulty file is refused when its own frame is used.
             with suppress(InputError):
@@ -213,7 +223,7 @@ class KittiDataset(Dataset):
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> _Written:
         source, frame_id = (
-            self._for_copies(out, scene.frame_id, self._source),
+            self._read_once(out, scene.frame_id, self._source),
             self.copy_id(scene.frame_id, copy),
         )
         labels = written_labels(scene, source.camera, source.labels)
@@ -227,7 +237,7 @@ class KittiDataset(Dataset):
         return _Written(frame_id, source.camera.image_size, scene.drive_id)
 
     def _write_splits(self, out: Path, written: Sequence[str]) -> None:
-        """All is written under `training`, where a test split would not be looked for."""
+        """A test split is renamed, since it is written under `training`, where no reader expects one."""
         split = self.options.usual_split if self.split in (None, "test") else self.split
         splits.write_splits(out, str(split), written, self.root)
 
@@ -242,21 +252,21 @@ class KittiDataset(Dataset):
             (out / f"{frame_id}.txt").write_text(rows.text(), "utf-8")
 
     def _read_predicted_rows(self, path: Path) -> tuple[list[str], LabelRows]:
-        """The frames that have predictions, in order, and rows whose frames are places in that list."""
+        """The frames that have predictions, in order, and rows whose `frames` index that list."""
         files = find_prediction_files(path, self.frame_ids)
         return list(files), read_labels(list(files.values()))
 
-    def _read_answers(self, path: Path) -> Answers:
+    def _read_prediction_files(self, path: Path) -> StoredPredictions:
         frame_ids, rows = self._read_predicted_rows(path)
         rows = rows[rows.real]
-        return Answers(frame_ids, set(rows.names.tolist()), rows)
+        return StoredPredictions(frame_ids, set(rows.names.tolist()), rows)
 
-    def _answered_rows(self, answers: Answers) -> LabelRows:
-        rows: LabelRows = answers.content
-        return replace(rows, frames=self._places(answers.frame_ids)[rows.frames])
+    def _predicted_rows(self, stored: StoredPredictions) -> LabelRows:
+        rows: LabelRows = stored.content
+        return replace(rows, frames=self._frame_indices(stored.frame_ids)[rows.frames])
 
-    def _detections(self, answers: Answers) -> Mapping[str, Detections]:
-        rows = self._answered_rows(answers)
+    def _detections(self, stored: StoredPredictions) -> Mapping[str, Detections]:
+        rows = self._predicted_rows(stored)
         starts = np.searchsorted(rows.frames, np.arange(len(self) + 1))
         scores = np.nan_to_num(rows.values[:, SCORE], nan=1.0)
         return {
@@ -273,6 +283,6 @@ class KittiDataset(Dataset):
         cameras = list(map(self._camera, self.frame_ids)) if self._calibrated else []
         return KittiScorer(self._scored_labels(), len(self), cameras, intervals)
 
-    def _score_answers(self, answers: Answers, intervals: FrameResampling | None) -> Evaluation:
+    def _score_stored(self, stored: StoredPredictions, intervals: FrameResampling | None) -> Evaluation:
         """Stays in the camera's frame, so that labels alone, without scans or calibration, can be scored."""
-        return self.scorer(intervals).score(self._answered_rows(answers))
+        return self.scorer(intervals).score(self._predicted_rows(stored))

@@ -72,7 +72,7 @@ def _table(document: dict[str, Any]) -> list[list[str]]:
     return table
 
 
-def summed_up(
+def kitti_evaluation(
     comparison: Comparison,
     in_image: bool,
     oriented: bool,

@@ -17,6 +17,8 @@ from askance.limits import MAX_BOXES_PER_FRAME, MAX_FRAME_TEXT_BYTES, check_limi
 TRUNCATION, OCCLUSION, ALPHA, ROTATION, SCORE = 0, 1, 2, 13, 14
 IMAGE_BOX, SIZE, LOCATION, BOX = slice(3, 7), slice(7, 10), slice(10, 13), slice(7, 14)
 WIDTH = 15
+#: Stands for an unknown alpha.
+NO_ALPHA = -10
 
 _NAMES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc", "DontCare")
 _SPELLING = {name.lower(): name for name in _NAMES}

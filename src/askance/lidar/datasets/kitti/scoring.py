@@ -1,4 +1,4 @@
-"""Making KITTI's labels and predictions fit to compare: their names, image boxes and field of view."""
+"""Prepares KITTI's labels and predictions for scoring: class names, image boxes and field of view."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,19 +12,18 @@ from askance.lidar.classes import find_class
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, frames_of
 from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.camera import Camera, upright_boxes
-from askance.lidar.datasets.kitti.figures import summed_up
+from askance.lidar.datasets.kitti.figures import kitti_evaluation
 from askance.lidar.datasets.kitti.labels import LabelRows
-from askance.metrics.kitti import CLASSES, Comparison, ViewedBoxes
+from askance.metrics.kitti import CLASSES, Comparison, KittiBoxes
 
-_NO_ALPHA = -10
 _ROWS_AT_ONCE = 4096
-_UNGRADED = (
+_NO_DIFFICULTIES = (
     ", and there is no calibration to project them from. Scored without difficulty levels: "
     "easy, moderate and hard all count every object, and there is no 2D or AOS figure."
 )
 
 
-def respelt(names: Names, spellings: Mapping[str, str]) -> Names:
+def renamed(names: Names, spellings: Mapping[str, str]) -> Names:
     for old, new in spellings.items():
         if old != new:
             names = np.where(names == old, new, names)
@@ -32,12 +31,12 @@ def respelt(names: Names, spellings: Mapping[str, str]) -> Names:
 
 
 def benchmark_names(predicted: Names) -> Names:
-    return respelt(predicted, {name: find_class(name, CLASSES) or name for name in set(predicted.tolist())})
+    return renamed(predicted, {name: find_class(name, CLASSES) or name for name in set(predicted.tolist())})
 
 
-def _viewed(rows: LabelRows) -> ViewedBoxes:
+def _kitti_boxes(rows: LabelRows) -> KittiBoxes:
     values = rows.values
-    return ViewedBoxes(
+    return KittiBoxes(
         frames=rows.frames,
         names=rows.names,
         boxes=upright_boxes(values),
@@ -59,9 +58,9 @@ class KittiScorer:
         cameras: Sequence[Camera],
         intervals: FrameResampling | None,
     ) -> None:
-        # A label counts as a benchmark's class only if no other is spelt more like it.
+        # Each benchmark class takes only the label name that is closest to it.
         present = set(labels.names.tolist())
-        names = respelt(labels.names, {find_class(name, present) or name: name for name in CLASSES})
+        names = renamed(labels.names, {find_class(name, present) or name: name for name in CLASSES})
         self._labels, self._frame_count, self._intervals = (
             replace(labels, names=names),
             frame_count,
@@ -89,12 +88,16 @@ class KittiScorer:
             visible[group] = camera.view.touches_boxes(camera.boxes(rows.values[group]))
         return visible
 
-    def _resized(self, boxes: Floats) -> LabelRows:
-        labels, values = self._labels, self._labels.values.copy()
+    def _visible_with(self, boxes: Floats) -> LabelRows:
+        """The labels in view, once their objects have these LiDAR `boxes`."""
+        labels, values, visible = self._labels, self._labels.values.copy(), self._visible.copy()
         places = labels.real.cumsum() - 1
         for camera, group in self._by_camera(labels.frames, labels.real):
-            values[group] = camera.resized(labels[group], boxes[places[group]]).values
-        return replace(labels, values=values)
+            new = boxes[places[group]]
+            values[group] = camera.with_boxes(labels[group], new).values
+            displaced = camera.displaced(labels.values[group], new)
+            visible[group[displaced]] = camera.view.touches_boxes(new[displaced])
+        return replace(labels, values=values)[visible]
 
     def _predicted(self, found: Detections, frames: Ints) -> LabelRows:
         values = np.empty((len(found), kitti.WIDTH))
@@ -109,23 +112,23 @@ class KittiScorer:
 
     def score(self, found: LabelRows, boxes: Floats | None = None) -> Evaluation:
         """Score rows of predictions against the labels, whose objects may be given other LiDAR `boxes`."""
-        labels = (self._labels if boxes is None else self._resized(boxes))[self._visible]
+        labels = self._labels[self._visible] if boxes is None else self._visible_with(boxes)
         found = replace(found, names=benchmark_names(found.names))[self._in_view(found) & found.real]
         notes, placeholders = [], 0
         for rows in (labels, found):
             placeholders += int((lacking := rows.lacking_image_box).sum())
             for camera, group in self._by_camera(rows.frames, lacking):
                 rows.values[group, kitti.IMAGE_BOX] = camera.image_boxes(rows.values[group])
-        graded = bool(self._cameras) or not placeholders
+        by_difficulty = bool(self._cameras) or not placeholders
         if placeholders:
-            outcome = "; they were projected from the calibration." if graded else _UNGRADED
+            outcome = "; they were projected from the calibration." if by_difficulty else _NO_DIFFICULTIES
             notes.append(f"{placeholders:,} image boxes are placeholders{outcome}")
-        if hidden := int((~self._visible).sum()):
+        if hidden := len(self._labels.names) - len(labels.names):
             notes.append(
                 f"KITTI's AP covers the camera's view alone, and leaves out {hidden:,} labels beyond it."
             )
         if unscored := int(np.isnan(found.values[:, kitti.SCORE]).sum()):
             notes.append(f"{unscored:,} predictions have no score; each was given 1.")
-        comparison = Comparison(_viewed(labels), _viewed(found), self._frame_count, graded)
-        oriented = bool((found.values[:, kitti.ALPHA] != _NO_ALPHA).all())
-        return summed_up(comparison, graded, oriented, self._intervals, notes)
+        comparison = Comparison(_kitti_boxes(labels), _kitti_boxes(found), self._frame_count, by_difficulty)
+        oriented = bool((found.values[:, kitti.ALPHA] != kitti.NO_ALPHA).all())
+        return kitti_evaluation(comparison, by_difficulty, oriented, self._intervals, notes)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from askance.errors import InputError
+from askance.io.clouds import write_raw_scan
 from askance.io.files import read_text, visible_stems
 from askance.lidar.boxes import Objects, check_names
 from askance.lidar.datasets import splits
@@ -19,9 +20,8 @@ from askance.lidar.datasets.kitti import sidecars
 from askance.lidar.datasets.kitti.camera import Camera, read_camera
 from askance.lidar.datasets.kitti.dataset import KittiDataset, new_file, written_labels
 from askance.lidar.datasets.kitti.labels import LabelRows, parse_labels
-from askance.lidar.datasets.kitti.scoring import respelt
-from askance.lidar.datasets.prediction_files import find_prediction_files
-from askance.lidar.datasets.raw_scans import write_raw_scan
+from askance.lidar.datasets.kitti.scoring import renamed
+from askance.lidar.datasets.predictions import find_prediction_files
 from askance.lidar.scene import Scene
 from askance.limits import MAX_LIST_BYTES, check_limit
 
@@ -97,7 +97,7 @@ class KittiTrackingDataset(KittiDataset):
                 raise InputError(f"{labels} is missing; a sequence without objects needs an empty file")
             rows = _read_sequence(labels, sequence)
             if rows and not numbered:
-                # Frames without objects have no line, yet what is predicted in them is false.
+                # Frames without objects have no line, but predictions in them are false positives.
                 last = max(int(_parts(frame_id)[1]) for frame_id in rows)
                 check_limit(last, _MAX_FRAMES, "frames in a sequence", labels)
                 self._rows |= {_frame_id(sequence, frame): _no_rows() for frame in range(last)}
@@ -128,9 +128,9 @@ class KittiTrackingDataset(KittiDataset):
         return replace(super().objects(frame_id), track_ids=np.array(names, str)[rows.real])
 
     def _scored_labels(self) -> LabelRows:
-        """In these labels a Person is one who sits."""
+        """The tracking labels say Person for the object benchmark's Person_sitting."""
         labels = super()._scored_labels()
-        return replace(labels, names=respelt(labels.names, {"Person": "Person_sitting"}))
+        return replace(labels, names=renamed(labels.names, {"Person": "Person_sitting"}))
 
     def _scan_file(self, frame_id: str) -> Path:
         sequence, frame = _parts(frame_id)

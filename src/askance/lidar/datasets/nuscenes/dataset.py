@@ -9,10 +9,10 @@ import numpy as np
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.datasets.base import Answers, Dataset, DatasetOptions
+from askance.lidar.datasets.base import Dataset, DatasetOptions, StoredPredictions
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
 from askance.lidar.datasets.nuscenes import releases, results, writing
-from askance.lidar.datasets.nuscenes.frames import moved_boxes
+from askance.lidar.datasets.nuscenes.frames import labels_in_world, moved_boxes
 from askance.lidar.datasets.nuscenes.scoring import labelled_boxes, score_boxes
 from askance.lidar.datasets.nuscenes.sweeps import FIELDS, StoredSweeps, scans_before
 from askance.lidar.datasets.nuscenes.tables import NONE, read_tables
@@ -20,7 +20,7 @@ from askance.lidar.datasets.splits import refuse_repeated_ids
 from askance.lidar.scene import Scene
 from askance.metrics.nuscenes import CLASSES, WorldBoxes
 
-_USUAL_SWEEPS = 10
+_DEFAULT_SWEEPS = 10
 
 
 class NuScenesDataset(Dataset):
@@ -35,12 +35,17 @@ class NuScenesDataset(Dataset):
         folder = releases.choose_tables(root, options.split)
         super().__init__(folder.parent if folder == root else root, options)
         self._tables = tables = read_tables(folder, options)
-        self._sweep_count = options.sweeps or _USUAL_SWEEPS
+        self._sweep_count = options.sweeps or _DEFAULT_SWEEPS
         self._samples = {token: sample for sample, token in enumerate(tables.sample_tokens)}
         on_disk = tables.scans.on_disk[tables.key_scans]
         self._scanned = {token for token, sample in self._samples.items() if on_disk[sample]}
         self.split, self.labelled = tables.split, len(tables.annotations.boxes) > 0
         self.frame_ids = self._choose_frames(tables.sample_tokens, self._scanned)
+        if not self.labelled and not folder.name.endswith("test"):
+            raise InputError(
+                f"{folder / 'sample_annotation.json'} has no labels for these frames. "
+                "For data without labels, name the folder of tables v1.0-test"
+            )
         if not options.labels_only and (thin := sum(map(self._lacks_sweeps, self.frame_ids))):
             self.notes += (
                 f"{thin:,} of {len(self):,} frames lack some of their {self._sweep_count} sweeps on disk, "
@@ -84,7 +89,7 @@ class NuScenesDataset(Dataset):
         return writing.copied_token(frame_id, copy)
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> writing.WrittenSample:
-        sweeps = self._for_copies(out, scene.frame_id, self._sweeps)
+        sweeps = self._read_once(out, scene.frame_id, self._sweeps)
         return writing.write_sample(out, self._tables, self._samples[scene.frame_id], sweeps, scene, copy)
 
     def finish_writing(self, out: Path, records: Sequence[writing.WrittenSample]) -> None:
@@ -101,15 +106,15 @@ class NuScenesDataset(Dataset):
 
         results.write_results(out, ((token, placed(token, found)) for token, found in predictions))
 
-    def _read_answers(self, path: Path) -> Answers:
+    def _read_prediction_files(self, path: Path) -> StoredPredictions:
         return results.read_results(path, self.frame_ids)
 
-    def _answered_rows(self, answers: Answers) -> WorldBoxes:
-        rows: WorldBoxes = answers.content
-        return replace(rows, frames=self._places(answers.frame_ids)[rows.frames])
+    def _predicted_rows(self, stored: StoredPredictions) -> WorldBoxes:
+        rows: WorldBoxes = stored.content
+        return replace(rows, frames=self._frame_indices(stored.frame_ids)[rows.frames])
 
-    def _detections(self, answers: Answers) -> Mapping[str, Detections]:
-        rows = self._answered_rows(answers)
+    def _detections(self, stored: StoredPredictions) -> Mapping[str, Detections]:
+        rows = self._predicted_rows(stored)
         rows = rows[np.argsort(rows.frames, kind="stable")]
         starts = np.searchsorted(rows.frames, np.arange(len(self) + 1))
         frames = zip(self.frame_ids, map(slice, starts, starts[1:]), self._poses(self.frame_ids), strict=True)
@@ -125,7 +130,7 @@ class NuScenesDataset(Dataset):
         if boxes is not None:
             starts = np.searchsorted(labels.frames, np.arange(len(self) + 1))
             for rows, pose in zip(map(slice, starts, starts[1:]), self._poses(self.frame_ids), strict=True):
-                labels.boxes[rows, :6] = moved_boxes(pose, boxes[rows])[:, :6]
+                labels.boxes[rows] = labels_in_world(pose, boxes[rows])
         return score_boxes(self._tables, samples, labels, has_points, found, intervals)
 
     def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
@@ -136,12 +141,12 @@ class NuScenesDataset(Dataset):
 
         return score
 
-    def _score_answers(self, answers: Answers, intervals: FrameResampling | None) -> Evaluation:
+    def _score_stored(self, stored: StoredPredictions, intervals: FrameResampling | None) -> Evaluation:
         """Stays in the world's frame, and keeps the file's own attributes."""
-        rows = self._answered_rows(answers)
+        rows = self._predicted_rows(stored)
         evaluation = self._score(found := results.best_boxes(rows), None, intervals)
         if len(found.frames) < len(rows.frames):
             evaluation.notes.append(
-                f"Only the best {results.MOST_BOXES} boxes of a frame count; the benchmark takes no more."
+                f"Only the best {results.MAX_BOXES} boxes of a frame count; the benchmark takes no more."
             )
         return evaluation

@@ -1,4 +1,6 @@
-"""Between the world's frame, in which nuScenes stores boxes, and the LiDAR's."""
+"""Converts between the world's frame, in which nuScenes stores boxes, and the LiDAR's."""
+
+import math
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +43,7 @@ def world_boxes(table: pa.Table, source: object) -> Floats:
     return np.column_stack([vectors(table, "translation", 3, source), sizes[:, [1, 0, 2]], yaws])
 
 
-def placement(box: list[float]) -> dict[str, list[float]]:
+def translation_and_size(box: list[float]) -> dict[str, list[float]]:
     """A world box's translation and size, as records hold them."""
     return {"translation": box[:3], "size": [box[4], box[3], box[5]]}
 
@@ -53,3 +55,18 @@ def moved_boxes(matrix: Floats, boxes: Floats) -> Floats:
     headings = np.stack([np.cos(boxes[..., 6]), np.sin(boxes[..., 6])], axis=-1) @ matrix[:2, :2].T
     moved[..., 6] = np.arctan2(headings[..., 1], headings[..., 0])
     return moved
+
+
+def labels_in_world(world_from_lidar: Floats, boxes: Floats) -> Floats:
+    """(N, 7) world boxes that are read back as exactly these LiDAR `boxes`, even if the sensor is tilted."""
+    placed = moved_boxes(world_from_lidar, boxes)
+    # Reading drops a heading's vertical part, so the pose's own rotation would not undo it.
+    x, y = np.linalg.solve(world_from_lidar[:2, :2].T, [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])])
+    placed[:, 6] = np.arctan2(y, x)
+    return placed
+
+
+def turned(quaternion: list[float], angle: float) -> list[float]:
+    """A rotation, w first, followed by one of `angle` radians about the vertical."""
+    (w, x, y, z), cos, sin = quaternion, math.cos(angle / 2), math.sin(angle / 2)
+    return [cos * w - sin * z, cos * x - sin * y, cos * y + sin * x, cos * z + sin * w]

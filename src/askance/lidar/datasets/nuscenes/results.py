@@ -13,28 +13,28 @@ from pydantic_core import from_json
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
 from askance.io.files import read_text, visible_names
-from askance.io.json_tables import refuse_gaps, vectors
+from askance.io.json_tables import require_complete, vectors
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import find_class
-from askance.lidar.datasets.base import Answers
-from askance.lidar.datasets.class_names import class_indices
+from askance.lidar.datasets.base import StoredPredictions
 from askance.lidar.datasets.evaluation import frames_of
-from askance.lidar.datasets.nuscenes.frames import moved_boxes, placement, world_boxes
+from askance.lidar.datasets.nuscenes.frames import moved_boxes, translation_and_size, world_boxes
+from askance.lidar.datasets.predictions import class_indices
 from askance.limits import MAX_BOXES_PER_FRAME, check_limit
 from askance.metrics.nuscenes import CLASSES, NO_ATTRIBUTE, WorldBoxes
 
 FILE_NAME = "results_nusc.json"
 #: The benchmark takes no more boxes a sample.
-MOST_BOXES = 500
+MAX_BOXES = 500
 
 ATTRIBUTES = (
     *(f"vehicle.{state}" for state in ("moving", "parked", "stopped")),
     *(f"pedestrian.{state}" for state in ("moving", "standing", "sitting_lying_down")),
     *(f"cycle.{state}" for state in ("with_rider", "without_rider")),
 )
-# LiDAR detectors give no attribute, so it is told from the speed: standing, then moving.
+# LiDAR detectors give no attribute, so it is inferred from the speed. Each pair is (standing, moving).
 _MOVING_M_S = 0.2
-_USUAL_ATTRIBUTES = {
+_DEFAULT_ATTRIBUTES = {
     **dict.fromkeys(
         ["car", "truck", "trailer", "construction_vehicle"], ("vehicle.parked", "vehicle.moving")
     ),
@@ -62,7 +62,9 @@ def _class_code(name: str, source: object) -> int:
     return CLASSES.index(known)
 
 
-_USUAL_CODES = np.array([attribute_codes(_USUAL_ATTRIBUTES.get(name, ("", ""))) for name in (*CLASSES, "")])
+_DEFAULT_CODES = np.array(
+    [attribute_codes(_DEFAULT_ATTRIBUTES.get(name, ("", ""))) for name in (*CLASSES, "")]
+)
 
 
 def as_world_boxes(found: Detections, starts: Ints, world_from_lidar: Sequence[Floats]) -> WorldBoxes:
@@ -73,18 +75,18 @@ def as_world_boxes(found: Detections, starts: Ints, world_from_lidar: Sequence[F
         if found.velocities is not None:
             velocities[rows] = found.velocities[rows] @ pose[:2, :2].T
     classes = class_indices(CLASSES, found.labels)
-    attributes = _USUAL_CODES[classes, (np.hypot(*velocities.T) > _MOVING_M_S).astype(int)]
+    attributes = _DEFAULT_CODES[classes, (np.hypot(*velocities.T) > _MOVING_M_S).astype(int)]
     every = WorldBoxes(frames_of(starts), classes, boxes, velocities, attributes, found.scores)
     return best_boxes(every[classes < len(CLASSES)])
 
 
 def best_boxes(rows: WorldBoxes) -> WorldBoxes:
-    """`rows` less all but the best MOST_BOXES of each frame."""
-    if np.bincount(rows.frames).max(initial=0) <= MOST_BOXES:
+    """The MAX_BOXES highest-scoring rows of each frame."""
+    if np.bincount(rows.frames).max(initial=0) <= MAX_BOXES:
         return rows
     order = np.lexsort((-rows.scores, rows.frames))
     frames = rows.frames[order]
-    return rows[np.sort(order[np.arange(len(order)) - np.searchsorted(frames, frames) < MOST_BOXES])]
+    return rows[np.sort(order[np.arange(len(order)) - np.searchsorted(frames, frames) < MAX_BOXES])]
 
 
 def as_detections(rows: WorldBoxes, world_from_lidar: Floats) -> Detections:
@@ -104,7 +106,7 @@ def write_results(folder: Path, samples: Iterable[tuple[str, WorldBoxes]]) -> No
             records = [
                 {
                     "sample_token": token,
-                    **placement(box),
+                    **translation_and_size(box),
                     "rotation": [math.cos(box[6] / 2), 0.0, 0.0, math.sin(box[6] / 2)],
                     "velocity": velocity,
                     "detection_name": CLASSES[code],
@@ -141,8 +143,8 @@ def _parsed(path: Path) -> object:
             gc.enable()
 
 
-def read_results(path: Path, frame_ids: Sequence[str]) -> Answers:
-    """The `WorldBoxes` of `frame_ids` in the order of the file. Frames count those that it lists."""
+def read_results(path: Path, frame_ids: Sequence[str]) -> StoredPredictions:
+    """The `WorldBoxes` of `frame_ids` in the order of the file. `frames` index the samples in it."""
     path = _results_file(path)
     document = _parsed(path)
     results = document.get("results") if isinstance(document, dict) else None
@@ -158,7 +160,7 @@ def read_results(path: Path, frame_ids: Sequence[str]) -> Answers:
         )
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise InputError(f"{path}: a box is not in the benchmark's form: {error}") from error
-    refuse_gaps(table, path)
+    require_complete(table, path)
     names, attributes = (
         table[column].combine_chunks().dictionary_encode() for column in ("detection_name", "attribute_name")
     )
@@ -174,4 +176,4 @@ def read_results(path: Path, frame_ids: Sequence[str]) -> Answers:
         attribute_codes(attributes.dictionary.to_pylist())[attributes.indices],
         scores,
     )
-    return Answers(list(listed), names.dictionary.to_pylist(), rows)
+    return StoredPredictions(list(listed), names.dictionary.to_pylist(), rows)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from askance.arrays import Ints, Mask
-from askance.lidar.datasets.class_names import class_indices
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, percent_cell
 from askance.lidar.datasets.nuscenes.results import attribute_codes
 from askance.lidar.datasets.nuscenes.tables import Tables
+from askance.lidar.datasets.predictions import class_indices
 from askance.metrics.nuscenes import (
     CLASSES,
     DISTANCES_M,
@@ -26,7 +26,7 @@ _MAX_GAP_S = 1.5
 
 
 def labelled_boxes(tables: Tables, samples: Ints) -> tuple[WorldBoxes, Mask]:
-    """Every annotation of `samples`, whose places in that array are its frames, and which have points."""
+    """The annotations of `samples`, whose `frames` index that array, and which of them hold points."""
     labels = tables.annotations
     counts = np.diff(labels.starts)[samples]
     rows = np.arange(counts.sum()) + np.repeat(labels.starts[samples] - (counts.cumsum() - counts), counts)
@@ -47,7 +47,7 @@ def labelled_boxes(tables: Tables, samples: Ints) -> tuple[WorldBoxes, Mask]:
 
 
 def _counted(rows: WorldBoxes, racks: WorldBoxes, tables: Tables, samples: Ints) -> Mask:
-    """What is within its class's range of the vehicle, and is no cycle in a rack."""
+    """The boxes that count: those within their class's range, except cycles in a bicycle rack."""
     ego = tables.scans.ego_positions[tables.key_scans[samples]]
     ranges = np.array([*RANGES_M.values(), 0, 0])
     counted = np.hypot(*(rows.boxes[:, :2] - ego[rows.frames]).T) < ranges[rows.classes]

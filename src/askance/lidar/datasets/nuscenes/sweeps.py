@@ -8,11 +8,11 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
+from askance.io.clouds import read_raw_scan
 from askance.io.files import path_within
 from askance.kernels.jit import kernel
 from askance.lidar.datasets.nuscenes.frames import moved_boxes
 from askance.lidar.datasets.nuscenes.tables import NONE, Tables
-from askance.lidar.datasets.raw_scans import read_raw_scan
 from askance.lidar.scene import Scene, Sweeps
 from askance.limits import MAX_POINTS_PER_SCAN, check_limit
 
@@ -98,7 +98,10 @@ class StoredSweeps:
         )
 
     def files_of(self, scene: Scene) -> Iterator[Floats]:
-        """Each file's content for a scaled `scene`. Roof points and unmoved points are as stored."""
+        """Each file's content for a perturbed `scene`.
+
+        Points on the roof and points that did not move are as stored. Added points come last.
+        """
         assert scene.source_rows is not None
         points, rows = self.joined()
         places = np.full(len(self.stored), NONE, np.int32)
@@ -106,11 +109,21 @@ class StoredSweeps:
         for (span, _, _), (start, stop), matrix in zip(
             scene.each_sweep(), pairwise(self.starts), np.linalg.inv(self.key_from_sweep), strict=True
         ):
-            sources, positions = scene.source_rows[span], scene.points[span, :3]
+            sources, new = scene.source_rows[span], scene.points[span]
+            added = new[:0]
+            if not (own := (start <= sources) & (sources < stop)).all():
+                sources, new, added = sources[own], new[own], new[~own]
             cloud = self.stored.take(sources, axis=0)
-            cloud[:, 3], cloud[:, 4] = scene.points[span, 3], scene.points[span, 5]
-            moved = (positions != points.take(places[sources], axis=0)[:, :3]) @ np.ones(3, bool)
-            cloud[moved, :3] = positions[moved] @ matrix[:3, :3].T + matrix[:3, 3]
+            cloud[:, 3], cloud[:, 4] = new[:, 3], new[:, 5]
+            moved = (new[:, :3] != points.take(places[sources], axis=0)[:, :3]) @ np.ones(3, bool)
+            cloud[moved] = _as_stored(new[moved], matrix)
             roof = start + np.flatnonzero(places[start:stop] == NONE)
             order = np.argsort(np.concatenate([sources, roof]), kind="stable")
-            yield np.concatenate([cloud, self.stored.take(roof, axis=0)]).take(order, axis=0)
+            cloud = np.concatenate([cloud, self.stored.take(roof, axis=0)]).take(order, axis=0)
+            yield np.concatenate([cloud, _as_stored(added, matrix)]) if len(added) else cloud
+
+
+def _as_stored(points: Floats, sweep_from_key: Floats) -> Floats:
+    """A scene's points as the rows of a sweep's file."""
+    positions = points[:, :3] @ sweep_from_key[:3, :3].T + sweep_from_key[:3, 3]
+    return np.column_stack([positions, points[:, [3, 5]]]).astype(np.float32)

@@ -60,7 +60,7 @@ def among(column: str, values: pa.ChunkedArray | pa.Array) -> RowFilter:
 
 
 def rows_of(tokens: pa.ChunkedArray, table: pa.Table, source: object = None) -> Ints:
-    """Each token's row in `table`. An unknown one is NONE or, given the `source` that names it, an error."""
+    """Each token's row in `table`, or NONE. If the tokens' `source` file is given, NONE is an error."""
     rows = pc.index_in(tokens, value_set=table["token"])
     if source is not None and rows.null_count:
         unknown = tokens.filter(pc.is_null(rows))[0]

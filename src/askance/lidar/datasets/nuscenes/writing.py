@@ -1,6 +1,6 @@
-"""Writing scaled samples as a nuScenes root.
+"""Writing perturbed samples as a nuScenes root.
 
-Neighbouring key frames share sweeps, yet may scale an object differently. So each written key frame gets
+Neighbouring key frames share sweeps, yet may be perturbed differently. So each written key frame gets
 its own chain of sweeps, which ends where its cloud does. Copies stay in their source's scene, because
 trainers split by the scene's name and take only the first scene of that name.
 """
@@ -19,12 +19,12 @@ import numpy as np
 import pyarrow as pa
 
 from askance.arrays import Floats
+from askance.io.clouds import write_raw_scan
 from askance.io.files import path_within
-from askance.lidar.datasets.nuscenes.frames import moved_boxes, placement
+from askance.lidar.datasets.nuscenes.frames import labels_in_world, moved_boxes, translation_and_size, turned
 from askance.lidar.datasets.nuscenes.releases import CUSTOM_SPLITS
 from askance.lidar.datasets.nuscenes.sweeps import StoredSweeps
 from askance.lidar.datasets.nuscenes.tables import CHANNEL, Tables, among, read_annotation_table, read_table
-from askance.lidar.datasets.raw_scans import write_raw_scan
 from askance.lidar.scene import Scene
 
 Record = dict[str, Any]
@@ -101,7 +101,7 @@ def _copy_if_present(root: Path, out: Path, name: str, source: Path) -> None:
 
 
 class _Rewriter:
-    """The source's full records, which opening leaves out, turned into those of the written samples."""
+    """Reads the source's full records, and makes those of the written samples from them."""
 
     def __init__(self, out: Path, tables: Tables, written: Sequence[WrittenSample]) -> None:
         self._out, self._tables, folder = out, tables, tables.folder
@@ -160,13 +160,14 @@ class _Rewriter:
         records: list[Record] = self._annotations[rows].to_pylist()
         if not records:
             return []
-        before = moved_boxes(np.linalg.inv(pose), self._tables.annotations.boxes[rows])
-        changed = np.abs(written.boxes - before).max(axis=1) > 1e-9
-        for record, box, is_changed in zip(
-            records, moved_boxes(pose, written.boxes).tolist(), changed, strict=True
-        ):
-            if is_changed:
-                record.update(placement(box))
+        stored = self._tables.annotations.boxes[rows]
+        changed = np.abs(written.boxes - moved_boxes(np.linalg.inv(pose), stored)) > 1e-9
+        boxes = labels_in_world(pose, written.boxes).tolist()
+        for record, box, stored_yaw, columns in zip(records, boxes, stored[:, 6], changed, strict=True):
+            if columns[:6].any():
+                record.update(translation_and_size(box))
+            if columns[6]:
+                record["rotation"] = turned(record["rotation"], box[6] - stored_yaw)
             record.update({key: copied_token(record[key], written.copy) for key in ("token", "sample_token")})
         return records
 

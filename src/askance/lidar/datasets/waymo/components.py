@@ -38,15 +38,15 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _opened(path: Path, most_values: int) -> pq.ParquetFile:
-    """Parquet holds any number of equal values in a few bytes, so each column's are counted first."""
+def _opened(path: Path, max_values: int) -> pq.ParquetFile:
+    """Open a file once its counts of values are checked, since a few bytes can stand for billions."""
     file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
     groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
     check_limit(sum(group.num_rows for group in groups), _MAX_TABLE_VALUES, "rows", path)
     for column in range(file.metadata.num_columns):
         count = sum(group.column(column).num_values for group in groups)
         check_limit(
-            count, min(most_values, (file.metadata.num_rows + 1) * MAX_POINTS_PER_SCAN), "values", path
+            count, min(max_values, (file.metadata.num_rows + 1) * MAX_POINTS_PER_SCAN), "values", path
         )
     return file
 

@@ -8,7 +8,8 @@ import numpy as np
 from askance.arrays import Array
 from askance.io.files import visible_names
 from askance.lidar.datasets.base import DatasetOptions
-from askance.lidar.datasets.held_open import HeldOpen
+from askance.lidar.datasets.label_folders import has_labels
+from askance.lidar.datasets.open_files import LastOpened
 from askance.lidar.datasets.splits import refuse_unknown
 from askance.lidar.datasets.waymo.components import Segment, frame_count, read_annotations, read_poses
 from askance.lidar.datasets.waymo.segments import Info, StoredCloud, WaymoDataset, frame_name, frame_parts
@@ -27,6 +28,10 @@ def _split_folders(path: Path) -> list[Path]:
     ]
 
 
+def _has_boxes(split_folder: Path) -> bool:
+    return has_labels(split_folder / "lidar_box", ".parquet", "a .parquet file for each segment")
+
+
 class WaymoParquetDataset(WaymoDataset):
     format = "Waymo v2"
 
@@ -37,7 +42,7 @@ class WaymoParquetDataset(WaymoDataset):
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         super().__init__(root, options)
         folders = self._choose_folders()
-        self.labelled = all((folder / "lidar_box").is_dir() for folder in folders)
+        self.labelled = all(map(_has_boxes, folders))
         self._files: dict[str, tuple[Path, str]] = {}
         for folder in folders:
             listed_in = next(
@@ -61,7 +66,7 @@ class WaymoParquetDataset(WaymoDataset):
             [frame_id for run in frames.values() for frame_id in run],
             {frame_id for sequence in scanned for frame_id in frames[sequence]},
         )
-        self._segment: HeldOpen[Segment] = HeldOpen()
+        self._segment: LastOpened[Segment] = LastOpened()
 
     def _frames_of(self, sequence: str) -> list[str]:
         folder, name = self._files[sequence]
@@ -75,9 +80,7 @@ class WaymoParquetDataset(WaymoDataset):
             return [known[self.split]]
         refuse_unknown(self.options.split, known, self.root)
         self.split = None
-        return [folder for folder in known.values() if (folder / "lidar_box").is_dir()] or list(
-            known.values()
-        )
+        return list(filter(_has_boxes, known.values())) or list(known.values())
 
     def _read_infos(self, sequence: str) -> list[Info]:
         folder, name = self._files[sequence]

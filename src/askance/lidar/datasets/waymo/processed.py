@@ -1,5 +1,6 @@
 """Waymo as OpenPCDet keeps it: for each sequence, a folder of `.npy` clouds and a pickle of infos."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from askance.io.pickles import read_pickle
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.waymo.segments import (
+    DEFAULT_ORIGIN,
     FIELDS,
-    USUAL_ORIGIN,
     Info,
     StoredCloud,
     WaymoDataset,
@@ -21,18 +22,18 @@ from askance.lidar.datasets.waymo.segments import (
 )
 
 
-def _sequences(folder: Path) -> list[str]:
+def _holds_sequences(folder: Path) -> bool:
     names = visible_names(folder) if folder.is_dir() else []
-    return [name for name in names if (folder / name / f"{name}.pkl").is_file()]
+    return any(os.path.lexists(folder / name / f"{name}.pkl") for name in names)
 
 
 def _data_folder(path: Path) -> Path | None:
     """`path` itself, or else its newest folder of processed data."""
     candidates = [path, *sorted(path.glob("waymo_processed_data*/"), reverse=True)]
-    return next(filter(_sequences, candidates), None)
+    return next(filter(_holds_sequences, candidates), None)
 
 
-def _bare(name: str) -> str:
+def _short_name(name: str) -> str:
     """Releases differ in whether file names end in `_with_camera_labels`."""
     return name.removesuffix(".tfrecord").replace("_with_camera_labels", "")
 
@@ -51,18 +52,29 @@ class WaymoProcessedDataset(WaymoDataset):
             self._folder_name = self._folder.name
         self.split = self._choose_split(self._folder.parent / "ImageSets", options.split, options.usual_split)
         self.frame_ids = self._choose_frames(self._list_frames())
-        sequence, index = frame_parts(self.frame_ids[0])
+        # If any sequence has labels, one that lacks them is an error once it is read.
+        sequences = dict.fromkeys(frame_parts(frame_id)[0] for frame_id in self.frame_ids)
+        self.labelled = any(map(self._has_labels, sequences))
+
+    def _has_labels(self, sequence: str) -> bool:
         with self._infos(sequence) as infos:
-            self.labelled = "annos" in infos[index]
+            return any("annos" in info for info in infos.values())
 
     def _split_sequences(self) -> list[str]:
-        stored = _sequences(self._folder)
+        # A sequence with scans and no pickle has lost its labels, and is an error once it is read.
+        stored = [
+            name
+            for name in visible_names(self._folder)
+            if os.path.lexists(self._pickle(name)) or any((self._folder / name).glob("[0-9]*.npy"))
+        ]
         if self.split is None:
             return stored
-        by_bare_name = {_bare(name): name for name in stored}
-        listed = dict.fromkeys(map(_bare, splits.listed_ids(self._folder.parent / "ImageSets", self.split)))
+        by_short_name = {_short_name(name): name for name in stored}
+        listed = dict.fromkeys(
+            map(_short_name, splits.listed_ids(self._folder.parent / "ImageSets", self.split))
+        )
         # OpenPCDet ships the lists of the whole dataset, and skips what was not downloaded.
-        present = [by_bare_name[name] for name in listed if name in by_bare_name]
+        present = [by_short_name[name] for name in listed if name in by_short_name]
         if absent := len(listed) - len(present):
             self.notes += (
                 f"{absent:,} of the split's {len(listed):,} sequences are not here, and are left out.",
@@ -81,7 +93,12 @@ class WaymoProcessedDataset(WaymoDataset):
         return frame_ids
 
     def _read_infos(self, sequence: str) -> list[Info]:
-        return list(read_pickle(self._folder / sequence / f"{sequence}.pkl"))
+        if not (path := self._pickle(sequence)).exists():
+            raise InputError(f"{path} is missing; it holds the sequence's labels")
+        return list(read_pickle(path))
+
+    def _pickle(self, sequence: str) -> Path:
+        return self._folder / sequence / f"{sequence}.pkl"
 
     def _cloud(self, frame_id: str) -> StoredCloud:
         sequence, index = frame_parts(frame_id)
@@ -92,7 +109,7 @@ class WaymoProcessedDataset(WaymoDataset):
             raise InputError(
                 f"{path} holds {points.dtype} of shape {points.shape}, not rows of {', '.join(FIELDS)}"
             )
-        return StoredCloud(points.astype(np.float32, copy=False), np.array(USUAL_ORIGIN))
+        return StoredCloud(points.astype(np.float32, copy=False), np.array(DEFAULT_ORIGIN))
 
     def _sensor_counts(self, frame_id: str) -> list[int]:
         sequence, index = frame_parts(frame_id)

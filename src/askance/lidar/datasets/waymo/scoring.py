@@ -6,10 +6,10 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.lidar.boxes import Detections
-from askance.lidar.datasets.class_names import class_indices
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, frames_of, percent_cell
+from askance.lidar.datasets.predictions import class_indices
 from askance.lidar.datasets.waymo.submissions import TYPES
-from askance.metrics.waymo import LEAST_IOU, LEVELS, MEASURES, ClassComparison, Labels, Predictions
+from askance.metrics.waymo import LEVELS, MEASURES, MIN_IOU, ClassComparison, Labels, Predictions
 
 
 class SplitLabels(NamedTuple):
@@ -63,7 +63,7 @@ def score_frames(
             *(f"{measure.upper()} {level}" for level in LEVELS for measure in MEASURES),
         ]
     ]
-    for name, least_iou in LEAST_IOU.items():
+    for name, min_iou in MIN_IOU.items():
         own, rows = (types == TYPES.index(name)) & (levels > 0), found_types == TYPES.index(name)
         labels = Labels(frames[own], labelled[own], levels[own] == 1)
         predictions = Predictions(found_frames[rows], found.boxes[rows], scores[rows])
@@ -75,7 +75,7 @@ def score_frames(
             for level in LEVELS
             for measure in MEASURES
         )
-        table.append([name, f"{least_iou:.2f}", f"{own.sum():,}", *cells])
+        table.append([name, f"{min_iou:.2f}", f"{own.sum():,}", *cells])
     headlines, headline_intervals = (
         {name: entry["L2"] for name, entry in document.get(key, {}).items()} for key in ("aph", "aph_ci")
     )

@@ -13,6 +13,7 @@ import numpy as np
 
 from askance.arrays import Array, Floats, Ints
 from askance.errors import InputError
+from askance.io.clouds import write_npy
 from askance.io.portable_pickles import pickled_list
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import find_class
@@ -20,10 +21,10 @@ from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.box_files import BoxFileDataset
 from askance.lidar.datasets.evaluation import FrameResampling, Scorer, frames_of
-from askance.lidar.datasets.held_open import HeldOpen
+from askance.lidar.datasets.open_files import LastOpened
 from askance.lidar.datasets.waymo.scoring import SplitLabels, score_frames
 from askance.lidar.datasets.waymo.submissions import TYPES, read_submission
-from askance.lidar.scene import Scene
+from askance.lidar.scene import ADDED, Scene
 from askance.metrics.waymo import difficulty_levels
 
 #: One frame's entry in a sequence's pickle.
@@ -31,7 +32,7 @@ Info = dict[str, Any]
 
 FIELDS = ("x", "y", "z", "intensity", "elongation", "no_label_zone")
 #: The top sensor on Waymo's cars, for the processed form, which keeps no calibration.
-USUAL_ORIGIN = (1.43, 0.0, 2.184)
+DEFAULT_ORIGIN = (1.43, 0.0, 2.184)
 
 
 class StoredCloud(NamedTuple):
@@ -92,7 +93,7 @@ class WaymoDataset(BoxFileDataset):
 
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         super().__init__(root, options)
-        self._last_infos: HeldOpen[dict[int, Info]] = HeldOpen()
+        self._last_infos: LastOpened[dict[int, Info]] = LastOpened()
         self._known_labels: dict[str, _Labels] = {}
         self._chosen: frozenset[str] = frozenset()
 
@@ -104,7 +105,7 @@ class WaymoDataset(BoxFileDataset):
 
     @contextmanager
     def _infos(self, sequence: str) -> Iterator[dict[int, Info]]:
-        """A sequence's infos by index. What the block finds missing or misshapen in them is bad input."""
+        """A sequence's infos by index. Lookup and type errors in the block become InputErrors."""
 
         def read() -> dict[int, Info]:
             return {int(info["point_cloud"]["sample_idx"]): info for info in self._read_infos(sequence)}
@@ -167,10 +168,12 @@ class WaymoDataset(BoxFileDataset):
         points, counts = scene.points, self._sensor_counts(scene.frame_id)
         if scene.source_rows is not None:
             # Readers tell the sensors apart by counting rows, so each sensor's points stay together.
-            order = np.argsort(scene.source_rows, kind="stable")
+            # Added points follow those of the first sensor, which is the top one.
+            rows = np.where(scene.source_rows == ADDED, sum(counts[:1]) - 1, scene.source_rows)
+            order = np.argsort(rows, kind="stable")
             points = points.take(order, axis=0)
-            counts = np.diff(np.searchsorted(scene.source_rows[order], np.cumsum([0, *counts]))).tolist()
-        np.save(out / self._folder_name / sequence / f"{index:04d}.npy", points)
+            counts = np.diff(np.searchsorted(rows[order], np.cumsum(counts)), prepend=0).tolist()
+        write_npy(out / self._folder_name / sequence / f"{index:04d}.npy", points)
         return _Written(scene.frame_id, copy, scene.objects.boxes, counts)
 
     def _written_info(self, info: Info, written: _Written) -> Info:
@@ -187,6 +190,7 @@ class WaymoDataset(BoxFileDataset):
                 "gt_boxes_lidar": with_speeds,
                 "location": boxes[:, :3].copy(),
                 "dimensions": boxes[:, 3:6].copy(),
+                "heading_angles": boxes[:, 6].copy(),
             }
             info["annos"] = info["annos"] | placed
         return info

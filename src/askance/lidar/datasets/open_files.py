@@ -1,4 +1,4 @@
-"""Files that a dataset keeps open between frames, although it is pickled, forked and used from threads."""
+"""Keeps a dataset's last file open between frames, safely across pickling, forks and threads."""
 
 import os
 import threading
@@ -9,19 +9,22 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class HeldOpen(Generic[Value]):
-    """The last thing opened, which is never shared with another process."""
+class LastOpened(Generic[Value]):
+    """A cache of one open file, or of what was read from it. Each process opens its own."""
 
     def __init__(self) -> None:
         self._lock, self._process = threading.Lock(), os.getpid()
         self._held: tuple[object, Value] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HeldOpen, ()
+        return LastOpened, ()
 
     @contextmanager
     def using(self, key: object, open_it: Callable[[], Value]) -> Iterator[Value]:
-        """Yield what `open_it` gave for `key`, to one thread at a time. A failure drops it."""
+        """Yield the cached value for `key`, or else `open_it()`, to one thread at a time.
+
+        If the block raises, the value is dropped, since a reader may be left in any state.
+        """
         if self._process != os.getpid():
             self._lock, self._process, self._held = threading.Lock(), os.getpid(), None
         with self._lock:
