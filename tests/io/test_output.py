@@ -112,16 +112,23 @@ def test_an_edit_during_the_run_is_kept(tmp_path):
     assert content(tmp_path) == {"out/a": "mine"}
 
 
-def test_an_output_with_a_version_1_receipt_is_read_but_not_replaced(tmp_path):
-    (tmp_path / "a").write_text("edited or not")
-    (tmp_path / RECEIPT).write_text(json.dumps({"version": 1, "kind": "audit", "files": ["a"]}))
+def test_a_version_1_receipt_tells_edits_by_their_time(tmp_path):
+    for name, time_s in (("a", 999), ("b", 1001)):
+        (tmp_path / name).write_text("old")
+        os.utime(tmp_path / name, (time_s, time_s))
+    (tmp_path / RECEIPT).write_text(json.dumps({"version": 1, "kind": "audit", "files": ["a", "b"]}))
+    os.utime(tmp_path / RECEIPT, (1000, 1000))
     refuse_unfinished(tmp_path)
     assert written_by(tmp_path) == "audit"
-    with pytest.raises(InputError, match="earlier Askance"):
+    with pytest.raises(InputError, match=r"edited.*\n.*/b$"):
         write(tmp_path, {"a": "new"})
     (tmp_path / ".askance-partial-out-0123456789ab/old").mkdir(parents=True)
     with pytest.raises(InputError, match="unfinished output"):
         refuse_unfinished(tmp_path)
+    (tmp_path / "b").unlink()
+    write(tmp_path, {"a": "new"})
+    refuse_unfinished(tmp_path)
+    assert content(tmp_path) == {"a": "new"}
 
 
 @pytest.mark.parametrize(

@@ -189,17 +189,18 @@ class _EarlierOutput:
     def check(self, names: Collection[str]) -> dict[str, str]:
         """Refuse if any of these files was edited, else give their checksums. Each is read only once."""
         folder = self._receipt_path.parent
-        if names and self._receipt.version == 1:
-            raise InputError(
-                f"{self.out} was written by an earlier Askance, whose receipt cannot show whether you have "
-                "edited it since; delete it, or name another place"
-            )
         stats = {name: os.lstat(f"{folder}/{name}") for name in names}
         states = {name: (stat.st_ino, stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()}
         changed = [name for name in names if self._read.get(name, [None])[0] != states[name]]
         self._read |= {name: (states[name], own) for name, own in checksums(folder, changed).items()}
         found = {name: self._read[name][1] for name in names}
-        _refuse(folder, self._receipt.edited(found), "edited since Askance wrote there, and would be lost")
+        if self._receipt.version == 1:
+            # It has no checksums, but was written after all of its files.
+            written_ns = self._receipt_path.stat().st_mtime_ns
+            edited = [name for name in names if stats[name].st_mtime_ns > written_ns]
+        else:
+            edited = self._receipt.edited(found)
+        _refuse(folder, edited, "edited since Askance wrote there, and would be lost")
         return found
 
     @contextmanager
