@@ -30,7 +30,7 @@ def main(folder):
     truth = folder / "fake_ground_truths.bin"
     labels, found = read_submission(truth), read_submission(folder / "fake_predictions.bin")
     keys = sorted({*labels, *found})
-    labelled, predicted = ([side.get(key, Detections.none()) for key in keys] for side in (labels, found))
+    labelled, predicted = ([side.get(key, Detections.empty()) for key in keys] for side in (labels, found))
     objects, frames = Detections.joined(labelled), np.repeat(np.arange(len(keys)), list(map(len, labelled)))
     types = np.array([TYPES.index(name) for name in objects.labels])
     every = SplitLabels(frames, objects.boxes, types, label_levels(truth, keys))

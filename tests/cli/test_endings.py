@@ -87,6 +87,12 @@ def test_a_scan_whose_name_is_not_utf8_is_named(data, tmp_path, run_cli):
     assert (run.status, "'caf\\udce9'" in run.err, "not UTF-8" in run.err) == (2, True, True)
 
 
+def test_a_root_whose_name_is_not_utf8_is_bad_input(data, tmp_path, run_cli):
+    root = data.rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    run = run_cli("lidar", "attack", root, "--attack", "blind:0.2", "--out", tmp_path / "out")
+    assert (run.status, "not UTF-8" in run.err) == (2, True)
+
+
 @pytest.mark.parametrize("out", ["loop", "loop/below"])
 def test_an_output_that_is_a_loop_of_links_is_named(out, data, tmp_path, run_cli):
     (tmp_path / "loop").symlink_to("loop")

@@ -67,9 +67,9 @@ def _outcome(error: BaseException) -> tuple[int, list[str]]:
     if isinstance(error, BrokenPipeError):
         return PIPE_CLOSED, notes
     trace = "".join(traceback.format_exception(error)).rstrip()
-    if isinstance(error, UnicodeEncodeError) and error.reason == "surrogates not allowed":
-        name = error.object[max(error.start - 60, 0) : error.end + 30]
-        message = f"a file name is not UTF-8; rename it: {name}"
+    # Pydantic wraps the UnicodeEncodeError in an error of its own.
+    if isinstance(error, ValueError) and "surrogates not allowed" in str(error):
+        message = f"the name of an input file or folder is not UTF-8; rename it ({error})"
     elif isinstance(error, InputError | OSError):
         message = str(error)
     else:

@@ -15,8 +15,6 @@ from askance.errors import InputError
 from askance.io.links import refuse_overwriting
 from askance.io.receipts import RECEIPT, STAGING, Receipt, checksums, file_receipt
 
-__all__ = ["RECEIPT", "refuse_overwriting"]
-
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -101,18 +99,6 @@ def atomic_file(out: Path) -> Iterator[Path]:
     with _staging(_beside(out), out) as new:
         yield new / out.name
         (new / out.name).replace(out)
-
-
-whole_folder = output_folder
-
-
-@contextmanager
-def whole_file(out: Path, inputs: Iterable[Path | str] = ()) -> Iterator[Path]:
-    refuse_overwriting(out, inputs)
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name a file")
-    with atomic_file(out) as partial:
-        yield partial
 
 
 def _real(out: Path | str) -> Path:

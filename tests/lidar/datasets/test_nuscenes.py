@@ -251,7 +251,7 @@ def test_categories_that_plainly_mean_a_class_are_scored(tmp_path):
     path = write_nuscenes(tmp_path, toy_drives(1, 1)) / "v1.0-mini/category.json"
     path.write_text(path.read_text().replace("vehicle.car", "Car"))
     dataset = lidar.open_dataset(tmp_path)
-    evaluation = dataset.evaluate({dataset.frame_ids[0]: lidar.Detections.none()})
+    evaluation = dataset.evaluate({dataset.frame_ids[0]: lidar.Detections.empty()})
     assert evaluation.figures["classes"]["car"]["objects"] == 3
 
 

@@ -178,7 +178,7 @@ class Dataset(ABC):
         """Read the labels once, to score several sets of detections against them."""
 
     def _detections(self, stored: StoredPredictions) -> Mapping[str, Detections]:
-        return {frame_id: stored.content.get(frame_id, Detections.none()) for frame_id in self.frame_ids}
+        return {frame_id: stored.content.get(frame_id, Detections.empty()) for frame_id in self.frame_ids}
 
     def _score_stored(self, stored: StoredPredictions, intervals: FrameResampling | None) -> Evaluation:
         return self.evaluate(self._detections(stored), intervals=intervals)

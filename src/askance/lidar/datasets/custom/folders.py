@@ -79,7 +79,7 @@ class CustomDataset(CloudDataset):
 
     def objects(self, frame_id: str) -> Objects:
         if not self.labelled:
-            return Objects.none()
+            return Objects.empty()
         stored = self._stored_objects(frame_id)
         names = np.array([self._spellings.get(name.lower(), name) for name in stored.labels.tolist()], str)
         source = f"{self.root}/tracks/{frame_id}.txt"

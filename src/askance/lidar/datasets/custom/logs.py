@@ -68,7 +68,7 @@ class RobotLogDataset(CloudDataset):
         return as_cell(self.root.stem)
 
     def objects(self, frame_id: str) -> Objects:
-        return Objects.none()
+        return Objects.empty()
 
     def _cloud(self, frame_id: str) -> tuple[CloudFile, str]:
         with self._reader.using(

@@ -171,7 +171,7 @@ class KittiDataset(Dataset):
 
     def objects(self, frame_id: str) -> Objects:
         if not self.labelled:
-            return Objects.none()
+            return Objects.empty()
         labels = self._labels([frame_id])
         values = labels.values[labels.real]
         boxes = self._camera(frame_id).boxes(values) if self._calibrated else upright_boxes(values)

@@ -136,7 +136,7 @@ class WaymoDataset(BoxFileDataset):
 
     def objects(self, frame_id: str) -> Objects:
         if not self.labelled:
-            return Objects.none()
+            return Objects.empty()
         labels = self._labels(frame_id)
         tracks = np.array([track.decode() for track in labels.tracks.tolist()], str)
         return Objects(labels.boxes, np.array(TYPES)[labels.types], tracks)
