@@ -63,4 +63,7 @@ def test_a_trainers_files_are_not_left_beside_new_data(verb, name, made, write, 
         path.parent.mkdir(exist_ok=True)
         path.touch()
     run = write(verb, root)
-    assert (run.status, sorted(run.err.split()[-len(made) :])) == (2, sorted(str(out / entry) for entry in made))
+    assert (run.status, sorted(run.err.split()[-len(made) :])) == (
+        2,
+        sorted(str(out / entry) for entry in made),
+    )
