@@ -15,10 +15,6 @@ import platformdirs
 from askance.arrays import Array
 
 
-def cache_root() -> Path:
-    return Path(os.environ.get("ASKANCE_CACHE") or platformdirs.user_cache_path("askance")).absolute()
-
-
 @dataclass(frozen=True)
 class Cache:
     """Each entry is one file, written atomically, so runs and workers share a folder without locks."""
@@ -28,7 +24,8 @@ class Cache:
 
     @classmethod
     def named(cls, name: str, *, compress: bool = False) -> "Cache":
-        return cls(cache_root() / name, compress)
+        root = Path(os.environ.get("ASKANCE_CACHE") or platformdirs.user_cache_path("askance"))
+        return cls(root.absolute() / name, compress)
 
     def get(self, key: str) -> dict[str, Array] | None:
         """The entry, or None if it is absent or damaged."""

@@ -14,8 +14,10 @@ class ModelRecord(BaseModel, frozen=True):
     #: What reports call it.
     name: str
     #: The text that loads it, as given to --model. None for an object handed to the API.
-    spec: str | None = Field(None, validation_alias=AliasChoices("spec", "model"))
-    weights_sha256: str | None = Field(None, validation_alias=AliasChoices("weights_sha256", "sha256"))
+    spec: str | None = Field(default=None, validation_alias=AliasChoices("spec", "model"))
+    weights_sha256: str | None = Field(
+        default=None, validation_alias=AliasChoices("weights_sha256", "sha256")
+    )
     #: For a `python:` camera model, a hash of its factory's name and of the file that holds it.
     source_sha256: str | None = None
     #: The hash that its answers are cached under.

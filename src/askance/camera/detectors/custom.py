@@ -17,6 +17,7 @@ from askance.models.torch_modules import held_modules
 
 
 def tensors_sha256(entries: Iterable[Any], class_names: Sequence[str] | None) -> str:
+    """A hash of a state dict's values and the class names."""
     # Sorted, since releases of a library rename and reorder a model's tensors.
     tensors = sorted(
         fingerprint((entry.dequantize() if entry.is_quantized else entry).cpu().float().numpy())

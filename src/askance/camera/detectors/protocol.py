@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from askance.arrays import Array, Floats
 from askance.camera.detections import Detections, label_array, plain_class, refuse_flipped
-from askance.camera.images import as_rgb, size_of
-from askance.camera.images import refuse_one_image as refuse_one_image
+from askance.camera.images import as_rgb, refuse_one_image, size_of
 from askance.errors import InputError
 from askance.execution.answers import AnswerCache
 from askance.execution.cache import Cache

@@ -41,7 +41,7 @@ class InputFix:
             [found] = runner.detector([cloud])
         except InputError:
             # The detector accepted the unchanged scan, so this fix is not the right one.
-            return Detections.none()
+            return Detections.empty()
         boxes = turned_about_z(found.boxes, -self.turn) - [0, 0, self.lift_m, 0, 0, 0, self.turn]
         return renamed(replace(found, boxes=boxes), runner.class_names)
 

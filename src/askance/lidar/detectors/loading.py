@@ -1,7 +1,7 @@
 """Loads a LiDAR detector from the text given to --model, or wraps a user's callable as one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,10 @@ class LoadedDetector:
     device: str | None
     precision: str
     detector: Detector = field(repr=False)
-    card: DetectorCard
+
+    @property
+    def card(self) -> DetectorCard:
+        return self.detector.card
 
     @property
     def user_code(self) -> bool:
@@ -74,9 +77,7 @@ def load_detector(model: str | Path, device: str | None = None, precision: str =
         raise InputError(
             f"{model} names a camera model; a LiDAR model is a weights file, python:... or cmd:..."
         )
-    return LoadedDetector(
-        str(model), device, precision, detector, replace(detector.card, made_by_askance=True)
-    )
+    return LoadedDetector(str(model), device, precision, detector)
 
 
 def as_detector(detector: AnyDetector) -> Detector:
