@@ -12,7 +12,7 @@ CHECK = "python:tests.support.camera_attacks:CheckerboardCheck"
 def audit(run_cli, tmp_path):
     images = toy.write_images(tmp_path / "images", [toy.scene(seed) for seed in range(12)])
 
-    def run(*requirements, options=("--check", CHECK)):
+    def run(*requirements, options=("--check", CHECK, "--false-alarms", "10")):
         gates = [word for text in requirements for word in ("--require", text)]
         arguments = "--model", toy.MODEL, "--attack", ATTACK, "--out", tmp_path / "out", "--json"
         return run_cli("camera", "audit", images, *arguments, *options, *gates)
@@ -33,7 +33,7 @@ def test_gates_that_hold_pass_and_run_their_own_attacks(audit):
     assert [own["attack"] for own in json.loads(result.out)["attacks"]] == [ATTACK, "brightness"]
 
 
-def test_a_broken_gate_exits_1_and_the_audit_is_kept(audit, tmp_path, open_page):
+def test_a_broken_gate_exits_1_and_the_audit_is_kept(audit, tmp_path):
     monitors = "--recipe", "default", "--recipe", "bit8+wap"
     gates = f"{ATTACK} attack_success<=20", f"{ATTACK} auc>=90", f"default/{ATTACK} auc>=90"
     assert audit(*gates, options=monitors).status == 1
@@ -44,7 +44,13 @@ def test_a_broken_gate_exits_1_and_the_audit_is_kept(audit, tmp_path, open_page)
         [f"{ATTACK}, bit8+wap: auc 50.0 is under 90"],
         [],
     ]
-    assert "Did not pass" in open_page(tmp_path / "out/report.html").inner_text("#verdict")
+    assert "Did not pass" in (tmp_path / "out/report.html").read_text()
+
+
+def test_the_share_caught_at_a_looser_budget_than_was_asked_for_passes_no_gate(audit):
+    result = audit(f"{ATTACK} tpr>=90", options=("--check", CHECK))
+    assert (result.status, json.loads(result.out)["rows"][0]["tpr"]) == (1, 100)
+    assert "too few clean frames to judge tpr at 1% false alarms (they support 8.3%)" in result.err
 
 
 @pytest.mark.parametrize("options", [("--limit", "9"), ("--goal", "hide:person")])

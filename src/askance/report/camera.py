@@ -18,7 +18,7 @@ def _examples(outcomes: Outcomes, attacks: Iterable[str]) -> list[tuple[str, str
         (attack, name, clean, attacked)
         for attack in attacks
         for name, clean, attacked in zip(
-            outcomes.names, outcomes.clean, outcomes.attacked(attack), strict=True
+            outcomes.counter.names, outcomes.clean, outcomes.attacked(attack), strict=True
         )
         if attacked and attacked.pictures
     ]

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from askance.camera.attacks.base import Attack
 from askance.camera.attacks.parsing import parse_attack
-from askance.camera.attacks.running import Batch, Outcome, attack_cache, run_attack
+from askance.camera.attacks.running import Batch, Outcome, run_attack
 from askance.camera.attacks.summary import AttackSummary, Matches, summarise
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.images import encoded
@@ -123,7 +123,7 @@ def attack(
         output_folder(Path(out), "camera attack", [*frames.paths, *model.files]) as folder,
         progress_bar(f"Attacking with {kind}", frames.count, options.progress) as advance,
     ):
-        work = partial(_attack_batch, chosen, model, seed, attack_cache(model.open_cache(options), chosen))
+        work = partial(_attack_batch, chosen, model, seed, model.open_cache(options))
         results = []
         for batch in options.pool.map(work, batches(placed(frames), model.batch_size), gpu=model.on_gpu):
             results += [result._replace(entry=_write(png, result.entry, folder)) for png, result in batch]

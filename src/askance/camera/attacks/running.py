@@ -80,7 +80,7 @@ def run_attack(
 
     Each image counts as this many `answers` when the run says how many it reused.
     """
-    targets, keys, results = {}, {}, {}
+    targets, keys, results, cache = {}, {}, {}, attack_cache(cache, attack)
     for index, ((frame, place), found) in enumerate(zip(batch, clean, strict=True)):
         rng = rng_for(seed, attack.name, frame.name)
         if aim := attack.criterion.aim(attack.goal, found, size_of(frame.image), place.position, rng):

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
 import pyarrow.parquet as pq
 
 from askance.camera.attacks.base import Attack, has_gradients
@@ -14,15 +13,15 @@ from askance.camera.attacks.parsing import ATTACKS, parse_attack
 from askance.camera.auditing.bursts import burst_rows
 from askance.camera.auditing.gates import Gates
 from askance.camera.auditing.measuring import BatchMeasurer
-from askance.camera.auditing.notes import caveats
+from askance.camera.auditing.notes import caveats, threshold_notes
 from askance.camera.auditing.outcomes import Outcomes, measure_frames
 from askance.camera.auditing.results import AuditProvenance, AuditResults, Thresholds
 from askance.camera.auditing.rows import attack_summary, row_and_curve
-from askance.camera.auditing.thresholds import calibrated_thresholds, own_thresholds
+from askance.camera.auditing.thresholds import set_thresholds
 from askance.camera.auditing.tracks import track_rows
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.distances import WAP_CONSTANTS
-from askance.camera.monitor.calibration import frame_counter, require_enough_frames
+from askance.camera.monitor.calibration import require_enough_frames
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.sources import as_source
 from askance.errors import InputError
@@ -93,22 +92,17 @@ def audit(
     if calibration is not None:
         require_enough_frames(budget, calibration)
 
+    # Attack every frame, and run the detector and the checks on each version of it.
     with started(run) as options:
-        # Attack every frame, and run the detector and the checks on each version of it.
-        cache, counter = model.open_cache(options), frame_counter()
-        measured = measure_frames(frames, counter, BatchMeasurer(checks, chosen, cache), options)
-        outcomes = Outcomes(frames.name, list(measured), counter, seed)
-        notes += [*counter.notes, *caveats(outcomes, chosen, checks.classes)]
+        cache, clean = model.open_cache(options), None
+        outcomes = measure_frames(frames, BatchMeasurer(checks, chosen, cache), options)
+        if calibration is not None:
+            clean = measure_frames(calibration, BatchMeasurer(checks, [], cache), options, exclude=outcomes)
 
-        # Set each monitor's threshold. A frame that is scored has no say in its own.
-        if calibration is None:
-            thresholds, false_alarms = own_thresholds(outcomes, names, false_alarms, notes)
-        else:
-            others = frame_counter(exclude=counter)
-            clean = list(measure_frames(calibration, others, BatchMeasurer(checks, [], cache), options))
-            fixed = calibrated_thresholds(clean, others, names, budget, alarm_rule)
-            thresholds = {name: np.full(len(outcomes.frames), value) for name, value in fixed.items()}
-            notes += [f"In calibration, {note}" for note in others.notes]
+    # Set each monitor's threshold. A frame that is scored has no say in its own.
+    thresholds, budget_met = set_thresholds(outcomes, clean, names, budget, alarm_rule)
+    notes += caveats(outcomes, chosen, checks.classes)
+    notes += threshold_notes(outcomes, clean, false_alarms, budget_met)
 
     # Turn the outcomes into figures.
     pairs = [
@@ -125,9 +119,9 @@ def audit(
         tracks=track_rows(outcomes, chosen, names[0], alarm_rule, thresholds.get(names[0])),
         thresholds=Thresholds(
             min_score=model.min_score,
-            false_alarms=false_alarms,
-            calibrated_on=calibration.name if calibration else None,
-            calibration_sha256=others.digest.hexdigest() if calibration else None,
+            false_alarms=budget_met,
+            calibrated_on=clean.source if clean else None,
+            calibration_sha256=clean.counter.digest.hexdigest() if clean else None,
             rule=str(alarm_rule),
             wap_constants=asdict(WAP_CONSTANTS),
         ),
@@ -136,10 +130,9 @@ def audit(
     )
 
     # Judge the figures by the gates.
-    results = results.model_copy(update={"verdict": gates.judge(results)})
-    return Audit(
-        results, outcomes, (*frames.paths, *model.files, *(calibration.paths if calibration else ()))
-    )
+    results = results.model_copy(update={"verdict": gates.judge(results, false_alarms)})
+    inputs = *frames.paths, *model.files, *(calibration.paths if calibration else ())
+    return Audit(results, outcomes, inputs)
 
 
 def _default_attacks(detector: Detector, protocol: str, goal: str | None) -> tuple[list[str], list[str]]:
@@ -168,7 +161,7 @@ def _provenance(
 ) -> AuditProvenance:
     return AuditProvenance(
         source=outcomes.source,
-        data_sha256=outcomes.data_sha256,
+        data_sha256=outcomes.counter.digest.hexdigest(),
         frames=len(outcomes.frames),
         unit=outcomes.unit,
         units=outcomes.resampling.unit_count,

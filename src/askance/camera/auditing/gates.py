@@ -24,7 +24,7 @@ _SAMPLES_OF = {
 }
 
 
-def _failures(requirement: Requirement, results: AuditResults) -> list[str]:
+def _failures(requirement: Requirement, results: AuditResults, budget: float) -> list[str]:
     attack, key, noun = requirement.attack, requirement.key, _SAMPLES_OF[requirement.key]
     [summary] = (summary for summary in results.attacks if summary.attack == attack)
     if noun == "attacked frames":
@@ -42,7 +42,14 @@ def _failures(requirement: Requirement, results: AuditResults) -> list[str]:
             "harmlessly changed frames": row.negatives - frames,
         }
         measurements.append(Measurement(f"{attack}, {row.monitor}", getattr(row, key), counts[noun], noun))
-    return requirement.failures(measurements)
+    failures = requirement.failures(measurements)
+    if key == "tpr" and not failures and (met := results.thresholds.false_alarms) > budget:
+        # A looser threshold catches more, so this figure would pass a monitor that fails at the real one.
+        return [
+            f"{attack}: too few clean frames to judge tpr at {budget:g}% false alarms (they support "
+            f"{met:.1f}%); add frames, or use --calibrate-on or a larger --false-alarms"
+        ]
+    return failures
 
 
 @dataclass(frozen=True)
@@ -70,5 +77,6 @@ class Gates:
                     f"({target}) nor one of the audit's monitors ({', '.join(names)})"
                 )
 
-    def judge(self, results: AuditResults) -> AuditVerdict:
-        return judge({str(each): partial(_failures, each, results) for each in self.requirements})
+    def judge(self, results: AuditResults, budget: float) -> AuditVerdict:
+        """`budget` is the percentage of false alarms that the user asked for."""
+        return judge({str(each): partial(_failures, each, results, budget) for each in self.requirements})

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -52,48 +53,43 @@ _BatchResults = dict[str, dict[int, ImageResult]]
 _STORED = TypeAdapter(_BatchResults)
 
 
+@dataclass(frozen=True)
 class BatchMeasurer:
     """Call it on a batch to get each frame's results. Workers get a pickled copy."""
 
-    def __init__(self, checks: CheckSet, attacks: Sequence[Attack], cache: AnswerCache) -> None:
-        self.checks, self.attacks, self.detector = checks, attacks, checks.detector
-        self.goal_classes = sorted({attack.goal.target for attack in attacks})
-        # Attacked images are stored apart from the scores, so that another monitor reuses them.
-        self.image_caches = [attack_cache(cache, attack) for attack in attacks]
-        self.clean_cache, *self.score_caches = (
-            own.involving(*checks.code()) for own in (cache, *self.image_caches)
-        )
+    checks: CheckSet
+    attacks: Sequence[Attack]
+    cache: AnswerCache
 
     def __call__(self, batch: Batch) -> list[FrameResults]:
-        with naming_frames(frame.name for frame, _ in batch):
-            return self._results(batch)
-
-    def _results(self, batch: Batch) -> list[FrameResults]:
-        checks, images = self.checks, {index: frame.image for index, (frame, _) in enumerate(batch)}
+        images = {index: frame.image for index, (frame, _) in enumerate(batch)}
         frames = [(_frame_key(frame), place.position) for frame, place in batch]
-        key = frames, list(checks.checks), checks.classes, checks.seed, self.goal_classes
-        clean = _cached(self.clean_cache, key, len(batch), lambda: {CLEAN: self._measure(batch, images)})
-        results = [{(CLEAN, CLEAN): result} for result in clean[CLEAN].values()]
-        found = [result.found for result in clean[CLEAN].values()]
-        for attack, image_cache, cache in zip(
-            self.attacks, self.image_caches, self.score_caches, strict=True
-        ):
-            work = partial(self._attack, attack, batch, found, image_cache)
-            for version, by_index in _cached(cache, (key, attack_key(attack)), len(batch), work).items():
-                for index, result in by_index.items():
-                    results[index][attack.text, version] = result
+        key = frames, list(self.checks.checks), self.checks.classes, self.checks.seed, self._goal_classes
+        cache = self.cache.involving(*self.checks.code())
+        with naming_frames(frame.name for frame, _ in batch):
+            clean = _cached(cache, key, len(batch), lambda: {CLEAN: self._measure(batch, images)})[CLEAN]
+            results = [{(CLEAN, CLEAN): result} for result in clean.values()]
+            for attack in self.attacks:
+                work = partial(self._attack, attack, batch, [result.found for result in clean.values()])
+                versions = _cached(attack_cache(cache, attack), (key, attack_key(attack)), len(batch), work)
+                for version, by_index in versions.items():
+                    for index, result in by_index.items():
+                        results[index][attack.text, version] = result
         return results
 
-    def _attack(
-        self, attack: Attack, batch: Batch, clean: Sequence[Detections], cache: AnswerCache
-    ) -> _BatchResults:
-        made = run_attack(attack, batch, clean, self.detector, self.checks.seed, cache, answers=0)
+    @property
+    def _goal_classes(self) -> list[str]:
+        return sorted({attack.goal.target for attack in self.attacks})
+
+    def _attack(self, attack: Attack, batch: Batch, clean: Sequence[Detections]) -> _BatchResults:
+        # Attacked images are stored apart from their scores, so that an audit of other monitors reuses them.
+        made = run_attack(attack, batch, clean, self.checks.detector, self.checks.seed, self.cache, answers=0)
         attacked = self._measure(batch, {index: own.image for index, (_, own) in made.items()})
         harmless = self._measure(
             batch, {index: own.harmless for index, (_, own) in made.items() if own.harmless is not None}
         )
         # A detector whose answers vary may meet the aim with no attack at all.
-        second_answers = self.detector([batch[index][0].image for index in made])
+        second_answers = self.checks.detector([batch[index][0].image for index in made])
         pictured = False
         for (index, (aim, perturbed)), unchanged in zip(made.items(), second_answers, strict=True):
             frame, result = batch[index][0], attacked[index]
@@ -110,8 +106,8 @@ class BatchMeasurer:
         for index, check_input in zip(images, inputs, strict=True):
             frame = batch[index][0]
             proposals = check_input.original.moved(size_of(frame.image))
-            found = proposals.confident(self.detector.min_score)
-            matches = {name: Matches.of(proposals, frame.labels, name) for name in self.goal_classes}
+            found = proposals.confident(self.checks.min_score)
+            matches = {name: Matches.of(proposals, frame.labels, name) for name in self._goal_classes}
             results[index] = ImageResult(
                 boxes=found.boxes.tolist(),
                 scores=found.scores.tolist(),
@@ -125,12 +121,12 @@ class BatchMeasurer:
         """The paper's figure 1: both images, each followed by the first monitor's first view, if any."""
         squeezers = next(iter(self.checks.checks.values())).views[:1]
         images = []
-        for image in map(self.detector.shrink, (frame.image, attacked)):
+        for image in map(self.checks.detector.shrink, (frame.image, attacked)):
             images += [image, *(own(image, self.checks.view_rng(frame.name, own)).image for own in squeezers)]
         to_fractions, (width, height) = [1 / side for side in size_of(images[0])], size_of(frame.image)
         return [
             base64.b64encode(thumbnail(image, found.moved(to_fractions), width / height)).decode()
-            for image, found in zip(images, self.detector(images), strict=True)
+            for image, found in zip(images, self.checks.detector(images), strict=True)
         ]
 
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from askance.camera.attacks.base import Attack
 from askance.camera.auditing.outcomes import PART_OF_VIDEO, Outcomes
 from askance.camera.detections import plain_class
+from askance.monitoring.thresholds import units_needed
 
 
 def caveats(outcomes: Outcomes, attacks: Sequence[Attack], watched: Sequence[str] | None) -> Iterator[str]:
+    yield from outcomes.counter.notes
     if outcomes.unit == PART_OF_VIDEO:
         yield (
             f"The video is so short that it was cut into {outcomes.resampling.unit_count} parts which are "
@@ -30,3 +32,14 @@ def caveats(outcomes: Outcomes, attacks: Sequence[Attack], watched: Sequence[str
                 f"The detector's answers vary: asked again about the clean frames, it gave {attack.text} "
                 f"what it wanted in {by_chance:,} of {attempted:,}. That much success needs no attack."
             )
+
+
+def threshold_notes(outcomes: Outcomes, calibration: Outcomes | None, asked: float, met: float) -> list[str]:
+    """`asked` and `met` are false-alarm budgets, in percent."""
+    if met == asked:
+        return [f"In calibration, {note}" for note in calibration.counter.notes] if calibration else []
+    return [
+        f"A threshold for {asked:g}% false alarms needs {units_needed(asked):,} independent observations, "
+        f"and each frame here has {outcomes.resampling.unit_count - 1:,} others. The share caught is for a "
+        f"budget of {met:.1f}%. Use more data, or --calibrate-on."
+    ]

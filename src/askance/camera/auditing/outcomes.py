@@ -1,7 +1,6 @@
 """The per-frame outcomes of an audit, from which every figure is computed. They hold no images."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pyarrow as pa
 from askance.arrays import Floats, Mask
 from askance.camera.attacks.running import Outcome
 from askance.camera.auditing.measuring import ATTACKED, CLEAN, BatchMeasurer, FrameResults, ImageResult
+from askance.camera.monitor.calibration import frame_counter
 from askance.camera.sources import Frame, Source
 from askance.camera.sources.frames import batches
 from askance.errors import InputError
@@ -23,35 +23,11 @@ _EXAMPLES_PER_ATTACK = 2
 PART_OF_VIDEO = "part of the video"
 
 
-def measure_frames(
-    source: Source, counter: EvidenceCounter[Frame], measurer: BatchMeasurer, options: RunOptions
-) -> Iterator[FrameResults]:
-    """The results of each frame of `source` that `counter` finds usable, in order."""
-    detector, title = measurer.detector, "Auditing" if measurer.attacks else "Calibrating"
-    examples: Counter[str] = Counter()
-    items = batches(counter.usable(source), detector.batch_size)
-    with progress_bar(title, source.count, options.progress) as advance:
-        for batch in options.pool.map(measurer, items, gpu=detector.on_gpu):
-            for frame in batch:
-                # Every batch brings pictures. Keeping them all would let memory grow with the source.
-                for (attack, _), result in frame.items():
-                    examples[attack] += bool(result.pictures)
-                    if examples[attack] > _EXAMPLES_PER_ATTACK:
-                        result.pictures = None
-                yield frame
-            advance(len(batch))
-
-
 class Outcomes:
     """The results of all frames. Each list and array here has one entry for each frame."""
 
-    def __init__(
-        self, source: str, frames: list[FrameResults], counter: EvidenceCounter[Frame], seed: int
-    ) -> None:
-        if not frames:
-            raise InputError(" ".join([f"{source} has no frames to audit.", *counter.notes]))
-        self.source, self.data_sha256 = source, counter.digest.hexdigest()
-        self.frames, self.names = frames, counter.names
+    def __init__(self, source: str, frames: list[FrameResults], counter: EvidenceCounter[Frame], seed: int):
+        self.source, self.frames, self.counter = source, frames, counter
         #: Each frame's run of consecutive frames, its unit of resampling, and the time since the last frame.
         self.runs, _, self.units, self.gaps_s = map(np.array, zip(*counter.places, strict=True))
         count = self.units[-1] + 1
@@ -96,7 +72,31 @@ class Outcomes:
                 | (result.outcome.model_dump() if result.outcome else dict.fromkeys(Outcome.model_fields))
                 | {"boxes": result.boxes, "scores": result.scores, "labels": result.labels}
                 | result.check_scores
-                for name, run, unit, frame in zip(self.names, self.runs, self.units, self.frames, strict=True)
+                for name, run, unit, frame in zip(
+                    self.counter.names, self.runs, self.units, self.frames, strict=True
+                )
                 for (attack, version), result in frame.items()
             ]
         )
+
+
+def measure_frames(
+    source: Source, measurer: BatchMeasurer, options: RunOptions, exclude: Outcomes | None = None
+) -> Outcomes:
+    """Run `measurer` on each frame of `source` that is no sensor fault, no repeat, and not in `exclude`."""
+    detector, counter = measurer.checks.detector, frame_counter(exclude.counter if exclude else None)
+    frames: list[FrameResults] = []
+    examples: Counter[str] = Counter()
+    items = batches(counter.usable(source), detector.batch_size)
+    with progress_bar("Calibrating" if exclude else "Auditing", source.count, options.progress) as advance:
+        for batch in options.pool.map(measurer, items, gpu=detector.on_gpu):
+            # Every batch brings pictures. Keeping them all would take far more memory than the rest.
+            for (attack, _), result in (item for frame in batch for item in frame.items()):
+                examples[attack] += bool(result.pictures)
+                if examples[attack] > _EXAMPLES_PER_ATTACK:
+                    result.pictures = None
+            frames += batch
+            advance(len(batch))
+    if not frames:
+        raise InputError(" ".join([f"{source.name} has no frames that can be used.", *counter.notes]))
+    return Outcomes(source.name, frames, counter, measurer.checks.seed)
