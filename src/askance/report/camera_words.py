@@ -2,15 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from askance.text import counted
+
 if TYPE_CHECKING:
     from askance.camera.attacks.summary import AttackSummary
     from askance.camera.auditing.results import AuditResults, Row
-    from askance.camera.monitor.recording import Timeline
     from askance.monitoring.settings import MonitorSettings
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def percent(rate: float) -> str:
@@ -91,10 +88,3 @@ def calibration_sentences(settings: "MonitorSettings") -> list[str]:
         f"On driving like this, {subject} at most {record.budget:g}{unit} on average.",
         f"With 95% confidence, this data supports a bound of {float(f'{record.bound:.3g}'):,g}{unit}.",
     ]
-
-
-def watch_sentence(record: "Timeline") -> str:
-    return (
-        f"{counted(record.alarms, 'alarm')} and {counted(record.faults, 'sensor fault')} in "
-        f"{counted(record.frames, 'frame')} ({record.suspicious:,} suspicious, {record.dropped:,} dropped)."
-    )

@@ -66,18 +66,14 @@ class Outcomes:
 
     def table(self) -> pa.Table:
         """One row for each version of each frame."""
-        return pa.Table.from_pylist(
-            [
-                {"frame": name, "run": run, "unit": unit, "attack": attack, "image": version}
-                | (result.outcome.model_dump() if result.outcome else dict.fromkeys(Outcome.model_fields))
-                | {"boxes": result.boxes, "scores": result.scores, "labels": result.labels}
-                | result.check_scores
-                for name, run, unit, frame in zip(
-                    self.counter.names, self.runs, self.units, self.frames, strict=True
-                )
-                for (attack, version), result in frame.items()
-            ]
-        )
+        rows, names = [], self.counter.names
+        for name, run, unit, frame in zip(names, self.runs, self.units, self.frames, strict=True):
+            for (attack, version), result in frame.items():
+                key = {"frame": name, "run": run, "unit": unit, "attack": attack, "image": version}
+                outcome = dict(result.outcome) if result.outcome else dict.fromkeys(Outcome.model_fields)
+                found = {"boxes": result.boxes, "scores": result.scores, "labels": result.labels}
+                rows.append(key | outcome | found | result.check_scores)
+        return pa.Table.from_pylist(rows)
 
 
 def measure_frames(
