@@ -41,7 +41,7 @@ def paced(count, interval_s):
 
 
 def refused():
-    raise InputError("no answer")
+    raise InputError("cam gives no answer")
 
 
 def test_a_slow_detector_drops_frames_and_is_no_stall(hurried):
@@ -147,7 +147,7 @@ def test_a_local_camera_gives_rgb_and_is_opened_again_after_it_is_unplugged(hurr
     seen, error = until_lost(camera.open_source("3", reconnect_s=0.6).with_stalls())
     assert stalls(seen) == [False, True, False, True]
     assert np.array_equal(seen[0].image, toy.scene(3))
-    assert "camera 3 cannot be opened" in error
+    assert "(it cannot be opened" in error
 
 
 def test_detect_waits_through_a_stall_and_exits_2_when_the_stream_stays_away(hurried, run_cli):

@@ -57,9 +57,9 @@ def annotated(image: Array, verdict: Verdict) -> Array:
     line = max(round(image.shape[1] / 600), 1)
     if verdict.alarm or verdict.fault:
         cv2.rectangle(canvas, (0, 0), size_of(canvas), colour, 8 * line)
-    causes = [f"{result.name} {result.score:.2f} > {result.threshold:.2f}" for result in fired]
     if not verdict.fault:
         words += f"   distance {verdict.distance:.2f}"
+    causes = [result.name for result in fired] if len(verdict.checks) > 1 else []
     for row, text in enumerate([words, *causes], 1):
         _draw_text(canvas, text, (12 * line, 24 * line * row), 0.55 * line, colour, line)
     return canvas

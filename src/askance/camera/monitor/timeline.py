@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from askance.camera.monitor.verdict import Verdict
 from askance.camera.sources import Frame
 from askance.monitoring.verdict import STALLED
+from askance.text import counted
 
 ALARM = "alarm"
 _MAX_POINTS, _MAX_EVENTS = 4000, 500
@@ -107,10 +108,6 @@ class Timeline:
         self.ongoing.end = self._position
         self.ongoing.frames += not frame.stalled
         self.ongoing.peak_distance = max(self.ongoing.peak_distance, verdict.distance)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _highest(first: list[float], second: list[float]) -> list[float]:

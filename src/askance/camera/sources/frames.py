@@ -1,10 +1,10 @@
 """`Frame` and `Source`, which every kind of camera input is read into, and ways to iterate over frames."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from queue import Queue
 from typing import TypeVar
 
 from askance.arrays import Array
@@ -111,45 +111,31 @@ def total_count(counts: Iterable[int | None]) -> int | None:
 
 def read_ahead(frames: Iterable[Frame]) -> Iterator[Frame]:
     """Gives every frame of `frames`, while another thread decodes the next few."""
-    waiting: deque[Frame] = deque()
-    changed = threading.Condition()
-    failure: Exception | None = None
-    over = False
+    # After the frames comes the error that ended them, or None.
+    waiting: Queue[Frame | Exception | None] = Queue(_FRAMES_AHEAD)
+    stopping = threading.Event()
 
     def read() -> None:
-        nonlocal failure, over
         try:
             for frame in frames:
-                with changed:
-                    changed.wait_for(lambda: over or len(waiting) < _FRAMES_AHEAD)
-                    if over:
-                        return
-                    waiting.append(frame)
-                    changed.notify()
+                waiting.put(frame)
+                if stopping.is_set():
+                    return
+            waiting.put(None)
         except Exception as error:
-            failure = error
-        finally:
-            with changed:
-                over = True
-                changed.notify()
+            waiting.put(error)
 
     reader = threading.Thread(target=read, name="askance-frames", daemon=True)
     reader.start()
     try:
-        while True:
-            with changed:
-                changed.wait_for(lambda: over or waiting)
-                if not waiting:
-                    break
-                frame = waiting.popleft()
-                changed.notify()
-            yield frame
-        if failure is not None:
-            raise failure
+        while isinstance(item := waiting.get(), Frame):
+            yield item
+        if item is not None:
+            raise item
     finally:
-        with changed:
-            over = True
-            changed.notify()
+        stopping.set()
+        if waiting.full():
+            waiting.get()
         # A thread that is still inside a decoder when Python exits can crash it.
         reader.join(timeout=2)
 

@@ -74,7 +74,7 @@ def read_live(
                 time_s = round(now - start, 6)
                 yield replace(last, image=np.zeros_like(last.image), time_s=time_s, stalled=True)
             if now - waiting_since >= reconnect_s:
-                cause = f" ({receiver.last_error})" if receiver.last_error else ""
+                cause = f" (it{str(receiver.last_error).removeprefix(name)})" if receiver.last_error else ""
                 raise InputError(
                     f"{name} gave no frame for {now - waiting_since:.0f} s{cause}; "
                     "to wait longer, raise --reconnect (reconnect_s in Python)"
@@ -95,7 +95,7 @@ class _Receiver(threading.Thread):
     def __init__(self, connection: Iterable[Frame], reconnect: Reconnect) -> None:
         super().__init__(name="askance-frames", daemon=True)
         self.stopping = threading.Event()
-        #: Why the latest connection, or attempt at one, failed.
+        #: Why the latest connection, or attempt at one, failed. It begins with the source's name.
         self.last_error: InputError | None = None
         self._connection, self._reconnect = connection, reconnect
         self._changed = threading.Condition()
