@@ -1,6 +1,7 @@
 import itertools
 import json
 import signal
+import threading
 import time
 
 import numpy as np
@@ -21,17 +22,17 @@ def hurried(monkeypatch):
     monkeypatch.setattr(video, "_SHORT_TIMEOUT_S", video._SHORT_TIMEOUT_S / 5)
 
 
-def until_lost(frames):
-    seen = []
-    with pytest.raises(InputError, match="gave no frame for") as error:
-        seen.extend(frames)
-    assert "hunter2" not in str(error.value)
-    return seen, str(error.value)
-
-
 def stalls(frames):
     """Whether each stretch of `frames` is a stall."""
     return [stalled for stalled, _ in itertools.groupby(frame.stalled for frame in frames)]
+
+
+def until_reconnected(frames):
+    """The frames up to the first of the second connection."""
+    seen = [next(frames)]
+    while len(seen) == 1 or seen[-1].stalled or seen[-1].follows:
+        seen.append(next(frames))
+    return seen
 
 
 def paced(count, interval_s):
@@ -44,38 +45,44 @@ def refused():
     raise InputError("cam gives no answer")
 
 
-def test_a_slow_detector_drops_frames_and_is_no_stall(hurried):
-    frames, seen = live.read_live("cam", paced(1000, 0.01), refused, 0.1), []
-    for frame in itertools.islice(frames, 3):
-        seen.append(frame)
-        time.sleep(0.3)
-    assert stalls(seen) == [False]
-    assert [frame.dropped for frame in seen] == [frame.id - taken for taken, frame in enumerate(seen)]
-    assert seen[-1].dropped > 10
+def test_a_slow_detector_drops_frames_and_is_no_stall():
+    frames = live.read_live("cam", paced(1000, 0.01), refused, 0)
+    first = next(frames)
+    time.sleep(1.1)
+    second = next(frames)
+    assert not second.stalled
+    assert second.dropped - first.dropped == second.id - first.id - 1 > 10
 
 
 def test_a_frame_that_aged_while_the_detector_was_busy_is_not_judged(hurried):
-    frames = live.read_live("cam", paced(15, 0.01), refused, 0.1)
-    assert not next(frames).stalled
-    time.sleep(0.6)
-    seen, error = until_lost(frames)
-    assert (stalls(seen), "no answer" in error) == ([True], True)
+    busy, sent = threading.Event(), threading.Event()
+
+    def connection():
+        yield from itertools.takewhile(lambda _: not busy.is_set(), paced(1000, 0.01))
+        yield Frame(0, toy.scene(0), "", follows=True)
+        sent.set()
+
+    frames = live.read_live("cam", connection(), refused, 5)
+    next(frames)
+    busy.set()
+    sent.wait()
+    time.sleep(0.25)
+    assert next(frames).stalled
 
 
-def test_a_slow_camera_has_every_frame_judged_and_stalls_between_them(hurried):
-    seen, _ = until_lost(live.read_live("cam", paced(3, 0.35), refused, 0.5))
-    assert stalls(seen) == [False, True] * 3
-    pictures = [(frame.id, frame.follows) for frame in seen if not frame.stalled]
-    assert pictures == [(0, False), (1, True), (2, True)]
+def test_a_slow_camera_has_every_frame_judged_and_stalls_between_them():
+    seen = list(itertools.islice(live.read_live("cam", paced(2, 1.4), refused, 5), 4))
+    assert stalls(seen)[:3] == [False, True, False]
+    assert [(frame.id, frame.follows) for frame in seen if not frame.stalled] == [(0, False), (1, True)]
 
 
-def test_a_backlog_that_takes_long_to_decode_is_dropped(hurried):
+def test_a_backlog_that_takes_long_to_decode_is_dropped():
     def connection():
         for number in range(60):
-            yield Frame(number, toy.scene(0), "", number > 0, number / 25)
-            time.sleep(0.002)
+            yield Frame(number, toy.scene(0), "", number > 0, number / 5)
+            time.sleep(0.006)
 
-    assert next(live.read_live("cam", connection(), refused, 1)).id == 59
+    assert next(live.read_live("cam", connection(), refused, 5)).id == 59
 
 
 def test_a_fault_of_ours_in_the_reading_thread_is_not_taken_for_silence():
@@ -83,17 +90,16 @@ def test_a_fault_of_ours_in_the_reading_thread_is_not_taken_for_silence():
         list(live.read_live("cam", (1 / 0 for _ in "a"), refused, 5))
 
 
-def test_a_connection_that_hangs_is_replaced_and_the_end_of_a_stream_is_an_error(hurried):
+def test_a_connection_that_hangs_is_replaced(hurried):
     def hanging():
-        yield from streams.motion_jpeg(10)
-        time.sleep(30)
+        yield from streams.motion_jpeg(15)
+        time.sleep(60)
 
-    with streams.http_camera([hanging(), streams.motion_jpeg(10)]) as url:
-        seen, error = until_lost(camera.open_source(url, reconnect_s=1.2).with_stalls())
-    assert stalls(seen) == [False, True, False, True]
-    assert [frame.follows for frame in seen if not frame.stalled].count(False) == 2
+    with streams.http_camera([hanging(), streams.motion_jpeg(1000)]) as url:
+        seen = until_reconnected(camera.open_source(url, reconnect_s=10).with_stalls())
+    assert seen[-2].stalled
+    assert seen[-1].id > seen[0].id
     assert (np.diff([frame.time_s for frame in seen]) > 0).all()
-    assert "127.0.0.1" in error
 
 
 @pytest.mark.parametrize(
@@ -104,7 +110,9 @@ def test_a_stream_without_a_size_is_live_even_if_its_fragments_have_a_duration(
 ):
     clip = toy.write_video(tmp_path / name, toy.drive(12), codec="libx264", options=options)
     with streams.http_camera([[clip.read_bytes()]], "application/octet-stream") as url:
-        until_lost(camera.open_source(url, reconnect_s=0))
+        frames = camera.open_source(url, reconnect_s=0)
+        with pytest.raises(InputError, match="gave no frame for"):
+            list(frames)
 
 
 def test_a_playlist_is_not_replayed_after_a_reconnection(hurried, tmp_path):
@@ -114,21 +122,24 @@ def test_a_playlist_is_not_replayed_after_a_reconnection(hurried, tmp_path):
         text := "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n#EXTINF:0.1,\nlive0.ts\n"
     )
     with streams.http_folder(tmp_path) as (address, asked):
-        frames = camera.open_source(f"http://{address}/live.m3u8", reconnect_s=5).with_stalls()
+        frames = camera.open_source(f"http://{address}/live.m3u8", reconnect_s=10).with_stalls()
         seen = [next(frames)]
         fetched = asked.count("/live0.ts")
         playlist.unlink()
-        seen += itertools.islice(frames, 3)
+        reloads = asked.count("/live.m3u8")
+        while asked.count("/live.m3u8") < reloads + 3:
+            seen.append(next(frames))
         playlist.write_text(text)
-        seen += itertools.islice(frames, 6)
+        while asked.count("/live0.ts") == fetched:
+            seen.append(next(frames))
+        seen += itertools.islice(frames, 4)
         playlist.unlink()
         frames.close()
-    assert asked.count("/live0.ts") > fetched
     assert stalls(seen) == [False, True]
 
 
 def test_a_local_camera_gives_rgb_and_is_opened_again_after_it_is_unplugged(hurried, monkeypatch):
-    plugged = iter([True, False, False, False, True])
+    plugged = iter([True, False, False, False, False, True])
 
     class Capture:
         def __init__(self, device):
@@ -144,18 +155,20 @@ def test_a_local_camera_gives_rgb_and_is_opened_again_after_it_is_unplugged(hurr
             pass
 
     monkeypatch.setattr("cv2.VideoCapture", Capture)
-    seen, error = until_lost(camera.open_source("3", reconnect_s=0.6).with_stalls())
-    assert stalls(seen) == [False, True, False, True]
-    assert np.array_equal(seen[0].image, toy.scene(3))
-    assert "(it cannot be opened" in error
+    seen = until_reconnected(camera.open_source("3").with_stalls())
+    assert stalls(seen) == [False, True, False]
+    assert np.array_equal(seen[-1].image, toy.scene(3))
+    with pytest.raises(InputError, match="camera 3 cannot be opened"):
+        list(camera.open_source("3"))
 
 
-def test_detect_waits_through_a_stall_and_exits_2_when_the_stream_stays_away(hurried, run_cli):
-    connections = [streams.motion_jpeg(10), None, None, None, streams.motion_jpeg(10)]
-    with streams.http_camera(connections) as url:
-        result = run_cli("camera", "detect", url, "--model", toy.MODEL, "--reconnect", 0.8)
-    assert (result.status, result.err.count("is silent; waiting for it")) == (2, 2)
+def test_detect_notes_a_stall_and_exits_2_when_the_stream_stays_away(hurried, run_cli):
+    with streams.http_camera([streams.motion_jpeg(25)]) as url:
+        result = run_cli("camera", "detect", url, "--model", toy.MODEL, "--reconnect", 1)
+    assert (result.status, "is silent; waiting for it" in result.err) == (2, True)
     assert {tuple(json.loads(line)["labels"]) for line in result.out.splitlines()} == {("car",)}
+    assert "(it cannot be opened" in result.err
+    assert "hunter2" not in result.err
 
 
 def test_the_backlog_of_an_rtsp_server_that_was_paused_is_not_judged(tmp_path):

@@ -117,8 +117,8 @@ class _Receiver(threading.Thread):
                 self._crash = error
                 return
             with self._changed:
-                # A connection that dies in a pause lets go of the frame that it had from before the pause.
-                if self._after_pause:
+                # When a connection dies in a pause, FFmpeg flushes the frames from before the pause.
+                if self._after_pause and self._arrived_at < self._held_until:
                     self._newest = None
             if self.stopping.wait(_RETRY_INTERVAL_S):
                 return
@@ -126,9 +126,8 @@ class _Receiver(threading.Thread):
     def _put(self, frame: Frame) -> None:
         now, stream_s = time.monotonic(), frame.time_s or 0.0
         with self._changed:
-            self._after_pause = frame.follows and now - self._arrived_at >= _STALL_S
-            if backlog_begins := self._after_pause or not frame.follows:
-                self._held_since = now
+            if backlog_begins := not frame.follows or now - self._arrived_at >= _STALL_S:
+                self._held_since, self._after_pause = now, frame.follows
             backlog_goes_on = (
                 now < min(self._held_until, self._held_since + _MAX_BACKLOG_WAIT_S)
                 and stream_s - self._window_start_s > 2 * _BACKLOG_WINDOW_S
