@@ -1,6 +1,7 @@
 """The 2D backbone for one frame on a CPU. It gives what `BevBackbone` gives, but skips empty space."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -153,7 +154,8 @@ class FusedConv1x1:
 
     def everywhere(self, stages: Sequence[IndexedMap]) -> Floats:
         """(Y × X, out), with each row padded to a whole number of vectors."""
-        total = torch.zeros(*self._shape, padded(self._width), dtype=torch.float32).numpy()
+        total = aligned_rows(math.prod(self._shape), padded(self._width)).reshape(*self._shape, -1)
+        total.fill(0)
         for (up, product), stage, empty in zip(self._parts, stages, self._empty_scene, strict=True):
             _add_upsampled(
                 _upsample_and_multiply(up, product, stage.rows, empty), stage.row_of, up.stride, total
