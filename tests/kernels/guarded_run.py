@@ -37,7 +37,7 @@ def guarded_copy(values):
 
 
 def check_products():
-    from askance.kernels.products import RowProduct
+    from askance.kernels.matmul import GatherMatmul
 
     random = np.random.default_rng(0)
     # The last two shapes take the kernel that skips zeros.
@@ -48,7 +48,7 @@ def check_products():
         table = random.integers(-1, 50, (taps, outputs))
         gathered = rows[table] * (table >= 0)[..., None]
         expected = np.maximum((gathered @ weights).sum(axis=0) + bias, 0)
-        found = RowProduct(weights, bias, True)(guarded_copy(rows), table)
+        found = GatherMatmul(weights, bias, True)(guarded_copy(rows), table)
         np.testing.assert_allclose(found[:, :width], expected, atol=1e-3)
 
 
@@ -65,14 +65,16 @@ def check_backbone_and_head():
         frozen = copy.deepcopy(plain)
         frozen.freeze(Runtime.resolve("cpu"))
         found, expected = (side.best_boxes(side.encode(clouds), every_anchor) for side in (frozen, plain))
-        torch.testing.assert_close(found.scores.sort().values, expected.scores.sort().values, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            found.scores.sort().values, expected.scores.sort().values, atol=1e-4, rtol=0
+        )
 
 
 if __name__ == "__main__":
     # Before the kernels' modules import these by name.
-    widened = simd.widened
-    simd.aligned_rows, simd.widened = guarded, lambda *arguments: guarded_copy(widened(*arguments))
+    zero_padded = simd.zero_padded
+    simd.aligned_rows, simd.zero_padded = guarded, lambda *arguments: guarded_copy(zero_padded(*arguments))
     for guard_after in (True, False):  # noqa: B007
         check_products()
         check_backbone_and_head()
-    print(simd.LANES)
+    print(simd.VECTOR_SIZE)

@@ -19,7 +19,13 @@ def test_kernels_are_right_and_stay_within_their_buffers(features, width, tmp_pa
     if features and not get_host_cpu_features().get("avx2"):
         pytest.skip("needs a processor with AVX2")
     # Numba's cache does not tell checked code from unchecked, so it gets a folder of its own.
-    numba = {"CPU_NAME": "generic", "CPU_FEATURES": features, "BOUNDSCHECK": "1", "OPT": "0", "CACHE_DIR": tmp_path}
+    numba = {
+        "CPU_NAME": "generic",
+        "CPU_FEATURES": features,
+        "BOUNDSCHECK": "1",
+        "OPT": "0",
+        "CACHE_DIR": tmp_path,
+    }
     run = subprocess.run(
         [sys.executable, "-m", "tests.kernels.guarded_run"],
         env=os.environ | {f"NUMBA_{name}": value for name, value in numba.items()},

@@ -8,13 +8,4 @@ from askance.geometry.boxes2d import iou_2d, nms_2d
 from askance.geometry.boxes3d import box_corners, iou_3d, iou_bev, nms_bev
 from askance.geometry.containment import box_owners, points_in_boxes
 
-__all__ = [
-    "box_corners",
-    "box_owners",
-    "iou_2d",
-    "iou_3d",
-    "iou_bev",
-    "nms_2d",
-    "nms_bev",
-    "points_in_boxes",
-]
+__all__ = ["box_corners", "box_owners", "iou_2d", "iou_3d", "iou_bev", "nms_2d", "nms_bev", "points_in_boxes"]

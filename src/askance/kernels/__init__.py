@@ -1,1 +1,1 @@
-"""Numba's set-up, SIMD vectors and float32 convolutions. Sums have a fixed order on any number of threads."""
+"""Numba's set-up, SIMD vectors and float32 convolutions. Results do not depend on the number of threads."""

@@ -1,4 +1,4 @@
-"""Threads that stay ready, for work too short to start new ones for."""
+"""A pool of threads that is kept alive, for work too short to start new threads for. Needs no PyTorch."""
 
 import functools
 import os

@@ -1,4 +1,4 @@
-"""Sharing a kernel's rows among as many threads as PyTorch is set to use."""
+"""Runs kernels in parallel, on as many threads as PyTorch is set to use."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,52 +13,58 @@ from askance.kernels.thread_pool import helper_threads
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_lent = threading.local()
+_override = threading.local()
 
 
 def _threads() -> int:
-    return getattr(_lent, "count", None) or torch.get_num_threads()
+    return getattr(_override, "count", None) or torch.get_num_threads()
 
 
 @contextmanager
-def _sharing_among(count: int) -> Iterator[None]:
-    before, _lent.count = getattr(_lent, "count", None), count
+def _thread_count_set_to(count: int) -> Iterator[None]:
+    before, _override.count = getattr(_override, "count", None), count
     try:
         yield
     finally:
-        _lent.count = before
+        _override.count = before
 
 
 @contextmanager
-def borrowing_threads() -> Iterator[None]:
-    """Keep PyTorch to one thread between our kernels, since its idle threads spin on the cores we need."""
+def torch_on_one_thread() -> Iterator[None]:
+    """Limit PyTorch to one thread while our kernels keep all, since its idle threads spin on the cores."""
     count = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with _sharing_among(count):
+        with _thread_count_set_to(count):
             yield
     finally:
         torch.set_num_threads(count)
 
 
-def share_out(count: int, least: int, work: Callable[[int, int], None]) -> None:
-    """Call `work(start, stop)` on runs of at least `least` that together cover `range(count)`."""
+def parallel_for(count: int, least: int, work: Callable[[int, int], None]) -> None:
+    """Call `work(start, stop)` in parallel on parts of `range(count)`, each at least `least` long."""
     threads = _threads()
-    shares = max(1, min(threads, count // least))
-    own, *others = pairwise(count * share // shares for share in range(shares + 1))
+    parts = max(1, min(threads, count // least))
+    own, *others = pairwise(count * part // parts for part in range(parts + 1))
     running = [helper_threads(threads - 1).submit(work, *run) for run in others]
     work(*own)
     for job in running:
         job.result()
 
 
-def map_whole(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Give each thread whole items while there are enough: sharing out every layer makes threads wait."""
+def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`work` on each item, one item to a thread. Items left over run in turn, each on all threads.
+
+    Whole items are faster than splitting every layer, at the end of which threads wait for each other.
+    """
     whole, results = len(items) - len(items) % _threads(), {}
 
     def alone(first: int, last: int) -> None:
-        with _sharing_among(1):
+        with _thread_count_set_to(1):
             results.update({index: work(items[index]) for index in range(first, last)})
 
-    share_out(whole, 1, alone)
+    parallel_for(whole, 1, alone)
     return [results[index] if index < whole else work(item) for index, item in enumerate(items)]
+
+
+share_out, map_whole, borrowing_threads = parallel_for, parallel_map, torch_on_one_thread

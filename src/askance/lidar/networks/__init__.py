@@ -3,10 +3,4 @@
 from askance.lidar.networks.architectures import ARCHITECTURES, build_network, stock_settings
 from askance.lidar.networks.checkpoints import load_network, save_network
 
-__all__ = [
-    "ARCHITECTURES",
-    "build_network",
-    "load_network",
-    "save_network",
-    "stock_settings",
-]
+__all__ = ["ARCHITECTURES", "build_network", "load_network", "save_network", "stock_settings"]

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from askance.arrays import Floats, Ints
 from askance.kernels.jit import kernel
-from askance.kernels.products import RowProduct
-from askance.kernels.simd import LANES, aligned_rows, load, padded, store, widened
-from askance.kernels.threads import share_out
+from askance.kernels.matmul import GatherMatmul
+from askance.kernels.simd import VECTOR_SIZE, aligned_rows, load, padded, store, zero_padded
+from askance.kernels.threads import parallel_for
 from askance.lidar.networks.backbone.cpu_convolution import IndexedMap, MapConv
 from askance.lidar.networks.backbone.layers import BevBackbone
 from askance.lidar.networks.sparse.sites import SparseTensor
@@ -33,11 +33,13 @@ class _Upsampling:
         #: The stage's output for an empty scene.
         self.empty = empty
         self.stride, self.width, width = weights.shape[2], len(bias), padded(len(bias))
-        taps = widened(weights.transpose(2, 3, 0, 1).reshape(-1, len(weights), len(bias)), width)
-        self._one_cell = RowProduct(taps, bias, rectify=True)
+        taps = zero_padded(weights.transpose(2, 3, 0, 1).reshape(-1, len(weights), len(bias)), width)
+        self._one_cell = GatherMatmul(taps, bias, with_relu=True)
         side_by_side = taps.transpose(1, 0, 2).reshape(1, len(weights), -1)
         #: Gives all stride² fine cells of a coarse cell in one row.
-        self.all_cells = RowProduct(side_by_side, np.tile(widened(bias, width), len(taps)), rectify=True)
+        self.all_cells = GatherMatmul(
+            side_by_side, np.tile(zero_padded(bias, width), len(taps)), with_relu=True
+        )
 
     def at(self, stage: IndexedMap, y: Ints, x: Ints) -> Floats:
         """The features of the fine cells (y, x)."""
@@ -110,11 +112,11 @@ def _add_upsampled(values: Floats, index: Ints, stride: int, total: Floats) -> N
         for coarse in range(width // stride):
             source = (index[y // stride, coarse] * stride + y % stride) * stride * channels
             target = (y * width + coarse * stride) * channels
-            for offset in range(0, stride * channels, LANES):
+            for offset in range(0, stride * channels, VECTOR_SIZE):
                 store(total, target + offset, load(total, target + offset) + load(values, source + offset))
 
 
-def _upsample_and_multiply(up: _Upsampling, product: RowProduct, rows: Floats, known: Floats) -> Floats:
+def _upsample_and_multiply(up: _Upsampling, product: GatherMatmul, rows: Floats, known: Floats) -> Floats:
     """stride² rows of the product for each coarse row. The first ones are copied from `known`."""
     fine = up.stride**2
     result = aligned_rows(len(rows) * fine, product.width)
@@ -130,7 +132,7 @@ def _upsample_and_multiply(up: _Upsampling, product: RowProduct, rows: Floats, k
             out = new_result[start * fine :][: count * fine]
             product.fill(wide.reshape(_CHUNK * fine, -1), in_order[:, : len(out)], out)
 
-    share_out(len(new_rows), _CHUNK, work)
+    parallel_for(len(new_rows), _CHUNK, work)
     return result
 
 
@@ -144,7 +146,7 @@ class FusedConv1x1:
         self._shape, self._width = backbone.out_shape, len(weights)
         by_stage = np.split(weights, np.cumsum([up.width for up in backbone.upsamplings])[:-1], axis=1)
         self._parts = [
-            (up, RowProduct(own.T[None])) for up, own in zip(backbone.upsamplings, by_stage, strict=True)
+            (up, GatherMatmul(own.T[None])) for up, own in zip(backbone.upsamplings, by_stage, strict=True)
         ]
 
     @functools.cached_property

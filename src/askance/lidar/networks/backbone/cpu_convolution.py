@@ -10,7 +10,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.kernels.jit import kernel
-from askance.kernels.products import RowProduct
+from askance.kernels.matmul import GatherMatmul
 from askance.kernels.simd import aligned_rows
 from askance.kernels.winograd import Winograd
 
@@ -73,7 +73,7 @@ class MapConv:
     def __init__(self, weights: Floats, bias: Floats, stride: int, empty: IndexedMap) -> None:
         taps = weights.reshape(*weights.shape[:2], 9).transpose(2, 1, 0)
         self._stride = stride
-        self._direct = RowProduct(taps, bias, rectify=True)
+        self._direct = GatherMatmul(taps, bias, with_relu=True)
         self._winograd = Winograd(taps, bias) if stride == 1 else None
         windows = _windows(empty.row_of, stride)
         (ys, y_ids), (xs, x_ids) = (_distinct_slices(np.moveaxis(windows, axis, 0)) for axis in (2, 3))

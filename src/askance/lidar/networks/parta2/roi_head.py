@@ -9,11 +9,7 @@ from askance.lidar.networks.heads.anchors import decode_boxes
 from askance.lidar.networks.parta2.roi_pooling import rotated
 from askance.lidar.networks.settings import RefinementSettings
 from askance.lidar.networks.sparse.convolution import Product, prepared_product
-from askance.lidar.networks.sparse.layers import (
-    SparseSequence,
-    SubmanifoldConv,
-    block,
-)
+from askance.lidar.networks.sparse.layers import SparseSequence, SubmanifoldConv, block
 from askance.lidar.networks.sparse.sites import SparseTensor
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from askance.kernels.products import RowProduct
+from askance.kernels.matmul import GatherMatmul
 from askance.lidar.networks.gpu import has_triton
 from askance.lidar.networks.sparse.sites import Rulebook
 
@@ -24,7 +24,9 @@ def _pairs(column: Tensor) -> tuple[Tensor, Tensor]:
 def prepared_product(weights: Tensor, bias: Tensor | None = None, relu: bool = False) -> Product:
     """A function that applies (taps, in, out) weights to features, with the device's fastest kernel."""
     if weights.device.type == "cpu" and weights.dtype == torch.float32:
-        product = RowProduct(weights.detach().numpy(), None if bias is None else bias.detach().numpy(), relu)
+        product = GatherMatmul(
+            weights.detach().numpy(), None if bias is None else bias.detach().numpy(), relu
+        )
         width = weights.shape[2]
         return lambda rows, table: torch.from_numpy(
             np.ascontiguousarray(product(rows.detach().float().numpy(), table.numpy())[:, :width])
