@@ -1,15 +1,12 @@
 """Recipes: which views of a frame to take, and how to measure the detector's disagreement between them."""
 
-import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from askance.camera.detections import Detections
 from askance.camera.distances import map_distance, recovery, soft_distance, wap
 from askance.camera.squeezers import Squeezer
-from askance.camera.squeezers.restoring import noise_level
 from askance.errors import InputError
 from askance.registry import PYTHON_PREFIX, Registry, from_python
 
@@ -81,25 +78,3 @@ class Recipe:
 
     def __str__(self) -> str:
         return f"{','.join(view.text for view in self.views)}+{self.distance}"
-
-
-class RecipeSet:
-    """The audit's former name for `monitor.checks.CheckSet`."""
-
-    def __init__(self, checks: Any) -> None:
-        self._checks, self.recipes = checks, {name: Recipe.parse(name) for name in checks.checks}
-        self.detector, self.classes, self.seed = checks.detector, checks.classes, checks.seed
-        self.draws = checks.view_rng
-
-    @classmethod
-    def of(cls, *arguments: Any) -> "RecipeSet":
-        return cls(importlib.import_module("askance.camera.monitor.checks").CheckSet.of(*arguments))
-
-    def look(self, *arguments: Any) -> Any:
-        return [
-            SimpleNamespace(original=own.original, noise=noise_level(own.image), frame=own)
-            for own in self._checks.detect(*arguments)
-        ]
-
-    def measure(self, seen: Any) -> Any:
-        return self._checks.scores(seen.frame)

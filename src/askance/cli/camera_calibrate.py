@@ -1,5 +1,6 @@
 """`askance camera calibrate`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -33,6 +34,15 @@ def calibrate(
     recipe: opt.Recipe = None,
     checks: opt.Checks = None,
     rule: opt.Rule = "3of3",
+    probe: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="IMAGE",
+            resolve_path=True,
+            help="An image to store in the file, by which it recognises a python: or cmd: model. "
+            "Needed only if the model finds nothing in the built-in drawings.",
+        ),
+    ] = None,
     reading: opt.Reading,
     monitoring: opt.Monitoring,
     workers: Workers = None,
@@ -46,7 +56,7 @@ def calibrate(
     frames = reading.open(*sources)
     from askance.camera.monitor.monitor import OUTPUT_KIND
 
-    with output_file(out, OUTPUT_KIND, frames.paths) as partial, quiet_stdout():
+    with output_file(out, OUTPUT_KIND, [*frames.paths, *(probe or ())]) as partial, quiet_stdout():
         monitor = camera.calibrate(
             frames,
             model.load(),
@@ -55,6 +65,8 @@ def calibrate(
             recipe=recipe,
             checks=checks or (),
             rule=rule,
+            probes=probe,
+            for_saving=True,
             workers=workers,
             ray=ray,
             progress=True,
@@ -62,7 +74,7 @@ def calibrate(
         )
         partial.write_text(monitor.settings.to_text(), "utf-8")
     if json:
-        print_json(monitor.settings.model_dump(mode="json"))
+        print_json(monitor.settings.model_dump(mode="json", exclude={"probes"}))
     else:
         from askance.report.camera_words import calibration_sentences
 

@@ -9,11 +9,13 @@ from pydantic import AfterValidator, BaseModel, Field, FiniteFloat
 from askance.errors import InputError
 from askance.execution.provenance import Provenance
 from askance.io.documents import read_versioned
-from askance.limits import MAX_CONFIG_BYTES, check_limit
+from askance.limits import check_limit
 from askance.monitoring.temporal import Rule
 from askance.registry import PYTHON_PREFIX
 
 MAX_CHECKS = 8
+# Nearly all of this is room for probe images.
+_MAX_BYTES = 32_000_000
 
 
 class CalibratedCheck(BaseModel, frozen=True, extra="forbid"):
@@ -51,11 +53,13 @@ class MonitorSettings(Provenance, frozen=True, extra="forbid"):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        check_limit(path.stat().st_size, MAX_CONFIG_BYTES, "bytes for a monitor", path)
+        check_limit(path.stat().st_size, _MAX_BYTES, "bytes for a monitor", path)
         return read_versioned(path, cls)
 
     def to_text(self) -> str:
-        return self.model_dump_json(indent=2) + "\n"
+        text = self.model_dump_json(indent=2) + "\n"
+        check_limit(len(text.encode()), _MAX_BYTES, "bytes for a monitor", "this monitor")
+        return text
 
     def require_named_again(self, named: Sequence[str]) -> None:
         """Refuse unless the user has `named` each check that would import Python code, and no unknown one."""

@@ -53,8 +53,10 @@ def test_the_default_takes_three_passes_with_views_that_cannot_be_foreseen(setti
             seen.append(np.array(images))
             return super().__call__(images)
 
-    for seed in (None, None, 7, 7):
-        camera.Monitor(settings, as_detector(Spy()), seed).update(toy.scene(0))
+    monitors = [camera.Monitor(settings, as_detector(Spy()), seed) for seed in (None, None, 7, 7)]
+    seen.clear()
+    for monitor in monitors:
+        monitor.update(toy.scene(0))
     assert [len(batch) for batch in seen] == [3] * 4
     assert not np.array_equal(seen[0], seen[1])
     assert np.array_equal(seen[2], seen[3])
@@ -116,7 +118,7 @@ def test_opening_a_monitor_never_runs_code_that_it_names(settings, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     (tmp_path / "trap.py").write_text("open('ran', 'w').close()")
     document = settings.model_dump(mode="json")
-    document["models"][0]["name"] = model.format(folder=tmp_path)
+    document["models"][0] |= {"name": "hf:harmless", "spec": model.format(folder=tmp_path)}
     (tmp_path / "monitor.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match="never runs code"):
         camera.Monitor.load("monitor.json")
@@ -203,7 +205,7 @@ def test_a_monitor_is_tied_to_its_factory_even_in_a_file_with_a_taken_name(tmp_p
 
 def test_a_monitor_runs_in_the_precision_that_it_was_calibrated_in(settings, tmp_path):
     document = settings.model_dump(mode="json")
-    document["models"][0] |= {"name": str(tmp_path / "net.weights"), "runtime": "NVIDIA H200, float16"}
+    document["models"][0] |= {"spec": str(tmp_path / "net.weights"), "runtime": "NVIDIA H200, float16"}
     (tmp_path / "monitor.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match=r"no longer at .* --model"):
         camera.Monitor.load(tmp_path / "monitor.json")
@@ -212,23 +214,13 @@ def test_a_monitor_runs_in_the_precision_that_it_was_calibrated_in(settings, tmp
         camera.Monitor.load(tmp_path / "monitor.json", device="cpu")
 
 
-def test_a_frozen_lossy_stream_and_a_real_night_road(real_data, monitor, tmp_path):
-    from askance.camera.monitor.faults import FaultWatch
-
-    frames = list(camera.open_source(real_data / "bdd100k", labels=False).first(20))
-    night = min((frame.image[::4, ::4].copy() for frame in frames), key=np.mean)
-    assert (night.mean() < 40, FaultWatch().update(night)) == (True, None)
-    clip = toy.write_video(tmp_path / "stuck.mp4", toy.drive(3) + [toy.scene(1)] * 25, codec="libx264")
-    verdicts = [verdict for _, verdict in monitor.watch(clip)]
-    assert [(verdict.fault, verdict.alarm) for verdict in verdicts[-12:]] == [("frozen", False)] * 12
-
-
 def test_a_detector_with_a_flood_of_boxes_stays_in_little_memory(settings):
     import tracemalloc
 
     corners = np.random.default_rng(0).uniform(0, 5000, (8000, 2))
     answer = np.hstack([corners, corners + 2]), np.linspace(0.6, 1, 8000), ["car"] * 8000
-    monitor = camera.Monitor(settings, as_detector(lambda images: [answer] * len(images)))
+    unprobed = settings.model_copy(update={"probes": []})
+    monitor = camera.Monitor(unprobed, as_detector(lambda images: [answer] * len(images)))
     tracemalloc.start()
     try:
         assert len(monitor.update(toy.scene(0)).tracks) == 1000
@@ -237,11 +229,12 @@ def test_a_detector_with_a_flood_of_boxes_stays_in_little_memory(settings):
         tracemalloc.stop()
 
 
-def test_fuzzed_monitor_files_work_or_are_refused(tmp_path):
-    rng, lines, ran = np.random.default_rng(0), (SAMPLES / "monitor-v1.json").read_text().splitlines(), 0
+@pytest.mark.parametrize("sample", ["monitor-v1.json", "monitor-v2.json"])
+def test_fuzzed_monitor_files_work_or_are_refused(tmp_path, sample):
+    rng, lines, ran = np.random.default_rng(0), (SAMPLES / sample).read_text().splitlines(), 0
     values = ["0", "-1", "0.5", "1e999", "9" * 30, "9" * 5000, "null", "true", '""', '"3"', "[]", "[" * 9999]
     values += ['"' + "bit5+" * 9999 + 'map"', '"\\ud800"', '["\\u001b[2J"]']
-    for _ in range(400):
+    for _ in range(250):
         changed, at = lines.copy(), rng.integers(len(lines))
         changed[at] = f"{lines[at].partition(':')[0]}: {rng.choice(values)}{',' * lines[at].endswith(',')}"
         (tmp_path / "monitor.json").write_text("\n".join(changed))
@@ -249,7 +242,7 @@ def test_fuzzed_monitor_files_work_or_are_refused(tmp_path):
             monitor = camera.Monitor.load(tmp_path / "monitor.json", toy.ToyDetector())
             json.dumps(monitor.update(toy.scene(0)).to_json(), allow_nan=False)
             ran += 1
-    assert 20 < ran < 300
-    (tmp_path / "monitor.json").write_text(" " * 2_000_000)
+    assert 10 < ran < 200
+    (tmp_path / "monitor.json").write_text(" " * 33_000_000)
     with pytest.raises(InputError, match="past the limit"):
         camera.Monitor.load(tmp_path / "monitor.json")

@@ -23,7 +23,7 @@ def test_mota_is_sorts_on_tud_campus(real_data):
     )
     for table in (found, truth):
         table[:, 4:6] += table[:, 2:4]
-    tracker, tally = (
+    tracker, accumulator = (
         Tracker(TrackerSettings(max_age=1, min_hits=3, min_iou=0.3)),
         motmetrics.MOTAccumulator(True),
     )
@@ -32,8 +32,10 @@ def test_mota_is_sorts_on_tud_campus(real_data):
         tracks = tracker.update(boxes(own[:, 2:6], own[:, 6], "person"))
         # SORT reports only the tracks that it has just seen.
         overlaps = iou_2d(true[:, 2:6], tracks.boxes[~tracks.coasting])
-        tally.update(true[:, 1], tracks.ids[~tracks.coasting], np.where(overlaps < 0.5, np.nan, 1 - overlaps))
-    mota = 100 * motmetrics.metrics.create().compute(tally, metrics=["mota"])["mota"][0]
+        accumulator.update(
+            true[:, 1], tracks.ids[~tracks.coasting], np.where(overlaps < 0.5, np.nan, 1 - overlaps)
+        )
+    mota = 100 * motmetrics.metrics.create().compute(accumulator, metrics=["mota"])["mota"][0]
     assert abs(mota - 62.7) <= 1, mota
 
 
@@ -63,6 +65,21 @@ def test_coasting_tracks_move_on_and_are_picked_up_again():
 def test_tracks_do_not_coast_for_ever():
     tracker = following(max_coast=4)
     assert [len(tracker.coast()) for _ in range(8)] == [1] * 6 + [0] * 2
+
+
+def test_a_missed_track_is_dropped_after_two_seconds_however_few_frames_that_is():
+    tracker = following()
+    assert [len(tracker.update(Detections.empty(), 1.5)) for _ in range(2)] == [1, 0]
+
+
+def test_a_track_that_is_detected_survives_any_frame_rate():
+    tracker = following()
+    assert tracker.update(car(10), 60).ids.tolist() == [1]
+
+
+def test_the_limit_in_seconds_can_be_set():
+    tracker = following(max_coast_s=0.3)
+    assert [len(tracker.coast(0.1)) for _ in range(5)] == [1, 1, 1, 0, 0]
 
 
 def test_flat_and_shrinking_boxes_give_no_nan():

@@ -2,21 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, Unpack
 
 import numpy as np
 
 from askance.arrays import Mask
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
+from askance.camera.images import size_of
 from askance.camera.monitor.checks import CheckSet, full_name
 from askance.camera.monitor.faults import fault_checks
+from askance.camera.monitor.identity import require_recognisable
 from askance.camera.monitor.monitor import Monitor
+from askance.camera.monitor.probes import MAX_PROBES, Probe, make_probes
 from askance.camera.monitor.settings import CameraSettings
 from askance.camera.sources import Frame, Source, as_source
-from askance.camera.sources.sequences import batches
+from askance.camera.sources.frames import batches
 from askance.errors import InputError
 from askance.execution.options import RunArguments, RunOptions
 from askance.execution.progress import progress_bar
+from askance.models.metadata import naming_frames
 from askance.monitoring.budgets import Budget
 from askance.monitoring.evidence import EvidenceCounter, Place
 from askance.monitoring.settings import MAX_CHECKS, CalibratedCheck, Calibration
@@ -47,7 +52,9 @@ class _ScoreBatch:
 
     def __call__(self, batch: Sequence[tuple[Frame, Place]]) -> list[list[float]]:
         """A row for each frame: the number of watched objects found in it, then each check's score."""
-        inputs = self.checks.detect([frame.image for frame, _ in batch], [frame.name for frame, _ in batch])
+        names = [frame.name for frame, _ in batch]
+        with naming_frames(names):
+            inputs = self.checks.detect([frame.image for frame, _ in batch], names)
         return [
             [len(own.watched(own.original.confident(own.min_score))), *self.checks.scores(own).values()]
             for own in inputs
@@ -65,6 +72,8 @@ def calibrate(
     checks: Sequence[str] = (),
     rule: str = DEFAULT_RULE,
     classes: Sequence[str] | None = None,
+    probes: Any = None,
+    for_saving: bool = False,
     seed: int = 0,
     limit: int | None = None,
     **run: Unpack[RunArguments],
@@ -74,6 +83,10 @@ def calibrate(
     Its checks are `recipe` and `checks` or, with neither, the protocol's recipe. They share one budget:
     `false_alarms`, the percentage of clean frames that may be suspicious (1 by default), or else
     `alarms_per_hour`. A budget that the data cannot support is refused.
+
+    The monitor recognises a user's own model by its answers on drawn images. For a model that finds nothing
+    in those, `probes` is a source of images to store instead. With `for_saving`, a model that cannot be
+    recognised is refused before the work, and otherwise by `Monitor.save`.
     """
     options, budget = RunOptions(**run), Budget.of(false_alarms, alarms_per_hour)
     frames, chosen_rule = as_source(source, limit), Rule.parse(rule)
@@ -82,7 +95,11 @@ def calibrate(
     check_set = CheckSet.of(as_detector(detector), names, classes, seed)
     model, counter, rows = check_set.detector, frame_counter(), []
 
-    clean = batches(counter.usable(frames), model.batch_size)
+    usable = counter.usable(frames)
+    first = list(islice(usable, 1))
+    stored_probes = _probes(model, first[0][0], probes, for_saving=for_saving) if first else []
+
+    clean = batches(chain(first, usable), model.batch_size)
     with progress_bar("Calibrating", frames.count, options.progress) as advance:
         for scored in options.pool.map(_ScoreBatch(check_set), clean, gpu=model.on_gpu):
             rows += scored
@@ -110,13 +127,29 @@ def calibrate(
     )
     settings = CameraSettings(
         models=[model.record()],
+        model_version=model.stated_version,
+        probes=stored_probes,
         seed=seed,
         checks=calibrated,
         classes=check_set.classes,
         rule=str(chosen_rule),
         calibration=calibration,
     )
-    return Monitor(settings, model, checks=names)
+    monitor = Monitor(settings, model, checks=names)
+    # This is the very object that was calibrated, with or without probes.
+    monitor.model_verified = True
+    return monitor
+
+
+def _probes(model: Detector, frame: Frame, source: Any, *, for_saving: bool) -> list[Probe]:
+    """Probes for user code, from `source` or else drawn at the size of `frame`. Other models have hashes."""
+    if not model.user_code:
+        return []
+    images = [] if source is None else [own.image for own in as_source(source, MAX_PROBES)]
+    probes = make_probes(model, model.working_size(*size_of(frame.image)), images)
+    if for_saving:
+        require_recognisable(model, probes)
+    return probes
 
 
 def _check_names(recipe: str | None, checks: Sequence[str], protocol: str) -> list[str]:

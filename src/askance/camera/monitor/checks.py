@@ -19,7 +19,8 @@ from askance.camera.squeezers.restoring import noise_level
 from askance.errors import InputError
 from askance.execution.seeds import rng_for
 from askance.models.metadata import is_user_code
-from askance.monitoring.checks import Check, Finding, run_check
+from askance.monitoring.checks import Check, run_check
+from askance.monitoring.checks import Finding as Finding
 from askance.registry import PYTHON_PREFIX, Registry, from_python
 
 ROAD_CLASSES = (

@@ -1,58 +1,103 @@
-"""A camera that has failed, as opposed to one that is attacked."""
+"""The fault checks, which tell a camera that has failed from one that is attacked.
+
+Both look only at the middle half of the picture's height. Clocks, captions and logos are burnt in above or
+below it, and the road ahead lies within it.
+"""
+
+import functools
 
 import cv2
 import numpy as np
 
-from askance.arrays import Array
+from askance.arrays import Array, Floats
 from askance.monitoring.checks import FaultCheck, Finding
 
-# Grey levels that a video codec may add to a picture that does not change.
-_CODEC_NOISE = 2
-# Changing a video's frame rate repeats a frame once or twice.
-FROZEN_AFTER_REPEATS = 4
-
-
-def is_blank(image: Array) -> bool:
-    """Black, white or any one colour, once the sensor's noise is averaged away."""
-    if np.ptp(image[::16, ::16, 1]) > 64:
-        return False
-    cells = cv2.resize(image, (32, 18), interpolation=cv2.INTER_AREA)
-    return bool(np.ptp(cells, axis=(0, 1)).max() <= _CODEC_NOISE)
-
-
-class FaultWatch:
-    def __init__(self) -> None:
-        self._before: Array | None = None
-        self._repeats = 0
-
-    def update(self, image: Array) -> str | None:
-        """`blank`, `frozen` or None."""
-        before = self._before
-        if (
-            before is not None
-            and before.shape == image.shape
-            and cv2.norm(before, image, cv2.NORM_INF) <= _CODEC_NOISE
-        ):
-            self._repeats += 1
-        else:
-            # A copy, since cameras refill their buffers.
-            self._before, self._repeats = image.copy(), 0
-        if is_blank(image):
-            return "blank"
-        return "frozen" if self._repeats >= FROZEN_AFTER_REPEATS else None
-
-
-class _Old(FaultCheck[Array]):
-    threshold = 0.5
-
-    def __init__(self, kind: str) -> None:
-        self._kind, self._watch = kind, FaultWatch()
-
-    def __call__(self, image: Array) -> Finding:
-        return Finding(
-            float(is_blank(image) if self._kind == "blank" else self._watch.update(image) == "frozen")
-        )
+# The middle is sampled at 320 × 90 pixels, and averaged over cells of 10 × 10 of them.
+_SAMPLE_SIZE, _COLUMNS, _ROWS = (320, 90), 32, 9
 
 
 def fault_checks() -> dict[str, FaultCheck[Array]]:
-    return {kind: _Old(kind) for kind in ("blank", "frozen")}
+    """New checks for one stream, by the name of the fault that each finds."""
+    return {"blank": BlankCheck(), "frozen": FrozenCheck()}
+
+
+class BlankCheck(FaultCheck[Array]):
+    """A picture of nothing: one colour, or the dim glow and noise of a covered lens.
+
+    The score is the contrast that noise and compression can explain, over the contrast that the picture has.
+    """
+
+    threshold = 1.0
+    # Compression leaves blotches of up to 3 grey levels. Near black they are weaker, and a darkened road has
+    # little more contrast than that, so the allowance there is a quarter of the picture's level.
+    _BLOTCH_LEVELS, _BLOTCH_SHARE = (0.5, 3.0), 0.25
+    # The noisiest of the cells stays within 4.5 deviations. A deviation above 2 levels is texture, not noise.
+    _DEVIATIONS, _MAX_DEVIATION = 4.5, 2.0
+
+    def __call__(self, image: Array) -> Finding:
+        grey = cv2.cvtColor(_cells(_middle(image).astype(np.float32)), cv2.COLOR_RGB2GRAY).ravel()
+        smooth = _smooth_surfaces()
+        detail = (grey - smooth @ (grey @ smooth)).reshape(_ROWS, _COLUMNS)
+        # For normal noise, the median difference between neighbours is 0.954 deviations.
+        deviation = min(float(np.median(np.abs(np.diff(detail)))) / 0.954, self._MAX_DEVIATION)
+        blotches = float(np.clip(self._BLOTCH_SHARE * grey.mean(), *self._BLOTCH_LEVELS))
+        return Finding(max(blotches, self._DEVIATIONS * deviation) / max(float(np.abs(detail).max()), 0.01))
+
+
+class FrozenCheck(FaultCheck[Array]):
+    """A picture that has stopped. The score is how many frames running have repeated the one before.
+
+    Compression makes a frozen picture shimmer, much as it does the view from a standing car. But a car stops
+    gradually. So shimmer counts as a repeat only just after motion, or once the picture is already frozen.
+    """
+
+    # Changing a video's frame rate repeats a frame up to three times.
+    threshold = 3.0
+    # A repeat differs by up to 2 grey levels. Shimmer moves 5% of the pixels by up to four times that.
+    _REPEAT_LEVELS, _SHIMMER_SHARE, _SHIMMER_FACTOR = 2, 0.05, 4
+    # A dark or foggy road moves by fewer levels, so those levels shrink with a contrast below this.
+    _FULL_CONTRAST = 100
+    # In motion, a tenth of the pixels change. After it, a codec takes some frames to settle.
+    _MOTION_SHARE, _SETTLING_FRAMES = 0.1, 10
+
+    def __init__(self) -> None:
+        self._before: Array | None = None
+        self._repeats = self._excused = self._settling = 0
+
+    def __call__(self, image: Array) -> Finding:
+        before, self._before = self._before, (sample := _middle(image))
+        if before is None:
+            return Finding(0)
+        levels = self._REPEAT_LEVELS * min(int(np.ptp(sample)) / self._FULL_CONTRAST, 1)
+        shimmer, change = self._SHIMMER_FACTOR * levels, cv2.absdiff(before, sample)
+        changed_share = np.count_nonzero(change > int(levels)) / change.size
+        moved = cv2.norm(_cells(before), _cells(sample), cv2.NORM_INF) > shimmer
+        frozen = self._repeats > self.threshold
+        shimmers = changed_share <= self._SHIMMER_SHARE and change.max() <= shimmer
+        if changed_share == 0 or (shimmers and (frozen or self._settling > 0)):
+            self._repeats, self._excused = self._repeats + 1, 0
+        elif frozen and not moved and self._excused < self.threshold:
+            # A key frame encodes a frozen picture anew, which changes its fine detail for a few frames.
+            self._excused += 1
+        else:
+            self._repeats = self._excused = 0
+        in_motion = moved and changed_share >= self._MOTION_SHARE
+        self._settling = self._SETTLING_FRAMES if in_motion else self._settling - 1
+        return Finding(self._repeats)
+
+
+def _middle(image: Array) -> Array:
+    """Single pixels are picked, since averaging would remove the noise by which a live camera shows."""
+    margin = len(image) // 4
+    return cv2.resize(image[margin : len(image) - margin], _SAMPLE_SIZE, interpolation=cv2.INTER_NEAREST)
+
+
+def _cells(sample: Array) -> Array:
+    return cv2.resize(sample, (_COLUMNS, _ROWS), interpolation=cv2.INTER_AREA)
+
+
+@functools.cache
+def _smooth_surfaces() -> Floats:
+    """An orthonormal basis of the cubic surfaces over the cells, which describe light that leaks in."""
+    y, x = np.mgrid[:_ROWS, :_COLUMNS].reshape(2, -1) / _COLUMNS
+    return np.linalg.qr(np.column_stack([x**i * y**j for i in range(4) for j in range(4 - i)])).Q

@@ -14,12 +14,13 @@ from askance.camera.detectors import Detector, as_detector, load_detector
 from askance.camera.images import as_rgb, size_of
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.monitor.faults import fault_checks
-from askance.camera.monitor.identity import require_same_record, runs_code
+from askance.camera.monitor.identity import require_recognisable, runs_code, spec_of, verify_model
 from askance.camera.monitor.settings import CameraSettings
 from askance.camera.monitor.verdict import GatedTracker, Verdict
 from askance.camera.sources import Frame, as_source
 from askance.errors import InputError
 from askance.io.output import output_file
+from askance.models.metadata import naming_frames
 from askance.models.record import ModelRecord
 from askance.models.specs import ModelSpec
 from askance.monitoring.checks import CheckResult, run_fault_checks
@@ -47,8 +48,8 @@ class Monitor:
         checks: Sequence[str] = (),
     ) -> None:
         settings.require_named_again([full_name(name) for name in checks])
-        require_same_record(settings.model, detector)
-        self.model_verified = True
+        #: False if the settings hold nothing by which to tell that `detector` is the calibrated model.
+        self.model_verified = verify_model(settings, detector)
         for name in settings.classes or ():
             detector.class_indices(name)
         self.settings, self.detector, self._rng = settings, detector, np.random.default_rng(seed)
@@ -87,13 +88,20 @@ class Monitor:
         return cls(settings, as_detector(detector, size=saved.input_size, device=device), seed, checks=checks)
 
     def save(self, path: str | Path) -> None:
+        if self.model_verified:
+            require_recognisable(self.detector, self.settings.probes)
         with output_file(path, OUTPUT_KIND) as partial:
             partial.write_text(self.settings.to_text(), "utf-8")
 
     @property
     def notes(self) -> list[str]:
         """What to tell the user before watching."""
-        return []
+        unverified = (
+            f"This monitor holds no probe images, so it cannot tell whether {self.detector.name} is still "
+            "the model that it was calibrated for. Each verdict says model_verified: false until you "
+            "calibrate again."
+        )
+        return [] if self.model_verified else [unverified]
 
     def reset(self) -> None:
         """Forget the frames so far, as at the start of another drive."""
@@ -163,7 +171,9 @@ class Monitor:
                 self.reset()
             sequence = frame.sequence
             time_s = (self._time_s or 0) + _UNTIMED_FRAME_S if frame.time_s is None else frame.time_s
-            yield frame, self.stalled(time_s) if frame.stalled else self.update(frame.image, time_s)
+            with naming_frames([frame.name]):
+                verdict = self.stalled(time_s) if frame.stalled else self.update(frame.image, time_s)
+            yield frame, verdict
 
 
 def _saved_model(saved: ModelRecord, path: str | Path) -> str:
@@ -171,14 +181,14 @@ def _saved_model(saved: ModelRecord, path: str | Path) -> str:
     advice = "name it yourself: --model on the command line, or detector= in Python"
     if runs_code(saved):
         raise InputError(
-            f"{path} was calibrated for {saved.name!r}, and a monitor's file never runs code. "
+            f"{path} was calibrated for {spec_of(saved)!r}, and a monitor's file never runs code. "
             f"If you trust it, {advice}"
         )
     try:
-        ModelSpec.parse(saved.name)
+        ModelSpec.parse(spec_of(saved))
     except InputError:
-        raise InputError(f"the model of {path} is no longer at {saved.name!r}; {advice}") from None
-    return saved.name
+        raise InputError(f"the model of {path} is no longer at {spec_of(saved)!r}; {advice}") from None
+    return spec_of(saved)
 
 
 def _saved_precision(saved: ModelRecord) -> str:

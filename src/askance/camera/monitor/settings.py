@@ -1,17 +1,19 @@
 """What the camera adds to the monitor's file, and how a version 1 file is read."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, model_validator
 
-from askance.camera.detectors import Detector
+from askance.camera.monitor.probes import MAX_PROBES, Probe
 from askance.camera.monitor.tracking import TrackerSettings
-from askance.models.record import MAX_INPUT_SIDE
-from askance.monitoring import settings
+from askance.monitoring.settings import MonitorSettings
 
 
-class CameraSettings(settings.MonitorSettings, frozen=True):
+class CameraSettings(MonitorSettings, frozen=True):
     tracker: TrackerSettings = TrackerSettings()
+    #: For a user's own model: the fingerprint that it stated, and its answers on probe images.
+    model_version: str | None = None
+    probes: list[Probe] = Field([], max_length=MAX_PROBES)
 
     @model_validator(mode="before")
     @classmethod
@@ -34,27 +36,3 @@ class CameraSettings(settings.MonitorSettings, frozen=True):
     @property
     def min_score(self) -> float:
         return self.model.min_score or 0.0
-
-    @property
-    def threshold(self) -> float:
-        return self.checks[0].threshold
-
-    @property
-    def recipe(self) -> str:
-        return self.checks[0].name
-
-
-MonitorSettings = CameraSettings
-
-
-class ModelRecord(BaseModel, frozen=True):
-    name: str
-    sha256: str | None
-    source_sha256: str | None
-    input_size: Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)] | None
-    min_score: float = Field(gt=0, lt=1)
-    runtime: str
-
-    @classmethod
-    def of(cls, detector: Detector) -> "ModelRecord":
-        return cls(**{field: getattr(detector, field) for field in cls.model_fields})
