@@ -61,6 +61,16 @@ def test_external_weights_outside_the_models_folder_are_refused(tmp_path):
             camera.load_detector(write_model(tmp_path / "model", location))
 
 
+def test_linked_weights_must_lie_beside_the_model_or_its_target(tmp_path):
+    path, weights = write_model(tmp_path / "snapshot", "weights.bin"), tmp_path / "snapshot/weights.bin"
+    (tmp_path / "blobs").mkdir()
+    weights.symlink_to(weights.rename(tmp_path / "blobs/1"))
+    with pytest.raises(InputError, match="leaves"):
+        camera.load_detector(path)
+    path.symlink_to(path.rename(tmp_path / "blobs/2"))
+    assert camera.load_detector(path).files == (path, weights)
+
+
 def test_metadata_that_looks_like_external_data_is_none(tmp_path):
     model = onnx.load(path := write_model(tmp_path, "weights.bin"))
     helper.set_model_props(model, {"location": "Munich"})

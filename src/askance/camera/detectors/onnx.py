@@ -159,7 +159,13 @@ def _external_files(path: Path) -> list[Path]:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
         raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
-    return [path_within(path.parent, name, path) for name in sorted(set(locations(model)))]
+    files = [path_within(path.parent, name, path) for name in sorted(set(locations(model)))]
+    # In Hugging Face's cache, the model and its weights are both links into one other folder.
+    folders = path.parent.resolve(), path.resolve().parent
+    for file in files:
+        if not any(map(Path(os.path.realpath(file)).is_relative_to, folders)):
+            raise InputError(f"{path}: the link {file} leaves {path.parent}")
+    return files
 
 
 def _stored_names(session: Any, path: Path) -> tuple[str, ...]:
