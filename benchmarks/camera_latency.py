@@ -52,7 +52,7 @@ def measure(monitor: camera.Monitor, frames: list[np.ndarray], count: int, video
 
 
 def measure_host(*clips: list[np.ndarray]) -> None:
-    """With a DETR that repeats its answer to the first frame at once."""
+    """The time outside the network, which is replaced by its stored answer to the first frame."""
     detector, answers = camera.load_detector(device="cpu"), []
     network = detector.candidates
 
@@ -65,7 +65,8 @@ def measure_host(*clips: list[np.ndarray]) -> None:
     for frames in clips:
         # With a threshold that is never passed, the tracker does all its work on every frame.
         settings = camera.calibrate(frames[:1], detector, false_alarms=50).settings
-        monitor = camera.Monitor(settings.model_copy(update={"threshold": 1e9}), detector)
+        checks = [check.model_copy(update={"threshold": 1e9}) for check in settings.checks]
+        monitor = camera.Monitor(settings.model_copy(update={"checks": checks}), detector)
         print(f"the host's share at {len(frames[0])}p: {latency(monitor, frames, 500)}", flush=True)
 
 
