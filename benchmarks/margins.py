@@ -9,6 +9,7 @@ import numpy as np
 from timing import DATA
 
 from askance import lidar
+from askance.execution.options import RunOptions
 from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.matching import match
 
@@ -46,10 +47,10 @@ def compare(name):
         f"mean |σ| {row.mean_abs_sigma:.4f}, {row.queries_per_frame:.1f} queries a frame",
         flush=True,
     )
-    oracle, margins, queries = DetectorRunner.of(detector, ["Car"], cache=True, resume=False), [], 0
-    for frame_ids in oracle.batches(dataset.frame_ids):
+    runner, margins, queries = DetectorRunner.cached(detector, ["Car"], RunOptions()), [], 0
+    for frame_ids in runner.batches(dataset.frame_ids):
         scenes = [dataset.scene(frame_id) for frame_id in frame_ids]
-        with oracle.session(scenes) as session:
+        with runner.session(scenes) as session:
             found, asked = exhaustive(scenes, session)
         margins.append(found)
         queries += asked

@@ -10,7 +10,7 @@ from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import iou_threshold
 
 MIN_SCORE = 0.1
-#: A lost object is mis-sized, not vanished, if a box of its class overlaps it this much from above.
+#: A lost object is mis-sized, not vanished, if a box of its class has this bird's-eye IoU with it.
 COVERING_IOU = 0.1
 
 
@@ -30,6 +30,7 @@ class Matches:
 
 
 def match(objects: Objects, found: Detections, min_score: float = MIN_SCORE) -> Matches:
+    """Pair each object with the detection of its class that overlaps it most."""
     count = len(objects)
     thresholds = np.array([iou_threshold(label) for label in objects.labels.tolist()])
     found = found[found.scores >= min_score]

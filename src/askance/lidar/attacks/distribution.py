@@ -18,19 +18,19 @@ _SLSQP_STARTS = 20
 
 
 def realised_phi(volumes: Floats, scaled_volumes: Floats) -> float | None:
-    """φ for the objects that start within the bins, counting those pushed out. None if there are none."""
+    """The φ between volumes before and after, over the objects that start within the bins; else None."""
     edges = volume_edges(volumes)
     binned = (volumes >= edges[0]) & (volumes < edges[-1])
     before, after = (volume_counts(values[binned], edges) for values in (volumes, scaled_volumes))
     return js_distance(before, after) if binned.any() else None
 
 
-class _Reshuffle:
+class _LeastMovement:
     """The least total movement that gives sorted volumes a histogram at distance φ from their own.
 
     Objects keep their order, so a histogram is a list of cuts: how many objects lie below each edge. The
-    movement is a sum over single cuts, and the divergence a sum over neighbouring ones. For any price of
-    divergence, dynamic programming therefore finds the best cuts; the price is then bisected.
+    movement is a sum over single cuts, and the divergence a sum over neighbouring ones. For a given Lagrange
+    multiplier (`price`), dynamic programming therefore finds the best cuts; the multiplier is then bisected.
     """
 
     def __init__(self, volumes: Floats, edges: Floats) -> None:
@@ -71,7 +71,7 @@ class _Reshuffle:
         return float(self._costs[np.arange(BINS + 1), cuts].sum())
 
     def _first_reaching(self, phi: float, start: Ints, end: Ints) -> Ints:
-        """On the way from cuts that fall short of φ to cuts that pass it, those nearest to it."""
+        """Interpolate between cuts that fall short of φ and cuts that exceed it, to get nearest to φ."""
         # Staggered rounding moves one object at a time.
         stagger, low, high = np.linspace(0.1, 0.9, BINS + 1), 0.0, 1.0
 
@@ -126,7 +126,7 @@ def _authors_shares(shares: Floats, phi: float, rng: np.random.Generator) -> Flo
 
 
 def _authors_volumes(volumes: Floats, phi: float, rng: np.random.Generator) -> Floats:
-    """As many draws from the shifted histogram, sorted."""
+    """One sorted draw from the shifted histogram for each of `volumes`."""
     counts, edges = np.histogram(volumes, BINS)
     wanted = _authors_shares(counts / counts.sum(), phi, rng).cumsum()
     bins = np.searchsorted(wanted / wanted[-1], (np.arange(len(volumes)) + 0.5) / len(volumes))
@@ -154,6 +154,8 @@ class DistributionAttack(SizeAttack):
                     / volumes[rows]
                 )
             else:
-                factors = np.cbrt(_Reshuffle(volumes[rows], edges).volumes_at(self.phi, name) / volumes[rows])
+                factors = np.cbrt(
+                    _LeastMovement(volumes[rows], edges).volumes_at(self.phi, name) / volumes[rows]
+                )
             scales[rows] = factors[:, None]
         return scales

@@ -1,7 +1,7 @@
-"""Finding, in few queries, the least shrinking and growth that break each object of one frame.
+"""Finds, in few queries, the least shrinking and growth at which the detector loses each object of a frame.
 
-An object's IoU against σ is a tent with noise on it, and the first dip below the threshold often comes
-well before the tent's own crossing. So bisection is the wrong tool. Instead each object keeps a Gaussian
+An object's IoU falls off on both sides of a peak in σ, with noise, and it often dips below the threshold
+well before the trend does. Bisection would miss those dips. Instead each object keeps a Gaussian
 process over a grid of σ, whose prior comes from the clean predicted box, and each query goes where it is
 expected to lower the object's known margins most.
 """
@@ -21,15 +21,15 @@ from askance.lidar.perturbations.scaling.boxes import scaled_boxes
 _STEP = 0.005
 # The share of a change in size that a detector's box is at first expected to follow.
 _FOLLOWING = 0.35
-# Spreads of IoU: of the slope on each side, of a smooth wander and its reach in σ, and of flicker.
-_SLOPE, _WANDER, _REACH, _FLICKER = 0.7, 0.03, 0.04, 0.015
-# A vanished box says that the object broke, not by how much.
+# The prior's standard deviations of IoU: a slope on each side, a smooth term (with its length scale), noise.
+_SLOPE, _SMOOTH, _LENGTH_SCALE, _NOISE = 0.7, 0.03, 0.04, 0.015
+# Slack is IoU less its threshold. It is clipped here, since a vanished box gives no measure of the miss.
 _LOWEST_SLACK = -0.12
-# What a gain on the side that breaks later is worth, beside one on the side that the attack will use.
+# The weight of narrowing an object's larger margin, relative to the smaller one that the attack will use.
 _OTHER_SIDE = 0.15
 # An object that has not broken yet is searched as if its margin were this many times the limit.
 _UNBROKEN = 1.5
-_WORTHWHILE = 2e-5
+_MIN_GAIN = 2e-5
 _RECHECKS = 2
 
 
@@ -40,14 +40,14 @@ class MarginSearch:
         self, objects: Objects, clean: Detections, limits: Sequence[float], rules: Rules, budget: int
     ) -> None:
         matches = match(objects, clean, rules.min_score)
-        self._count, self._left = len(objects), budget
+        self._count, self._queries_left = len(objects), budget
         self._rows = np.flatnonzero(rules.targets(objects) & matches.found)
         self._limit = max(limits)
         self._direction = np.array(limits) / self._limit
         self._zero = int(np.clip(round(self._limit / _STEP), 10, 80))
         self._sigmas = np.arange(-self._zero, self._zero + 1) * (self._limit / self._zero)
 
-        #: Each object's IoU less its threshold at each σ: as seen, NaN if not, and as believed.
+        #: Each object's slack at each σ: as observed (NaN if not yet), and the posterior mean.
         self._seen = np.full((len(self._rows), len(self._sigmas)), np.nan)
         self._mean = self._prior_ious(objects, matches, rules) - matches.thresholds[self._rows, None]
         self._covariance = self._prior_covariance()
@@ -55,9 +55,9 @@ class MarginSearch:
         self._updates: list[Floats] = []
         self._asked = np.full(len(self._rows), self._zero)
         self._rechecking = False
-        #: The best whole scene that was really queried: how many it broke, less its total |σ|, and its steps.
+        #: The best scene queried so far: (objects lost, minus the total |σ|), and each object's step.
         self._best: tuple[tuple[int, float], Ints] = (0, 0.0), self._asked
-        self._absorb(matches)
+        self._update(matches)
 
     def _scales(self, steps: Ints) -> Floats:
         scales = np.ones((self._count, 3))
@@ -73,11 +73,11 @@ class MarginSearch:
 
     def _prior_covariance(self) -> Floats:
         a, b = self._sigmas[:, None], self._sigmas
-        wander = _WANDER**2 * np.exp(-np.abs(a - b) / _REACH)
-        return np.asarray(_SLOPE**2 * (a * b).clip(min=0) + wander + _FLICKER**2 * (a == b))
+        smooth = _SMOOTH**2 * np.exp(-np.abs(a - b) / _LENGTH_SCALE)
+        return np.asarray(_SLOPE**2 * (a * b).clip(min=0) + smooth + _NOISE**2 * (a == b))
 
-    def _absorb(self, matches: Matches) -> None:
-        """Condition each object's belief on the slack seen at the σ that it was asked at."""
+    def _update(self, matches: Matches) -> None:
+        """Update each object's posterior with the slack observed at the σ that was just queried."""
         every, asked = np.arange(len(self._rows)), self._asked
         slack = (matches.ious - matches.thresholds)[self._rows]
         fresh = np.isnan(self._seen[every, asked])
@@ -101,7 +101,7 @@ class MarginSearch:
         return np.column_stack([sizes[:, : self._zero].min(axis=1), sizes[:, self._zero :].min(axis=1)])
 
     def _least_breaking(self, slack: float = 0.0) -> Ints:
-        """Each object's least step that broke it, by `slack` if any did; no change if none broke it."""
+        """Each object's smallest step that lost it, preferring those that did by `slack`; else no change."""
         sizes = np.where(self._broken, np.abs(self._sigmas) + (self._seen > -slack), np.inf)
         return np.where(self._broken.any(axis=1), sizes.argmin(axis=1), self._zero)
 
@@ -114,33 +114,33 @@ class MarginSearch:
         return np.where(np.isnan(self._seen), chance * (overall + _OTHER_SIDE * own_side), 0)
 
     def next_scales(self) -> Floats | None:
-        if len(self._rows) == 0 or self._left == 0:
+        if len(self._rows) == 0 or self._queries_left == 0:
             return None
         gains = self._expected_gains()
-        exploring = gains.max(axis=1) > _WORTHWHILE
+        exploring = gains.max(axis=1) > _MIN_GAIN
         if self._rechecking:
-            # Neighbours sway each other, so an object that broke narrowly may hold in the final scene.
+            # Neighbours affect each other, so an object that was narrowly lost may be found in the end.
             held = ~self._broken[np.arange(len(self._rows)), self._asked]
             unbroken = ~self._broken.any(axis=1)
             fallback = np.where(unbroken & exploring, gains.argmax(axis=1), self._least_breaking(slack=0.01))
             steps = np.where(held, fallback, self._asked)
             if (steps == self._asked).all():
                 return None
-        elif exploring.any() and self._left > (_RECHECKS if len(self._rows) > 1 else 0):
+        elif exploring.any() and self._queries_left > (_RECHECKS if len(self._rows) > 1 else 0):
             steps = np.where(exploring, gains.argmax(axis=1), self._least_breaking())
         else:
             self._rechecking, steps = True, self._least_breaking()
             if (steps == self._best[1]).all():
                 return None
         self._asked = steps
-        self._left -= 1
+        self._queries_left -= 1
         return self._scales(steps)
 
     def observe(self, matches: Matches) -> None:
-        self._absorb(matches)
-        merit = int((~matches.found[self._rows]).sum()), -float(np.abs(self._sigmas[self._asked]).sum())
-        if merit > self._best[0]:
-            self._best = merit, self._asked
+        self._update(matches)
+        score = int((~matches.found[self._rows]).sum()), -float(np.abs(self._sigmas[self._asked]).sum())
+        if score > self._best[0]:
+            self._best = score, self._asked
 
     def plan(self) -> Plan:
         margins = np.full((self._count, 2), np.nan)

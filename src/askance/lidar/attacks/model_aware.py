@@ -18,7 +18,7 @@ QUERY_BUDGET = 12
 
 @dataclass(frozen=True)
 class ModelAwareAttack(QueryAttack):
-    """Scales the objects themselves. All objects of a frame share each query, and settled frames drop out."""
+    """Queries scenes with scaled objects. All objects of a frame share each query, until its search ends."""
 
     name: str
     #: The most |σ| for length, width and height. The axes move together, in this proportion.
@@ -52,7 +52,7 @@ def _zoomed(scene: Scene, factor: float) -> Scene:
 
 @dataclass(frozen=True)
 class WholeSceneAttack(QueryAttack):
-    """The authors' search: five zooms of the whole scene stand in for scaling its objects, unchecked."""
+    """The authors' search. It tries five zooms of the whole scene, and never queries the scaled objects."""
 
     name: str
     limit: float

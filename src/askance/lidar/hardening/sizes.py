@@ -14,7 +14,7 @@ MAX_COPIES = 100
 
 
 def training_labels(dataset: Dataset, progress: bool = False) -> LabelTable:
-    """Every label. `open_dataset` prefers the validation split, which must not be trained on unasked."""
+    """All labels of a training set. Refuses the validation split if `open_dataset` chose it by default."""
     if dataset.options.split is None and dataset.options.usual_split == "val" and dataset.split is not None:
         training = open_dataset(dataset.root, usual_split="train", labels_only=True).split
         if training not in (None, dataset.split):

@@ -1,4 +1,4 @@
-"""Choosing a scale for each training object: ScAR, and plain random scaling, its obvious rival."""
+"""Choosing a scale for each training object: ScAR, or plain random scaling as a baseline."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping

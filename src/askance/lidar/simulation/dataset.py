@@ -42,7 +42,7 @@ class SimulatedDataset(KittiDataset):
         seed: Other seeds give other scenes.
         full_circle: Scan and label all round, not only the camera's view.
         objects: Instead of a street, a car park with exactly this many cars.
-        dropouts: If False, every ray returns from the first thing that it meets, even glass.
+        dropouts: If False, every ray returns from the first actor that it meets, even glass.
     """
 
     format = "simulated"
@@ -72,10 +72,10 @@ class SimulatedDataset(KittiDataset):
         return False
 
     def world(self, frame_id: str) -> World:
-        draw = random.Random(f"{self.seed} {int(frame_id)}")
+        rng = random.Random(f"{self.seed} {int(frame_id)}")
         if self.object_count is None:
-            return street(draw, self.full_circle)
-        return car_park(draw, self.full_circle, self.object_count)
+            return street(rng, self.full_circle)
+        return car_park(rng, self.full_circle, self.object_count)
 
     def objects(self, frame_id: str) -> Objects:
         return self.world(frame_id).objects

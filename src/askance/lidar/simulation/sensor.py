@@ -18,7 +18,7 @@ VIEW_HALF_ANGLE = math.radians(41)
 _RANGE_M, _RANGE_NOISE_M = 80.0, 0.015
 _ROAD, _VERGE = -1, -2
 _TURN = round(math.tau / AZIMUTH_STEP)
-# A ray has one random number for each purpose, whose keys lie this far apart.
+# A ray draws several random numbers (dropout, noise, depth), under keys that lie this far apart.
 _PURPOSE = 1 << 20
 
 
@@ -40,13 +40,13 @@ def _first_root(a: float, b: float, c: float) -> float:
 
 
 @kernel
-def _cast_ground(ground: Floats, bearings: Floats, reach: Floats, hit: Ints) -> None:
-    """Fill in how far, measured level, each ray goes to the ground, and whether that is road or verge."""
+def _cast_ground(ground: Floats, bearings: Floats, range_m: Floats, hit: Ints) -> None:
+    """Fill in each ray's horizontal range to the ground, and whether that is road or verge."""
     slope_x, slope_y, bend_x, bend_y = ground[0], ground[1], ground[2], ground[3]
     cos, sin, right, left, kerb = math.cos(ground[4]), math.sin(ground[4]), ground[5], ground[6], ground[7]
-    for beam in range(reach.shape[0]):
+    for beam in range(range_m.shape[0]):
         drop = -SENSOR_HEIGHT_M - BEAM_HEIGHTS_M[beam]
-        for column in range(reach.shape[1]):
+        for column in range(range_m.shape[1]):
             x, y = bearings[beam, column, 0], bearings[beam, column, 1]
             a, b = bend_x * x * x + bend_y * y * y, slope_x * x + slope_y * y - BEAM_SLOPES[beam]
             across = y * cos - x * sin
@@ -54,7 +54,7 @@ def _cast_ground(ground: Floats, bearings: Floats, reach: Floats, hit: Ints) -> 
             distance, hit[beam, column] = _first_root(a, b, drop), _ROAD
             if distance > to_edge:
                 distance, hit[beam, column] = max(to_edge, _first_root(a, b, drop + kerb)), _VERGE
-            reach[beam, column] = min(distance, _RANGE_M)
+            range_m[beam, column] = min(distance, _RANGE_M)
 
 
 @kernel
@@ -77,10 +77,10 @@ def _entry(
 
 
 @kernel
-def _bearing_span(boxes: Floats, thing: int) -> tuple[float, float, float]:
+def _bearing_span(boxes: Floats, actor: int) -> tuple[float, float, float]:
     """The least and greatest azimuth of a box, and its distance, as seen from above."""
-    x, y, half_l, half_w = boxes[thing, 0], boxes[thing, 1], boxes[thing, 3] / 2, boxes[thing, 4] / 2
-    cos, sin = math.cos(boxes[thing, 6]), math.sin(boxes[thing, 6])
+    x, y, half_l, half_w = boxes[actor, 0], boxes[actor, 1], boxes[actor, 3] / 2, boxes[actor, 4] / 2
+    cos, sin = math.cos(boxes[actor, 6]), math.sin(boxes[actor, 6])
     gap = math.hypot(max(abs(x * cos + y * sin) - half_l, 0.0), max(abs(y * cos - x * sin) - half_w, 0.0))
     if gap == 0:
         return -math.pi, math.pi, gap
@@ -94,52 +94,52 @@ def _bearing_span(boxes: Floats, thing: int) -> tuple[float, float, float]:
 
 
 @kernel
-def _cast_things(
+def _cast_actors(
     boxes: Floats,
     order: Ints,
     shapes: Ints,
     library: Shapes,
     seed: int,
     bearings: Floats,
-    reach: Floats,
+    range_m: Floats,
     hit: Ints,
     hit_parts: Ints,
 ) -> None:
-    """Shorten the rays that meet a thing, and note which thing and which part."""
+    """Shorten the rays that hit an actor, and note which actor and which part."""
     first_parts, first_planes, planes, materials = library
-    columns = reach.shape[1]
-    for thing in order:
+    columns = range_m.shape[1]
+    for actor in order:
         x, y, length, width, height = (
-            boxes[thing, 0],
-            boxes[thing, 1],
-            boxes[thing, 3],
-            boxes[thing, 4],
-            boxes[thing, 5],
+            boxes[actor, 0],
+            boxes[actor, 1],
+            boxes[actor, 3],
+            boxes[actor, 4],
+            boxes[actor, 5],
         )
-        cos, sin, floor = math.cos(boxes[thing, 6]), math.sin(boxes[thing, 6]), boxes[thing, 2] - height / 2
+        cos, sin, floor = math.cos(boxes[actor, 6]), math.sin(boxes[actor, 6]), boxes[actor, 2] - height / 2
         ox, oy = -(x * cos + y * sin) / length, (x * sin - y * cos) / width
-        least, greatest, near = _bearing_span(boxes, thing)
+        least, greatest, near = _bearing_span(boxes, actor)
         far = math.hypot(x, y) + math.hypot(length, width) / 2
-        for beam in range(reach.shape[0]):
+        for beam in range(range_m.shape[0]):
             oz, dz = (BEAM_HEIGHTS_M[beam] - floor) / height, BEAM_SLOPES[beam] / height
             if oz + min(dz * near, dz * far) > 1 or oz + max(dz * near, dz * far) < 0:
                 continue
             for step in range(int(least // AZIMUTH_STEP) - 1, int(greatest // AZIMUTH_STEP) + 2):
                 column = (step + columns // 2) % _TURN
-                if column >= columns or reach[beam, column] <= near:
+                if column >= columns or range_m[beam, column] <= near:
                     continue
                 ray_x, ray_y = bearings[beam, column, 0], bearings[beam, column, 1]
                 dx, dy = (ray_x * cos + ray_y * sin) / length, (ray_y * cos - ray_x * sin) / width
-                for part in range(first_parts[shapes[thing]], first_parts[shapes[thing] + 1]):
+                for part in range(first_parts[shapes[actor]], first_parts[shapes[actor] + 1]):
                     distance = _entry(
                         planes, first_planes[part], first_planes[part + 1], ox, oy, oz, dx, dy, dz
                     )
-                    if distance < reach[beam, column] and (
-                        _uniform(seed, beam * _TURN + column + (4 + thing) * _PURPOSE) >= materials[part, 2]
+                    if distance < range_m[beam, column] and (
+                        _uniform(seed, beam * _TURN + column + (4 + actor) * _PURPOSE) >= materials[part, 2]
                     ):
-                        reach[beam, column], hit[beam, column], hit_parts[beam, column] = (
+                        range_m[beam, column], hit[beam, column], hit_parts[beam, column] = (
                             distance,
-                            thing,
+                            actor,
                             part,
                         )
 
@@ -151,28 +151,28 @@ def _returns(
     dropouts: bool,
     seed: int,
     bearings: Floats,
-    reach: Floats,
+    range_m: Floats,
     hit: Ints,
     hit_parts: Ints,
     points: Floats,
 ) -> int:
-    """Fill `points` with what comes back, beam by beam, and count them."""
+    """Fill `points` with the returns, beam by beam, and count them."""
     count = 0
-    for beam in range(reach.shape[0]):
-        for column in range(reach.shape[1]):
-            distance, thing, part = reach[beam, column], hit[beam, column], hit_parts[beam, column]
+    for beam in range(range_m.shape[0]):
+        for column in range(range_m.shape[1]):
+            distance, actor, part = range_m[beam, column], hit[beam, column], hit_parts[beam, column]
             if distance >= _RANGE_M:
                 continue
-            if thing < 0:
+            if actor < 0:
                 # Asphalt at a grazing angle returns little, so the road fades out before walls do.
                 fading = min(max((distance - 35) / 35, 0.0), 1.0)
                 reflectivity, loss, roughness = (
-                    (0.22, fading, 0.02) if thing == _ROAD else (0.32, fading, 0.1)
+                    (0.22, fading, 0.02) if actor == _ROAD else (0.32, fading, 0.1)
                 )
             else:
                 reflectivity, loss, roughness = materials[part, 0], materials[part, 1], materials[part, 3]
                 if reflectivity < 0:
-                    reflectivity, loss = paints[thing, 0], paints[thing, 1]
+                    reflectivity, loss = paints[actor, 0], paints[actor, 1]
                 # The darker and the farther, the weaker the echo.
                 loss += (1 - loss) * distance / _RANGE_M * max(0.7 - 1.5 * reflectivity, 0.0)
             ray = beam * _TURN + column
@@ -190,14 +190,14 @@ def _returns(
 
 
 @kernel
-def _blocks(boxes: Floats, thing: int, azimuth: float, slope: float, distance: float) -> bool:
+def _blocks(boxes: Floats, actor: int, azimuth: float, slope: float, distance: float) -> bool:
     """Whether a box lies on the line of sight from the upper lasers to something at `distance`."""
-    x, y, yaw = boxes[thing, 0], boxes[thing, 1], boxes[thing, 6]
+    x, y, yaw = boxes[actor, 0], boxes[actor, 1], boxes[actor, 6]
     enter, leave = 0.0, distance
     for offset, rate, side in (
-        (x * math.cos(yaw) + y * math.sin(yaw), math.cos(azimuth - yaw), boxes[thing, 3]),
-        (y * math.cos(yaw) - x * math.sin(yaw), math.sin(azimuth - yaw), boxes[thing, 4]),
-        (boxes[thing, 2] - BEAM_HEIGHTS_M[0], slope, boxes[thing, 5]),
+        (x * math.cos(yaw) + y * math.sin(yaw), math.cos(azimuth - yaw), boxes[actor, 3]),
+        (y * math.cos(yaw) - x * math.sin(yaw), math.sin(azimuth - yaw), boxes[actor, 4]),
+        (boxes[actor, 2] - BEAM_HEIGHTS_M[0], slope, boxes[actor, 5]),
     ):
         enter = max(enter, offset / rate - side / 2 / abs(rate))
         leave = min(leave, offset / rate + side / 2 / abs(rate))
@@ -206,8 +206,8 @@ def _blocks(boxes: Floats, thing: int, azimuth: float, slope: float, distance: f
 
 @kernel
 def _count_clear_lines(boxes: Floats, solid: Mask, spans: Floats, shares: Floats) -> None:
-    for thing in range(len(boxes)):
-        spans[thing, 0], spans[thing, 1], spans[thing, 2] = _bearing_span(boxes, thing)
+    for actor in range(len(boxes)):
+        spans[actor, 0], spans[actor, 1], spans[actor, 2] = _bearing_span(boxes, actor)
     for target in range(len(shares)):
         distance = math.hypot(boxes[target, 0], boxes[target, 1])
         for column in range(8):
@@ -231,7 +231,7 @@ def visible_shares(boxes: Floats, solid: Mask, count: int) -> Floats:
 
 
 def _bearings(columns: int, seed: int) -> Floats:
-    """(beams, columns, 2) level unit vectors. Each laser fires at its own phase of the azimuth step."""
+    """(beams, columns, 2) horizontal unit vectors. Each laser fires at its own phase of the azimuth step."""
     phases = (np.arange(len(BEAM_SLOPES)) * 0.618 + seed % 1000 / 1000) % 1
     turns = np.outer(
         np.exp(1j * AZIMUTH_STEP * phases), np.exp(1j * AZIMUTH_STEP * (np.arange(columns) - columns // 2))
@@ -244,14 +244,14 @@ def scan(world: World, full_circle: bool, dropouts: bool) -> Floats:
     bearings = _bearings(
         _TURN if full_circle else 2 * math.ceil(VIEW_HALF_ANGLE / AZIMUTH_STEP), world.noise_seed
     )
-    reach, (hit, hit_parts) = np.empty(bearings.shape[:2]), np.empty((2, *bearings.shape[:2]), np.int32)
-    rays, library = (bearings, reach, hit, hit_parts), all_shapes()
+    range_m, (hit, hit_parts) = np.empty(bearings.shape[:2]), np.empty((2, *bearings.shape[:2]), np.int32)
+    rays, library = (bearings, range_m, hit, hit_parts), all_shapes()
     if not dropouts:
         library = library._replace(materials=library.materials * [1, 0, 0, 1])
     boxes = np.concatenate([world.objects.boxes, world.clutter])
-    # Near things first, so that most rays have ended before they are tried on far ones.
+    # Near actors first, so that most rays have ended before they are tried on far ones.
     order = np.argsort(np.hypot(boxes[:, 0], boxes[:, 1]))
-    _cast_ground(np.array(world.ground), bearings, reach, hit)
-    _cast_things(boxes, order, world.shapes, library, world.noise_seed, *rays)
-    points = np.empty((reach.size, 4), np.float32)
+    _cast_ground(np.array(world.ground), bearings, range_m, hit)
+    _cast_actors(boxes, order, world.shapes, library, world.noise_seed, *rays)
+    points = np.empty((range_m.size, 4), np.float32)
     return points[: _returns(library.materials, world.paints, dropouts, world.noise_seed, *rays, points)]

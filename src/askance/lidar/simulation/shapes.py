@@ -1,4 +1,4 @@
-"""What things look like: a few convex parts each, in a unit box that a thing's own box stretches.
+"""The actors' shapes: a few convex parts each, in a unit box that is stretched to the actor's box.
 
 In that box x (forward) and y run from -0.5 to 0.5, and z from 0 on the ground to 1.
 """
@@ -16,7 +16,7 @@ Span = tuple[float, float]
 
 
 class Material(NamedTuple):
-    #: Negative for paint, which takes the reflectivity and the loss of the thing that wears it.
+    #: Negative for painted parts, which take their reflectivity and dropout rate from the actor.
     reflectivity: float
     #: The share of rays that end here and bring no return.
     loss: float = 0.02
@@ -80,9 +80,9 @@ def _wheels(axles: Span, radius: float, top: float) -> list[Part]:
     ]
 
 
-def _car(draw: random.Random) -> list[Part]:
+def _car(rng: random.Random) -> list[Part]:
     """A saloon or a hatchback: body, bonnet, glazed cabin with seats, pillars, roof and wheels."""
-    between, saloon = draw.uniform, draw.random() < 0.35
+    between, saloon = rng.uniform, rng.random() < 0.35
     sill, waist, belt = between(0.12, 0.18), between(0.42, 0.5), between(0.6, 0.68)
     screen, tail = between(0.2, 0.3), between(-0.36, -0.3) if saloon else between(-0.48, -0.45)
     roof = (tail + between(0.1, 0.16) if saloon else tail + between(0.04, 0.1), screen - between(0.15, 0.22))
@@ -107,19 +107,19 @@ def _car(draw: random.Random) -> list[Part]:
     ]
 
 
-def _van(draw: random.Random) -> list[Part]:
-    belt, screen, corners = draw.uniform(0.5, 0.58), draw.uniform(0.32, 0.4), (0.03, 0.1)
+def _van(rng: random.Random) -> list[Part]:
+    belt, screen, corners = rng.uniform(0.5, 0.58), rng.uniform(0.32, 0.4), (0.03, 0.1)
     return [
         Part(PAINT, (0.12, belt), (-0.49, 0.495), (-0.49, screen + 0.07), (0.49, 0.49), cut=corners),
-        Part(PAINT, (belt, 0.88), (-0.49, draw.uniform(-0.4, 0.1)), None, (0.49, 0.45), cut=corners),
+        Part(PAINT, (belt, 0.88), (-0.49, rng.uniform(-0.4, 0.1)), None, (0.49, 0.45), cut=corners),
         Part(GLASS, (belt, 0.88), (-0.48, screen), (-0.47, screen - 0.14), (0.48, 0.44)),
         Part(PAINT, (0.88, 0.99), (-0.48, screen - 0.14), (-0.46, screen - 0.22), (0.45, 0.38), cut=corners),
         *_wheels((-0.3, 0.32), 0.07, 0.2),
     ]
 
 
-def _truck(draw: random.Random) -> list[Part]:
-    cab = draw.uniform(0.2, 0.28)
+def _truck(rng: random.Random) -> list[Part]:
+    cab = rng.uniform(0.2, 0.28)
     return [
         Part(PAINT, (0.28, 0.99), (-0.495, cab - 0.02), None, (0.495, 0.495)),
         Part(PAINT, (0.12, 0.5), (cab, 0.495), None, (0.47, 0.47), cut=(0.02, 0.08)),
@@ -130,8 +130,8 @@ def _truck(draw: random.Random) -> list[Part]:
     ]
 
 
-def _pedestrian(draw: random.Random) -> list[Part]:
-    stride = draw.uniform(-0.36, 0.36)
+def _pedestrian(rng: random.Random) -> list[Part]:
+    stride = rng.uniform(-0.36, 0.36)
     legs = [(stride, -0.15), (-stride, 0.15)]
     return [
         *(Part(CLOTH, (0, 0.5), (x - 0.08, x + 0.08), (-0.12, 0.12), (0.09, 0.14), y) for x, y in legs),
@@ -140,8 +140,8 @@ def _pedestrian(draw: random.Random) -> list[Part]:
     ]
 
 
-def _cyclist(draw: random.Random) -> list[Part]:
-    lean = draw.uniform(0.05, 0.2)
+def _cyclist(rng: random.Random) -> list[Part]:
+    lean = rng.uniform(0.05, 0.2)
     return [
         Part(SPOKES, (0, 0.42), (-0.38, 0.38), (-0.49, 0.49), (0.05, 0.05)),
         Part(CLOTH, (0.15, 0.55), (-0.08, 0.05), (-0.18, 0.03), (0.3, 0.33)),
@@ -157,8 +157,8 @@ def _crown(low: float, widest: float) -> list[Part]:
     ]
 
 
-def _tree(draw: random.Random) -> list[Part]:
-    radius, fork = draw.uniform(0.03, 0.07), draw.uniform(0.3, 0.45)
+def _tree(rng: random.Random) -> list[Part]:
+    radius, fork = rng.uniform(0.03, 0.07), rng.uniform(0.3, 0.45)
     trunk = Part(CLOTH, (0, fork), (-radius, radius), None, (radius, radius), cut=(radius / 2, radius / 2))
     return [trunk, *_crown(fork, 0.65)]
 
@@ -170,7 +170,7 @@ _DESIGNS: dict[str, Callable[[random.Random], list[Part]]] = {
     "Pedestrian": _pedestrian,
     "Cyclist": _cyclist,
     "tree": _tree,
-    "bush": lambda draw: _crown(0, draw.uniform(0.3, 0.6)),
+    "bush": lambda rng: _crown(0, rng.uniform(0.3, 0.6)),
     "hedge": lambda _: [Part(LEAVES)],
     "fence": lambda _: [Part(MESH)],
     "pole": lambda _: [Part(PAINT, cut=(0.3, 0.3))],
@@ -193,8 +193,8 @@ class Shapes(NamedTuple):
 
 @functools.cache
 def all_shapes() -> Shapes:
-    draw = random.Random(0)
-    shapes = [design(draw) for design in _DESIGNS.values() for _ in range(VARIANTS)]
+    rng = random.Random(0)
+    shapes = [design(rng) for design in _DESIGNS.values() for _ in range(VARIANTS)]
     parts = [part for shape in shapes for part in shape]
     planes = [part.planes() for part in parts]
     return Shapes(

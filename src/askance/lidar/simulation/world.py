@@ -1,4 +1,4 @@
-"""What a simulated sensor looks at."""
+"""A simulated world: the ground, and the actors that stand on it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,17 +28,17 @@ class Ground(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """The ground and the things on it. The labelled things come first, and then the clutter."""
+    """Arrays with a row for each actor list the labelled objects first, and then the clutter."""
 
     ground: Ground
     objects: Objects
     #: (C, 7) boxes.
     clutter: Floats
-    #: For each thing, its index in `all_shapes`.
+    #: For each actor, its index in `all_shapes`.
     shapes: Ints
-    #: (things, 2): each one's reflectivity, and the share of rays that its paint loses.
+    #: (actors, 2): each one's reflectivity, and the dropout rate of its paint.
     paints: Floats
-    #: For each object, about how much of it is in the sensor's sight, from 0 to 1.
+    #: For each object, about how much of it is not occluded, from 0 to 1.
     visibility: Floats
-    #: Decides the noise of each ray, whatever it hits.
+    #: Seeds each ray's noise, which does not depend on what the ray hits.
     noise_seed: int

@@ -1,4 +1,4 @@
-"""Plain scaling: an object's own points move with its box, and a grown box swallows what it covers."""
+"""Plain scaling: an object's points move with its box, and other points inside a grown box are removed."""
 
 import math
 
@@ -10,39 +10,40 @@ from askance.kernels.jit import kernel
 from askance.lidar.perturbations.scaling.boxes import scaled_boxes, with_scaled_labels
 from askance.lidar.scene import Scene
 
-_SWALLOWED = -1
+_REMOVED = -1
 
 
 @kernel
-def _fates(rows: Ints, holders: Ints, depths: Floats, changed: Mask, shared: bool) -> tuple[Ints, Ints]:
-    """The rows that scaling touches, ascending, each with the object that moves it or `_SWALLOWED`.
+def _assign_points(rows: Ints, boxes: Ints, depths: Floats, changed: Mask, shared: bool) -> tuple[Ints, Ints]:
+    """The rows that scaling touches, ascending, each with the object that moves it or `_REMOVED`.
 
-    It takes the members of the old boxes followed by the grown ones.
+    The input is `box_members` of the old boxes followed by the grown ones.
     With `shared`, every changed object takes a copy of each point in its box, and only changed objects
-    protect points from being swallowed. Otherwise a point belongs to the one box that it lies deepest in.
+    protect points from being removed. Otherwise a point belongs to the one box that it lies deepest in.
     """
-    touched, movers = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    touched, owners = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     count = pair = 0
     while pair < len(rows):
         row, owner, deepest, covered = rows[pair], -1, np.inf, False
         while pair < len(rows) and rows[pair] == row:
-            box = holders[pair]
+            box = boxes[pair]
             if box >= len(changed):
                 covered = True
             elif shared and changed[box]:
-                owner, touched[count], movers[count] = box, row, box
+                owner, touched[count], owners[count] = box, row, box
                 count += 1
             elif not shared and depths[pair] < deepest:
                 owner, deepest = box, depths[pair]
             pair += 1
         if covered if owner < 0 else not shared and changed[owner]:
-            touched[count], movers[count] = row, owner if owner >= 0 else _SWALLOWED
+            touched[count], owners[count] = row, owner if owner >= 0 else _REMOVED
             count += 1
-    return touched[:count], movers[:count]
+    return touched[:count], owners[:count]
 
 
 @kernel
 def copy_rows(points: Floats, start: int, stop: int, out: Floats, sources: Ints, at: int) -> int:
+    """Copy points[start:stop] to `out` from row `at`, noting their old rows. Returns the next free row."""
     source, target = points[start:stop].ravel(), out[at : at + stop - start].ravel()
     for index in range(len(source)):
         target[index] = source[index]
@@ -54,19 +55,19 @@ def copy_rows(points: Floats, start: int, stop: int, out: Floats, sources: Ints,
 
 @kernel
 def _stretch(
-    points: Floats, old: Floats, new: Floats, scales: Floats, rows: Ints, movers: Ints
+    points: Floats, old: Floats, new: Floats, scales: Floats, rows: Ints, owners: Ints
 ) -> tuple[Floats, Ints]:
-    """The cloud after the fates of `_fates`, in its old order, and the row that each point came from."""
+    """Move or remove the points that `_assign_points` listed. Returns the cloud and each point's old row."""
     out = np.empty((len(points) + len(rows), points.shape[1]), np.float32)
     sources = np.empty(len(out), np.int32)
     count = next_row = 0
-    turned, cos, sin = _SWALLOWED, 1.0, 0.0
+    turned, cos, sin = _REMOVED, 1.0, 0.0
     for pair in range(len(rows)):
-        row, box = rows[pair], movers[pair]
+        row, box = rows[pair], owners[pair]
         if row > next_row:
             count = copy_rows(points, next_row, row, out, sources, count)
         next_row = row + 1
-        if box == _SWALLOWED:
+        if box == _REMOVED:
             continue
         if box != turned:
             turned, cos, sin = box, math.cos(old[box, 6]), math.sin(old[box, 6])
@@ -86,11 +87,11 @@ def _stretch(
 def stretch(scene: Scene, scales: Floats, *, as_paper: bool = False) -> Scene:
     """Scale objects by (N, 3) factors: about their bottom faces or, `as_paper`, about their centres."""
     changed, grown = np.asarray((scales != 1).any(axis=1)), (scales > 1).any(axis=1)
-    clouds, origins = [], []
+    clouds, source_rows = [], []
     for rows, old, _ in scene.each_sweep():
         points, new = scene.points[rows], scaled_boxes(old, scales, grounded=not as_paper)
         members = box_members(points, np.concatenate([old, new[grown]]))
-        cloud, sources = _stretch(points, old, new, scales, *_fates(*members, changed, as_paper))
+        cloud, sources = _stretch(points, old, new, scales, *_assign_points(*members, changed, as_paper))
         clouds.append(cloud)
-        origins.append(sources + rows.start if rows.start else sources)
-    return with_scaled_labels(scene, scales, grounded=not as_paper).with_sweep_points(clouds, origins)
+        source_rows.append(sources + rows.start if rows.start else sources)
+    return with_scaled_labels(scene, scales, grounded=not as_paper).with_sweep_points(clouds, source_rows)

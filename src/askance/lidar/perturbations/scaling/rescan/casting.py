@@ -10,24 +10,26 @@ from askance.lidar.perturbations.scaling.rescan.rays import (
     Ray,
     Rays,
     azimuth_of,
-    chord,
+    box_crossing,
     laser_at,
     wrapped,
 )
-from askance.lidar.perturbations.scaling.rescan.roles import HIDDEN, RETURNED, Target, observed
+from askance.lidar.perturbations.scaling.rescan.roles import OCCLUDED, RETURNED, Target, observed
 from askance.lidar.perturbations.scaling.rescan.rows import BIN, Rows, nearest_in_row
 
 # Neighbouring returns closer than this lie on one surface.
 _SMOOTH_M = 0.5
-# A step along a ray that turns the sensor's line of sight by less than this needs no second look.
+# A step along a ray that turns the sensor's line of sight by less than this needs no second pass.
 _SETTLED = 0.0015
 
 
 @kernel
-def _rise(ray: Ray, other: Ray, share: float) -> float:
+def _range_step(ray: Ray, other: Ray, share: float) -> float:
     """How much farther the surface is, a `share` of the way from one return to its neighbour."""
-    rise = other.reach - ray.reach
-    return float(rise * share) if other.role == RETURNED and abs(rise) < _SMOOTH_M and 0 < share < 1 else 0.0
+    step_m = other.range_m - ray.range_m
+    return (
+        float(step_m * share) if other.role == RETURNED and abs(step_m) < _SMOOTH_M and 0 < share < 1 else 0.0
+    )
 
 
 @kernel
@@ -38,23 +40,23 @@ def _return_near(rays: Rays, first: int, stop: int, index: int) -> Ray:
 
 
 @kernel
-def _rise_to(rays: Rays, starts: Ints, row: int, place: int, azimuth: float, elevation: float) -> float:
+def _range_step_to(rays: Rays, starts: Ints, row: int, place: int, azimuth: float, elevation: float) -> float:
     """How much farther the surface is in a direction than at the nearest return, `place` in `row`."""
     ray, first, stop = rays[place], starts[row], starts[row + 1]
     beside = rays[min(place + 1, stop - 1) if azimuth > ray.azimuth else max(place - 1, first)]
-    rise = _rise(ray, beside, (azimuth - ray.azimuth) / (beside.azimuth - ray.azimuth))
+    step_m = _range_step(ray, beside, (azimuth - ray.azimuth) / (beside.azimuth - ray.azimuth))
     row = min(row + 1, len(starts) - 2) if elevation > ray.elevation else max(row - 1, 0)
     first, stop = starts[row], starts[row + 1]
     beside = _return_near(rays, first, stop, nearest_in_row(rays, first, stop, azimuth))
-    return rise + _rise(ray, beside, (elevation - ray.elevation) / (beside.elevation - ray.elevation))
+    return step_m + _range_step(ray, beside, (elevation - ray.elevation) / (beside.elevation - ray.elevation))
 
 
 @kernel
 def cast(rows: Rows, centre: float, lasers: Lasers, target: Target, changed: bool) -> None:
-    """End each ray on the scaled object if it gets there and meets it.
+    """End each ray that reaches the scaled object on its surface.
 
-    A ray is taken into the object's old size, where it no longer starts at the sensor. It is followed to
-    where it agrees with the depth that the sensor saw in that direction, and ends as the ray there did.
+    Each ray is transformed by the inverse of the scale, so that it no longer starts at the sensor. It is then
+    followed until its range matches the original depth image, and takes that pixel's return or dropout.
     """
     rays, starts, row_at, low = rows
     old, new = target.old, target.new
@@ -63,39 +65,43 @@ def cast(rows: Rows, centre: float, lasers: Lasers, target: Target, changed: boo
     yy = along * sin * sin + across * cos * cos
     start_x, start_y = old[0] - xx * old[0] - xy * old[1], old[1] - xy * old[0] - yy * old[1]
     parallax = max(abs(along - 1), abs(across - 1), abs(up - 1)) * (old[3] + old[5] + abs(old[2]))
-    last_reach = 0.0
+    last_range_m = 0.0
     for index in range(len(rays)):
         ray = rays[index]
-        if ray.new_reach == 0 or not (changed or ray.role == HIDDEN):
+        if ray.new_range_m == 0 or not (changed or ray.role == OCCLUDED):
             continue
-        enter, leave = chord(ray, new)
-        if not enter < min(leave, ray.new_reach):
-            last_reach = 0.0
+        enter, leave = box_crossing(ray, new)
+        if not enter < min(leave, ray.new_range_m):
+            last_range_m = 0.0
             continue
         step_x, step_y = xx * ray.x + xy * ray.y, xy * ray.x + yy * ray.y
         start_z = old[2] + (ray.height - new[2]) * up
-        reach = last_reach if enter < last_reach < leave else (enter + leave) / 2
-        for second_look in range(2):
-            x, y, z = start_x + step_x * reach, start_y + step_y * reach, start_z + ray.slope * up * reach
+        range_m = last_range_m if enter < last_range_m < leave else (enter + leave) / 2
+        for second_pass in range(2):
+            x, y, z = (
+                start_x + step_x * range_m,
+                start_y + step_y * range_m,
+                start_z + ray.slope * up * range_m,
+            )
             distance = math.sqrt(x * x + y * y) + 1e-6
             azimuth, elevation = wrapped(azimuth_of(x, y) - centre), laser_at(lasers, z, 1 / distance)[1]
             row = row_at[int(min(max((elevation - low) * (1 / BIN), 0.0), len(row_at) - 1))]
             first, stop = starts[row], starts[row + 1]
             place = nearest_in_row(rays, first, stop, azimuth)
             nearest = rays[place]
-            model = rays[place if nearest.stand_in == NONE else nearest.stand_in]
+            model = rays[place if nearest.donor == NONE else nearest.donor]
             guide = model if model.role == RETURNED else _return_near(rays, first, stop, place)
             if guide.role != RETURNED:
                 break
-            # A stand-in tells how deep in the box the surface lies, not how far it is.
-            step = guide.reach - distance + (nearest.entry - guide.entry if model.role == RETURNED else 0)
-            done = second_look or abs(step) * parallax < _SETTLED * distance * distance
+            # A donor gives the surface's depth within the box, not its range.
+            step = guide.range_m - distance + (nearest.entry - guide.entry if model.role == RETURNED else 0)
+            done = second_pass or abs(step) * parallax < _SETTLED * distance * distance
             if done and nearest.role == RETURNED:
-                step += _rise_to(rays, starts, row, place, azimuth, elevation)
-            reach += step * distance / max(step_x * x + step_y * y, 1e-6)
-            last_reach = reach = min(max(reach, enter), leave)
+                step += _range_step_to(rays, starts, row, place, azimuth, elevation)
+            range_m += step * distance / max(step_x * x + step_y * y, 1e-6)
+            last_range_m = range_m = min(max(range_m, enter), leave)
             if done:
                 break
-        if observed(model) and 0 < reach < ray.new_reach:
-            ray.new_reach = ray.new_seen = reach
+        if observed(model) and 0 < range_m < ray.new_range_m:
+            ray.new_range_m = ray.new_known_m = range_m
             ray.new_owner, ray.new_surface = target.owner, model.surface

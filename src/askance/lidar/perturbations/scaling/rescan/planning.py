@@ -1,4 +1,4 @@
-"""Where each object is in the sensor's sight, and the order in which the objects are scanned."""
+"""The directions that each object covers, and the order in which the objects are rescanned."""
 
 import math
 
@@ -9,10 +9,10 @@ from askance.kernels.jit import kernel
 from askance.lidar.perturbations.scaling.boxes import scaled_boxes
 from askance.lidar.perturbations.scaling.rescan.table import SECTORS, sector_of
 
-# Labels are tight, and what they leave of an object would stay behind as a shell. The floor has no margin.
+# Without a margin, points just outside a tight label would stay behind. The bottom face gets none.
 _MARGINS_M = 0.12 * np.array([0, 0, 0.5, 2, 2, 1, 0])
 _CORE = np.array([1, 1, 1, 0.94, 0.94, 0.94, 1])
-# A window reaches past its object, to see what lies around and which lasers pass there.
+# A window extends past its object, to include the background and the lasers that pass nearby.
 _AZIMUTH_MARGIN, _ELEVATION_MARGIN, _STEEPEST = 0.016, 0.012, 2.0
 
 
@@ -59,7 +59,7 @@ def windows_of(targets: Floats, laser_height: float) -> Floats:
 
 @kernel
 def scanning_order(near_to_far: Ints, windows: Floats, changed: Mask, shrinking: Mask) -> Ints:
-    """The objects to scan, so that each is as much in sight as it can be.
+    """The objects to rescan, ordered so that each is as little occluded as possible when its turn comes.
 
     First, from near to far, those that shrink and the unchanged ones behind them; then the rest, far to near.
     """

@@ -1,4 +1,4 @@
-"""Points as the rays that found them. Everything here is relative to the sensor's origin."""
+"""Recovers the ray behind each point. All coordinates are relative to the sensor's origin."""
 
 import math
 from collections.abc import Callable
@@ -18,32 +18,32 @@ RAY = np.dtype(
         ("azimuth", np.float32),
         # The same for all rays of one laser, and in the order of the lasers.
         ("elevation", np.float32),
-        # After a level distance d, the ray is at (d·x, d·y, height + d·slope).
+        # At a horizontal distance d, the ray is at (d·x, d·y, height + d·slope).
         ("x", np.float32),
         ("y", np.float32),
         ("height", np.float32),
         ("slope", np.float32),
-        # The level distance at which it ends; infinite if nothing is known to stop it.
-        ("reach", np.float32),
-        # How far it was really observed. Any reach beyond that is a guess.
-        ("seen", np.float32),
+        # The horizontal distance at which it ends; infinite if nothing is known to stop it.
+        ("range_m", np.float32),
+        # How far the real scan shows it to go. Any range beyond that is an estimate.
+        ("known_m", np.float32),
         # The object that it ends on.
         ("owner", np.int32),
-        # The point of the cloud that has its surface's fields; NONE if it brings no return.
+        # The point from which it copies surface fields such as intensity; NONE if it has no return.
         ("surface", np.int32),
-        # The point of the cloud that has its laser's fields: its own, or the nearest of the same laser.
+        # The point from which it copies laser fields such as ring: its own, or the same laser's nearest.
         ("source", np.int32),
         # Its place in the table of all rays, and the next ray of that table at about the same azimuth.
         ("slot", np.int32),
         ("next", np.int32),
         ("changed", np.bool_),
-        # The rest serves the object at hand: the ray's role, where it enters the old box, the ray that stands
-        # in for it, and how it ends once the object is scaled.
+        # The rest is for the object being rescanned: the ray's role, where it enters the old box, the ray
+        # that it copies if it was occluded, and how it ends once the object is scaled.
         ("role", np.int8),
         ("entry", np.float32),
-        ("stand_in", np.int32),
-        ("new_reach", np.float32),
-        ("new_seen", np.float32),
+        ("donor", np.int32),
+        ("new_range_m", np.float32),
+        ("new_known_m", np.float32),
         ("new_owner", np.int32),
         ("new_surface", np.int32),
     ],
@@ -59,7 +59,7 @@ Box: TypeAlias = tuple[float, float, float, float, float, float, float, float]
 
 _HEIGHT_STEP_M, _HEIGHTS, _LEVEL = 0.02, 32, 15
 _SLOPE_BIN, _SLOPE_BINS, _LOWEST_SLOPE = 0.001, 1000, -0.65
-_TYPICAL_REACH_M = 10.0
+_TYPICAL_RANGE_M = 10.0
 
 
 @kernel
@@ -81,11 +81,11 @@ def wrapped(angle: float) -> float:
 
 
 @kernel
-def laser_at(lasers: Lasers, z: float, per_reach: float) -> tuple[float, float]:
-    """The height and the elevation of the laser that finds a point."""
+def laser_at(lasers: Lasers, z: float, inverse_range: float) -> tuple[float, float]:
+    """The height and the elevation of the laser that measured a point."""
     upper, lower, divide = lasers
-    height = upper if (z - upper) * per_reach > divide else lower
-    return height, (z - height) * per_reach + (height - upper) * (1 / _TYPICAL_REACH_M)
+    height = upper if (z - upper) * inverse_range > divide else lower
+    return height, (z - height) * inverse_range + (height - upper) * (1 / _TYPICAL_RANGE_M)
 
 
 @kernel
@@ -94,8 +94,8 @@ def _pairs_on_cones(points: Floats, origin: Floats) -> Floats:
     pairs = np.zeros((_SLOPE_BINS, _HEIGHTS), np.float32)
     for row in range(len(points)):
         x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]
-        per_reach = 1 / _SLOPE_BIN / math.sqrt(x * x + y * y + 0.01)
-        place, fall = z * per_reach - _LOWEST_SLOPE / _SLOPE_BIN, _HEIGHT_STEP_M * per_reach
+        inverse_range = 1 / _SLOPE_BIN / math.sqrt(x * x + y * y + 0.01)
+        place, fall = z * inverse_range - _LOWEST_SLOPE / _SLOPE_BIN, _HEIGHT_STEP_M * inverse_range
         for height in range(_HEIGHTS):
             lowered = place - (height - _LEVEL) * fall
             if 1 <= lowered < _SLOPE_BINS - 1:
@@ -109,7 +109,7 @@ def _pairs_on_cones(points: Floats, origin: Floats) -> Floats:
 
 @kernel
 def find_lasers(sample: Floats, origin: Floats) -> Lasers:
-    """Where the rays start: at the heights from which the `sample` lies on the fewest cones.
+    """Estimate the lasers' heights: those from which the `sample` of points lies on the fewest cones.
 
     KITTI's two blocks of lasers sit 0.2 and 0.12 m above its origin, which at 10 m is three beams' worth.
     """
@@ -138,22 +138,22 @@ def find_lasers(sample: Floats, origin: Floats) -> Lasers:
 
 
 @kernel
-def aim(ray: Ray, points: Floats, row: int, origin: Floats, lasers: Lasers) -> None:
-    """Make `ray` the one that found a point."""
+def ray_from_point(ray: Ray, points: Floats, row: int, origin: Floats, lasers: Lasers) -> None:
+    """Fill in `ray` as the one that measured `points[row]`."""
     x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]
-    ray.reach = ray.seen = reach = max(math.sqrt(x * x + y * y), 1e-6)
-    per_reach = 1 / reach
-    ray.azimuth, ray.x, ray.y = azimuth_of(x, y), x * per_reach, y * per_reach
-    ray.height, ray.elevation = laser_at(lasers, z, per_reach)
-    ray.slope = (z - ray.height) * per_reach
+    ray.range_m = ray.known_m = range_m = max(math.sqrt(x * x + y * y), 1e-6)
+    inverse_range = 1 / range_m
+    ray.azimuth, ray.x, ray.y = azimuth_of(x, y), x * inverse_range, y * inverse_range
+    ray.height, ray.elevation = laser_at(lasers, z, inverse_range)
+    ray.slope = (z - ray.height) * inverse_range
     ray.surface = ray.source = row
     ray.owner, ray.slot, ray.changed = NONE, NONE, False
 
 
 @kernel
-def in_view(ray: Ray, reach: float, view: Floats) -> bool:
-    """Whether a ray, at a level distance, is inside all of the (K, 4) planes."""
-    x, y, z = ray.x * reach, ray.y * reach, ray.height + ray.slope * reach
+def in_view(ray: Ray, range_m: float, view: Floats) -> bool:
+    """Whether a ray, at a horizontal range, is inside all of the (K, 4) planes."""
+    x, y, z = ray.x * range_m, ray.y * range_m, ray.height + ray.slope * range_m
     for plane in range(len(view)):
         if view[plane, 0] * x + view[plane, 1] * y + view[plane, 2] * z + view[plane, 3] < 0:
             return False
@@ -161,8 +161,8 @@ def in_view(ray: Ray, reach: float, view: Floats) -> bool:
 
 
 @kernel
-def chord(ray: Ray, box: Box) -> tuple[float, float]:
-    """The level distances at which a ray enters and leaves a box; it misses unless the first is less."""
+def box_crossing(ray: Ray, box: Box) -> tuple[float, float]:
+    """The ranges at which a ray enters and leaves a box. It misses the box unless the first is smaller."""
     cos, sin = box[6], box[7]
     per_along, per_across = 1 / (ray.x * cos + ray.y * sin + 1e-30), 1 / (ray.y * cos - ray.x * sin + 1e-30)
     per_up = 1 / (ray.slope + 1e-30)

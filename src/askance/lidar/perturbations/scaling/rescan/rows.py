@@ -10,19 +10,27 @@ import numpy as np
 
 from askance.arrays import Array, Floats, Ints
 from askance.kernels.jit import kernel
-from askance.lidar.perturbations.scaling.rescan.rays import NONE, RAY, Lasers, Ray, Rays, aim, as_int
+from askance.lidar.perturbations.scaling.rescan.rays import (
+    NONE,
+    RAY,
+    Lasers,
+    Ray,
+    Rays,
+    as_int,
+    ray_from_point,
+)
 
 BIN = 0.0004
-# Empty bins that part two rows.
+# This many empty bins separate two rows.
 _ROW_GAP = 3
 _STEP_BIN, _STEP_BINS = 0.0001, 400
-_LEAST_REGULAR_SHARE = 0.35
-_MOST_RESTORED = 1_000_000
+_MIN_REGULAR_SHARE = 0.35
+_MAX_RESTORED = 1_000_000
 _SHARP_BINS, _BEAM_BINS = 6, 5000
 
-# A ray of the table within a window: its slot, its azimuth from the window's centre, its `BIN` of elevation.
-SIGHTING = np.dtype([("slot", np.int32), ("azimuth", np.float32), ("bin", np.int32)])
-Sightings: TypeAlias = Array
+# Refers to a ray within a window: its slot in the table, its azimuth from the centre, its elevation `BIN`.
+RAY_REF = np.dtype([("slot", np.int32), ("azimuth", np.float32), ("bin", np.int32)])
+RayRefs: TypeAlias = Array
 
 
 class Window(NamedTuple):
@@ -77,30 +85,28 @@ def _find_rows(counts: Ints, span: float, row_gap: int, row_at: Ints) -> int:
 
 
 @kernel
-def _sort_into_rows(found: Sightings, row_at: Ints, starts: Ints, ordered: Sightings) -> None:
-    """Order `found`, whose azimuths nearly ascend already. `starts` comes as zeros, with one to spare."""
+def _sort_into_rows(found: RayRefs, row_at: Ints, starts: Ints, ordered: RayRefs) -> None:
+    """Sort `found`, nearly in azimuth order already, into rows. `starts` must be rows + 2 zeros."""
     for index in range(len(found)):
         starts[row_at[found[index].bin] + 2] += 1
     for row in range(1, len(starts)):
         starts[row] += starts[row - 1]
     for index in range(len(found)):
-        sighting = found[index]
-        row = row_at[sighting.bin]
+        ref = found[index]
+        row = row_at[ref.bin]
         place, starts[row + 1] = starts[row + 1], starts[row + 1] + 1
-        while (
-            place and ordered[place - 1].azimuth > sighting.azimuth and row_at[ordered[place - 1].bin] == row
-        ):
+        while place and ordered[place - 1].azimuth > ref.azimuth and row_at[ordered[place - 1].bin] == row:
             ordered[place], place = ordered[place - 1], place - 1
-        ordered[place] = sighting
+        ordered[place] = ref
 
 
 @kernel
-def _azimuth_step(ordered: Sightings) -> tuple[float, bool]:
-    """The usual gap between neighbours in a row, and whether the gaps keep to it."""
+def _azimuth_step(ordered: RayRefs) -> tuple[float, bool]:
+    """The typical azimuth step between neighbours in a row, and whether the steps are regular."""
     counts, total, stride = np.zeros(_STEP_BINS, np.int64), 0, len(ordered) // 400 * 2 + 1
     for place in range(1, len(ordered), stride):
         gap = (ordered[place].azimuth - ordered[place - 1].azimuth) * (1 / _STEP_BIN)
-        # Two returns of one ray are no gap.
+        # Skip dual returns, which share an azimuth.
         if gap >= 1:
             counts[int(min(gap, _STEP_BINS - 1))] += 1
             total += 1
@@ -113,7 +119,7 @@ def _azimuth_step(ordered: Sightings) -> tuple[float, bool]:
         gap = ordered[place].azimuth - ordered[place - 1].azimuth
         if abs(gap - median) < 0.25 * median:
             regular, length = regular + 1, length + gap
-    if regular > _LEAST_REGULAR_SHARE * total + 2:
+    if regular > _MIN_REGULAR_SHARE * total + 2:
         return length / regular, True
     return 1.5 * median if total else _STEP_BINS * _STEP_BIN, False
 
@@ -123,17 +129,17 @@ def _restore(ray: Ray, centre: float, azimuth: float) -> None:
     """Turn a copy of a ray into one of the same laser that brought no return."""
     bearing = np.float32(centre + azimuth)
     ray.azimuth, ray.x, ray.y = azimuth, math.cos(bearing), math.sin(bearing)
-    ray.reach = ray.seen = math.inf
+    ray.range_m = ray.known_m = math.inf
     ray.owner = ray.surface = ray.slot = NONE
 
 
 @kernel
 def _with_gaps_filled(
-    table: Rays, ordered: Sightings, starts: Ints, window: Window, step: float, least: float
+    table: Rays, ordered: RayRefs, starts: Ints, window: Window, step: float, least: float
 ) -> Rays:
     """The rays in order, with one every `step` in each gap of `least` steps or more. Updates `starts`.
 
-    A restored ray is `seen` only as far as the returns on both sides of its gap.
+    A restored ray's `known_m` is the larger range of the returns on the two sides of its gap.
     """
     rays = np.empty(len(ordered) + len(starts) * int((window.right - window.left) / step + 3), RAY)
     count = first = 0
@@ -148,11 +154,11 @@ def _with_gaps_filled(
                 stop = start + step * (int((window.right - start) / step) + 1)
             if stop - start >= least * step:
                 steps = int((stop - start) / step + 0.5)
-                around = max(table[before.slot].reach, table[after.slot].reach)
+                around = max(table[before.slot].range_m, table[after.slot].range_m)
                 for missing in range(1, steps):
                     rays[count] = table[before.slot if 2 * missing < steps else after.slot]
                     _restore(rays[count], window.centre, start + (stop - start) * missing / steps)
-                    rays[count].seen = around if first < place < last else math.inf
+                    rays[count].known_m = around if first < place < last else math.inf
                     count += 1
             if place < last:
                 ray, rays[count] = rays[count], table[after.slot]
@@ -164,7 +170,7 @@ def _with_gaps_filled(
 
 
 @kernel
-def _add_silent_lasers(found: Sightings, count: int, beams: Rays, window: Window, counts: Ints) -> int:
+def _add_empty_lasers(found: RayRefs, count: int, beams: Rays, window: Window, counts: Ints) -> int:
     """Append a ray for each laser of `beams` that has no return at all in the window."""
     for index in range(len(beams)):
         if not window.low <= beams[index].elevation < window.high:
@@ -177,20 +183,20 @@ def _add_silent_lasers(found: Sightings, count: int, beams: Rays, window: Window
         for other in range(max(place - bins, 0), min(place + bins + 1, len(counts))):
             near += counts[other]
         if near == 0:
-            sighting = found[count]
-            sighting.slot, sighting.azimuth, sighting.bin = index, (window.left + window.right) / 2, place
+            ref = found[count]
+            ref.slot, ref.azimuth, ref.bin = index, (window.left + window.right) / 2, place
             counts[place], count = 1, count + 1
     return count
 
 
 @kernel
-def into_rows(table: Rays, beams: int, found: Sightings, count: int, window: Window) -> Rows:
-    """Rows from the first `count` of `found`, which has room for the `beams` that head the table."""
+def into_rows(table: Rays, beams: int, found: RayRefs, count: int, window: Window) -> Rows:
+    """Sort the first `count` of `found` into rows. `found` needs room for `beams` more rays."""
     counts = np.zeros(int((window.high - window.low) / BIN) + 2, np.int64)
     for index in range(count):
         counts[found[index].bin] += 1
-    found = found[: _add_silent_lasers(found, count, table[:beams], window, counts)]
-    row_at, ordered = np.zeros(len(counts), np.int64), np.empty(len(found), SIGHTING)
+    found = found[: _add_empty_lasers(found, count, table[:beams], window, counts)]
+    row_at, ordered = np.zeros(len(counts), np.int64), np.empty(len(found), RAY_REF)
     for row_gap in (_ROW_GAP, len(counts)):
         starts = np.zeros(_find_rows(counts, window.right - window.left, row_gap, row_at) + 2, np.int64)
         for index in range(len(ordered)):
@@ -199,7 +205,7 @@ def into_rows(table: Rays, beams: int, found: Sightings, count: int, window: Win
         step, regular = _azimuth_step(ordered)
         if regular:
             break
-    step = max(step, len(starts) * (window.right - window.left) / _MOST_RESTORED)
+    step = max(step, len(starts) * (window.right - window.left) / _MAX_RESTORED)
     rays = _with_gaps_filled(table, ordered, starts[:-1], window, step, 1.6 if regular else 5.0)
     return Rows(rays, starts[:-1], row_at, window.low)
 
@@ -219,10 +225,10 @@ def nearest_in_row(rays: Rays, first: int, stop: int, azimuth: float) -> int:
 
 @kernel
 def list_beams(points: Floats, sampled: Ints, origin: Floats, lasers: Lasers, table: Rays) -> int:
-    """Head `table` with a ray of each laser whose `sampled` rays share an elevation, and count them."""
+    """Put one ray for each laser found among the `sampled` points at the start of `table`; count them."""
     counts, examples = np.zeros(_BEAM_BINS, np.int64), np.zeros(_BEAM_BINS, np.int64)
     for row in sampled:
-        aim(table[0], points, row, origin, lasers)
+        ray_from_point(table[0], points, row, origin, lasers)
         place = table[0].elevation / BIN + _BEAM_BINS / 2
         if 0 <= place < _BEAM_BINS:
             counts[int(place)] += 1
@@ -236,8 +242,8 @@ def list_beams(points: Floats, sampled: Ints, origin: Floats, lasers: Lasers, ta
                 fullest = first
                 for place in range(first, last + 1):
                     fullest = place if counts[place] > counts[fullest] else fullest
-                aim(table[beams], points, examples[fullest], origin, lasers)
+                ray_from_point(table[beams], points, examples[fullest], origin, lasers)
                 beams, sharp = beams + 1, sharp + total - 1
         first = last + 1
-    # Where most rays lie on no sharp beam, the few that seem to are chance.
+    # If most rays lie on no distinct beam, the sensor has none, and those found are coincidences.
     return beams if sharp > max(len(sampled) / 2, 4 * beams) else 0

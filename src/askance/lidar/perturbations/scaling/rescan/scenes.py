@@ -6,7 +6,7 @@ from askance.arrays import Floats, Ints, Mask
 from askance.geometry.containment import owned_points
 from askance.kernels.jit import kernel
 from askance.lidar.perturbations.scaling.boxes import with_scaled_labels
-from askance.lidar.perturbations.scaling.rescan.background import uncover
+from askance.lidar.perturbations.scaling.rescan.background import fill_background
 from askance.lidar.perturbations.scaling.rescan.casting import cast
 from askance.lidar.perturbations.scaling.rescan.planning import (
     scanning_order,
@@ -18,14 +18,14 @@ from askance.lidar.perturbations.scaling.rescan.rays import NONE, RAY, Box, Lase
 from askance.lidar.perturbations.scaling.rescan.roles import (
     Target,
     assign_roles,
-    choose_stand_ins,
+    choose_donors,
     find_ground,
 )
-from askance.lidar.perturbations.scaling.rescan.rows import SIGHTING, Window, into_rows, list_beams
+from askance.lidar.perturbations.scaling.rescan.rows import RAY_REF, Window, into_rows, list_beams
 from askance.lidar.perturbations.scaling.rescan.table import SECTORS, gather, list_rays, store, write_cloud
 from askance.lidar.scene import FieldOfView, Scene
 
-# Places in a cloud, spread so as not to fall in step with the order of its lasers.
+# Relative positions at which a cloud is sampled. Golden-ratio steps avoid aliasing with the laser order.
 _SAMPLE = np.sort(np.arange(800) * 0.6180339887 % 1)
 # These fields belong to the ray; all others belong to the surface that it meets.
 _LASER_FIELDS = ("ring", "time_lag")
@@ -34,18 +34,18 @@ _LASER_FIELDS = ("ring", "time_lag")
 def rescan(scene: Scene, scales: Floats) -> Scene:
     """Scale objects by (N, 3) factors about their bottom faces, and scan them again."""
     of_laser = np.array([name in _LASER_FIELDS for name in scene.fields])
-    clouds, origins = [], []
+    clouds, source_rows = [], []
     for rows, boxes, origin in scene.each_sweep():
         cloud, sources = _rescan_sweep(
             scene.points[rows], boxes, scales, np.array(origin, float), scene.view, of_laser
         )
         clouds.append(cloud)
-        origins.append(sources + rows.start if rows.start else sources)
-    return with_scaled_labels(scene, scales, grounded=True).with_sweep_points(clouds, origins)
+        source_rows.append(sources + rows.start if rows.start else sources)
+    return with_scaled_labels(scene, scales, grounded=True).with_sweep_points(clouds, source_rows)
 
 
 def _cropping_planes(view: FieldOfView | None, sample: Floats, origin: Floats) -> Floats:
-    """A scan that was cropped to the labelled view stays so; any other has rays all round."""
+    """The view's planes if the scan was cropped to them, so that no point is added outside; else none."""
     if view is None or np.count_nonzero(view.holds_points(sample)) < 0.98 * len(sample):
         return np.empty((0, 4))
     planes = view.planes.copy()
@@ -98,8 +98,8 @@ def _scan_objects(
     order: Ints,
     changed: Mask,
 ) -> Rays:
-    """The table, whose first `count` rays are in use, once the objects in `order` have been scanned."""
-    found = np.empty(len(table), SIGHTING)
+    """Rescan the objects in `order`, and return the table of rays. Its first `count` are in use at first."""
+    found = np.empty(len(table), RAY_REF)
     for owner in order:
         bounds = windows[owner]
         window = Window(bounds[0], bounds[1], bounds[2], bounds[3], bounds[4])
@@ -107,13 +107,13 @@ def _scan_objects(
         target = Target(owner, _box(targets[0, owner]), _box(targets[1, owner]), _box(targets[2, owner]))
         ground, ground_surface = find_ground(rows.rays, target.old)
         assign_roles(rows.rays, target, ground, view)
-        choose_stand_ins(rows.rays, rows.starts)
+        choose_donors(rows.rays, rows.starts)
         if changed[owner]:
-            uncover(rows.rays, rows.starts, ground, ground_surface)
+            fill_background(rows.rays, rows.starts, ground, ground_surface)
         cast(rows, window.centre, lasers, target, changed[owner])
         if count + len(rows.rays) > len(table):
             full, table = table, np.empty(2 * count + len(rows.rays), RAY)
-            found = np.empty(len(table), SIGHTING)
+            found = np.empty(len(table), RAY_REF)
             for slot in range(count):
                 table[slot] = full[slot]
         count = store(rows.rays, window.centre, table, count, heads)

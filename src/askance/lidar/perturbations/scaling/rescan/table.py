@@ -10,14 +10,14 @@ from askance.lidar.perturbations.scaling.rescan.rays import (
     NONE,
     Lasers,
     Rays,
-    aim,
     as_int,
     azimuth_of,
     in_view,
     laser_at,
+    ray_from_point,
     wrapped,
 )
-from askance.lidar.perturbations.scaling.rescan.rows import BIN, Sightings, Window
+from askance.lidar.perturbations.scaling.rescan.rows import BIN, RayRefs, Window
 from askance.lidar.perturbations.scaling.stretch import copy_rows
 
 SECTORS = 2048
@@ -61,15 +61,15 @@ def list_rays(
             and lows[sector] <= laser_at(lasers, z, 1 / math.sqrt(x * x + y * y))[1] <= highs[sector]
         ):
             ray = table[count]
-            aim(ray, points, row, origin, lasers)
+            ray_from_point(ray, points, row, origin, lasers)
             ray.owner, ray.slot, ray.next = owners[row], count, heads[sector]
             heads[sector], count = count, count + 1
     return count
 
 
 @kernel
-def gather(table: Rays, heads: Ints, window: Window, found: Sightings) -> int:
-    """Note the rays of a window in `found`, by nearly ascending azimuth, and count them."""
+def gather(table: Rays, heads: Ints, window: Window, found: RayRefs) -> int:
+    """List the rays of a window in `found`, by nearly ascending azimuth, and count them."""
     first, count = sector_of(window.centre + window.left), 0
     for turned in range(first, min(sector_of(window.centre + window.right) + 1, first + SECTORS)):
         slot = heads[turned % SECTORS]
@@ -77,28 +77,28 @@ def gather(table: Rays, heads: Ints, window: Window, found: Sightings) -> int:
             ray = table[slot]
             azimuth = wrapped(ray.azimuth - window.centre)
             if window.low <= ray.elevation < window.high and window.left <= azimuth <= window.right:
-                sighting, count = found[count], count + 1
-                sighting.slot, sighting.azimuth = slot, azimuth
-                sighting.bin = int((ray.elevation - window.low) * (1 / BIN))
+                ref, count = found[count], count + 1
+                ref.slot, ref.azimuth = slot, azimuth
+                ref.bin = int((ray.elevation - window.low) * (1 / BIN))
             slot = ray.next
     return count
 
 
 @kernel
 def store(rays: Rays, centre: float, table: Rays, count: int, heads: Ints) -> int:
-    """Keep how the rays end now. Gives the new count of the table, which must have room for them all."""
+    """Write the rays' new ends into the table, which must have room for them all. Returns its new count."""
     for index in range(len(rays)):
         ray = rays[index]
-        if ray.new_reach == ray.reach and ray.new_seen == ray.seen and ray.new_owner == ray.owner:
+        if ray.new_range_m == ray.range_m and ray.new_known_m == ray.known_m and ray.new_owner == ray.owner:
             continue
         kept = table[count if ray.slot == NONE else ray.slot]
         if ray.slot == NONE:
             table[count], sector = ray, sector_of(centre + ray.azimuth) % SECTORS
             kept.azimuth, kept.slot, kept.next = wrapped(centre + ray.azimuth), count, heads[sector]
             heads[sector], count = count, count + 1
-        kept.reach, kept.seen, kept.owner, kept.surface = (
-            ray.new_reach,
-            ray.new_seen,
+        kept.range_m, kept.known_m, kept.owner, kept.surface = (
+            ray.new_range_m,
+            ray.new_known_m,
             ray.new_owner,
             ray.new_surface,
         )
@@ -110,7 +110,7 @@ def store(rays: Rays, centre: float, table: Rays, count: int, heads: Ints) -> in
 def write_cloud(
     points: Floats, origin: Floats, rays: Rays, real: int, view: Floats, of_laser: Mask
 ) -> tuple[Floats, Ints]:
-    """The old points in their order, then those of the restored `rays`, which follow the `real` ones."""
+    """The new cloud and each point's old row. The first `real` of `rays` had a return in the old cloud."""
     cloud = np.empty((len(points) + len(rays) - real, points.shape[1]), np.float32)
     sources = np.empty(len(cloud), np.int32)
     count = done = as_int(0)
@@ -122,9 +122,12 @@ def write_cloud(
         if stop > done:
             count = copy_rows(points, done, stop, cloud, sources, count)
         done = min(stop + 1, len(points))
-        if ray.surface != NONE and in_view(ray, ray.reach + 0.0, view):
-            cloud[count, 0], cloud[count, 1] = origin[0] + ray.x * ray.reach, origin[1] + ray.y * ray.reach
-            cloud[count, 2] = origin[2] + ray.height + ray.slope * ray.reach
+        if ray.surface != NONE and in_view(ray, ray.range_m + 0.0, view):
+            cloud[count, 0], cloud[count, 1] = (
+                origin[0] + ray.x * ray.range_m,
+                origin[1] + ray.y * ray.range_m,
+            )
+            cloud[count, 2] = origin[2] + ray.height + ray.slope * ray.range_m
             for field in range(3, points.shape[1]):
                 cloud[count, field] = points[ray.source if of_laser[field] else ray.surface, field]
             sources[count], count = ray.source, count + 1
