@@ -170,7 +170,7 @@ def broken():
 
 @pytest.mark.parametrize(
     ("factory", "message"),
-    [("not_a_perturbation", "must return a function"), ("broken", "on frame 000000: IndexError")],
+    [("not_a_perturbation", "must return a function"), ("broken", "on frame 000000: it raised IndexError")],
 )
 def test_a_users_mistake_is_named_and_nothing_is_written(run_cli, data, tmp_path, factory, message):
     run = run_cli(

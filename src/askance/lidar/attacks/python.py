@@ -1,15 +1,14 @@
 """A user's own perturbation or attack, named as `python:module:factory`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 from askance.arrays import Floats
-from askance.errors import InputError
 from askance.lidar.attacks.base import Attack, PerturbationAttack, Plan, Probe, QueryAttack, Rules, SizeAttack
 from askance.lidar.boxes import Objects
 from askance.lidar.scene import Scene
+from askance.models.python import calling
 from askance.registry import from_python
 
 
@@ -20,17 +19,6 @@ class _LoadedByName:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load_python_attack, (self.name,)
-
-    @contextmanager
-    def _errors_as_input(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise InputError(
-                f"{self.name} raised {type(error).__name__}: {error} (ASKANCE_DEBUG=1 shows the traceback)"
-            ) from error
 
 
 class _PythonPerturbation(_LoadedByName, PerturbationAttack):
@@ -43,7 +31,7 @@ class _PythonSizeAttack(_LoadedByName, SizeAttack):
     attack: SizeAttack
 
     def scales(self, objects: Objects, rules: Rules) -> Floats:
-        with self._errors_as_input():
+        with calling(None, self.name):
             return self.attack.scales(objects, rules)
 
 
@@ -53,7 +41,7 @@ class _PythonQueryAttack(_LoadedByName, QueryAttack):
     attack: QueryAttack
 
     def plan(self, scenes: Sequence[Scene], probe: Probe, rules: Rules) -> list[Plan]:
-        with self._errors_as_input():
+        with calling(None, self.name):
             return self.attack.plan(scenes, probe, rules)
 
 

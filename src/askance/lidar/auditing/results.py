@@ -11,7 +11,6 @@ from askance.arrays import Mask
 from askance.execution.provenance import Provenance
 from askance.gates.verdict import AuditVerdict
 from askance.io.documents import read_versioned
-from askance.io.receipts import refuse_unfinished
 from askance.lidar.attacks import parsing
 from askance.lidar.size_analysis import ClassSizes
 from askance.metrics.intervals import Interval
@@ -216,7 +215,6 @@ class AuditResults(_Record):
     @classmethod
     def load(cls, path: Path | str) -> "AuditResults":
         """Open a `results.json`, or the one in an audit's folder."""
-        refuse_unfinished(Path(path))
         stored = read_versioned(Path(path) / "results.json" if Path(path).is_dir() else Path(path), cls)
         # Validation has already made an older file's content that of the current version.
         return stored.model_copy(update={"format_version": cls.model_fields["format_version"].default})

@@ -12,6 +12,7 @@ from askance.execution.seeds import rng_for
 from askance.lidar.boxes import Objects
 from askance.lidar.perturbations.scaling import Scaling
 from askance.lidar.scene import ADDED, Scene
+from askance.models.python import calling
 
 #: It may move, remove or add points and move or resize labels. Labels keep their number, order and classes.
 Perturbation = Callable[[Scene, np.random.Generator], Scene]
@@ -31,18 +32,14 @@ def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> P
     rng = rng_for(seed, "perturbation", scene.frame_id)
     if isinstance(perturbation, Scaling):
         return Perturbed(perturbation(scene, rng), perturbation.scales)
-    where = f"{name}, on frame {scene.frame_id}"
     # A copy, because other attacks still need the clean scene. Its rows are numbered from 0, so that
     # each point of the result can be traced to a point of `scene`.
     given = replace(copy.deepcopy(scene), source_rows=np.arange(len(scene.points), dtype=np.int32))
     try:
-        return Perturbed(_checked(scene, perturbation(given, rng)), None)
+        with calling(None, "it"):
+            return Perturbed(_checked(scene, perturbation(given, rng)), None)
     except InputError as error:
-        raise InputError(f"{where}: {error}") from error
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{where}: {type(error).__name__}: {error} (ASKANCE_DEBUG=1 shows the traceback)"
-        ) from error
+        raise InputError(f"{name}, on frame {scene.frame_id}: {error}") from error
 
 
 def _checked(clean: Scene, result: object) -> Scene:

@@ -97,7 +97,7 @@ class SimulatedDataset(KittiDataset):
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> _Written:
         frame_id = self.copy_id(scene.frame_id, copy)
-        labels = CAMERA.resized(self._labels([scene.frame_id]), scene.objects.boxes)
+        labels = CAMERA.with_boxes(self._labels([scene.frame_id]), scene.objects.boxes)
         for folder, suffix, content in (
             ("label_2", "txt", labels.text().encode()),
             ("calib", "txt", CAMERA.text().encode()),
