@@ -111,7 +111,10 @@ def kinds_of_loss(results: AuditResults, model: str, class_name: str) -> Markup 
     rows = [row for row in swept + others if row.asr is not None]
     if not rows:
         return None
-    labels = [chart_text(row.attack) if row.sigma is None else signed_percent(row.sigma) for row in rows]
+    names = [row.attack if row.sigma is None else signed_percent(row.sigma) for row in rows]
+    labels = list(map(chart_text, names))
+    # A python: attack's whole name would leave no room for the bars.
+    ticks = [chart_text(name if len(name) <= 18 else f"…{name[-16:]}") for name in names]
     traces = [
         {"type": "bar", "x": labels, "y": np.round(shares, 1), "name": name, "marker": {"color": colour}}  # type: ignore[arg-type]
         for name, colour, shares in (
@@ -123,7 +126,7 @@ def kinds_of_loss(results: AuditResults, model: str, class_name: str) -> Markup 
         traces,
         height=320,
         barmode="stack",
-        xaxis={"type": "category", "tickangle": -45},
+        xaxis={"type": "category", "tickangle": -45, "tickvals": labels, "ticktext": ticks},
         yaxis=_percent_axis("Objects lost"),
     )
 

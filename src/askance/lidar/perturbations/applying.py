@@ -12,7 +12,6 @@ from askance.execution.seeds import rng_for
 from askance.lidar.boxes import Objects
 from askance.lidar.perturbations.scaling import Scaling
 from askance.lidar.scene import ADDED, Scene
-from askance.models.python import calling
 
 #: It may move, remove or add points and move or resize labels. Labels keep their number, order and classes.
 Perturbation = Callable[[Scene, np.random.Generator], Scene]
@@ -32,6 +31,9 @@ def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> P
     rng = rng_for(seed, "perturbation", scene.frame_id)
     if isinstance(perturbation, Scaling):
         return Perturbed(perturbation(scene, rng), perturbation.scales)
+    # This loads Pydantic, which scaling alone does not need.
+    from askance.models.python import calling
+
     # A copy, because other attacks still need the clean scene. Its rows are numbered from 0, so that
     # each point of the result can be traced to a point of `scene`.
     given = replace(copy.deepcopy(scene), source_rows=np.arange(len(scene.points), dtype=np.int32))
