@@ -15,7 +15,6 @@ import cv2
 from askance.arrays import Array
 from askance.camera.images import size_of
 from askance.camera.monitor.drawing import annotated
-from askance.camera.monitor.timeline import Timeline as Timeline
 from askance.camera.monitor.verdict import Verdict
 from askance.camera.sources import Frame
 from askance.errors import InputError
