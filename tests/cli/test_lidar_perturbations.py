@@ -12,6 +12,7 @@ import pytest
 from askance import lidar
 from askance.errors import InputError
 from askance.lidar.attacks import Plan, SizeAttack, parse_attack
+from askance.lidar.perturbations.scaling import Scaling
 from askance.report.lidar import audit_page
 from tests.support import perturbations
 from tests.support.toy_detector import perfect, rigid, write_toy_kitti
@@ -139,7 +140,9 @@ def test_registered_names_and_their_amounts(data, register):
 
 
 def test_a_perturbation_that_resizes_gets_size_figures(data, register):
-    register(lidar.PERTURBATIONS, "grow", lambda: lambda scene, rng: lidar.scale_scene(scene, 1.2))
+    register(
+        lidar.PERTURBATIONS, "grow", lambda: lambda scene, rng: Scaling(np.full((3, 3), 1.2))(scene, rng)
+    )
     _, grown, blind = lidar.audit(lidar.open_dataset(data), rigid(), ["grow", "blind:0.2"]).rows
     assert (grown.recall, grown.mean_abs_sigma) == pytest.approx((0, 0.2))
     assert grown.size_counts == blind.size_counts

@@ -10,7 +10,7 @@ from askance.arrays import Floats
 from askance.errors import InputError
 from askance.execution.seeds import rng_for
 from askance.lidar.boxes import Objects
-from askance.lidar.perturbations.scaling import Scaling
+from askance.lidar.perturbations.scaling import Scaling, scale_scene
 from askance.lidar.scene import ADDED, Scene
 
 #: It may move, remove or add points and move or resize labels. Labels keep their number, order and classes.
@@ -28,15 +28,16 @@ class Perturbed:
 
 def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> Perturbed:
     """Apply `perturbation`, which errors call `name`. Its generator comes from the seed and frame."""
-    rng = rng_for(seed, "perturbation", scene.frame_id)
     if isinstance(perturbation, Scaling):
-        return Perturbed(perturbation(scene, rng), perturbation.scales)
+        # Scaling needs neither random numbers nor the checks below.
+        return Perturbed(scale_scene(scene, perturbation.scales, perturbation.style), perturbation.scales)
     # This loads Pydantic, which scaling alone does not need.
     from askance.models.python import calling
 
     # A copy, because other attacks still need the clean scene. Its rows are numbered from 0, so that
     # each point of the result can be traced to a point of `scene`.
     given = replace(copy.deepcopy(scene), source_rows=np.arange(len(scene.points), dtype=np.int32))
+    rng = rng_for(seed, "perturbation", scene.frame_id)
     try:
         with calling(None, "it"):
             return Perturbed(_checked(scene, perturbation(given, rng)), None)
