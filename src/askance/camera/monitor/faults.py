@@ -45,20 +45,23 @@ class BlankCheck(FaultCheck[Array]):
 
 
 class FrozenCheck(FaultCheck[Array]):
-    """A picture that has stopped. The score is how many frames running have repeated the one before.
+    """A picture that has stopped. The score counts the frames that have repeated the one before.
 
-    Compression makes a frozen picture shimmer, much as it does the view from a standing car. But a car stops
-    gradually. So shimmer counts as a repeat only just after motion, or once the picture is already frozen.
+    Compression makes a frozen picture shimmer, and the view from a standing car only a little more. But a car
+    stops gradually. So shimmer counts as a repeat just after motion or once frozen, and otherwise against one.
     """
 
     # Changing a video's frame rate repeats a frame up to three times.
     threshold = 3.0
-    # A repeat differs by up to 2 grey levels. Shimmer moves 5% of the pixels by up to four times that.
-    _REPEAT_LEVELS, _SHIMMER_SHARE, _SHIMMER_FACTOR = 2, 0.05, 4
-    # A dark or foggy road moves by fewer levels, so those levels shrink with a contrast below this.
-    _FULL_CONTRAST = 100
-    # In motion, a tenth of the pixels change. After it, a codec takes some frames to settle.
-    _MOTION_SHARE, _SETTLING_FRAMES = 0.1, 10
+    # A pixel has changed if it moves by more than 2 grey levels. A dark or foggy road moves by less, so all
+    # levels shrink with a contrast below 100.
+    _CHANGE_LEVELS, _FULL_CONTRAST = 2, 100
+    # The share of pixels that change: at most in a repeat, at most in shimmer, and at least in motion.
+    _REPEAT_SHARE, _SHIMMER_SHARE, _MOTION_SHARE = 0.0002, 0.05, 0.1
+    # Compression moves no pixel by more than 16 levels between key frames, and no cell by more than 8 at one.
+    _PIXEL_LEVELS, _CELL_LEVELS = 16, 8
+    # How long a codec takes to settle once motion has ended.
+    _SETTLING_FRAMES = 10
 
     def __init__(self) -> None:
         self._before: Array | None = None
@@ -68,20 +71,21 @@ class FrozenCheck(FaultCheck[Array]):
         before, self._before = self._before, (sample := _middle(image))
         if before is None:
             return Finding(0)
-        levels = self._REPEAT_LEVELS * min(int(np.ptp(sample)) / self._FULL_CONTRAST, 1)
-        shimmer, change = self._SHIMMER_FACTOR * levels, cv2.absdiff(before, sample)
-        changed_share = np.count_nonzero(change > int(levels)) / change.size
-        moved = cv2.norm(_cells(before), _cells(sample), cv2.NORM_INF) > shimmer
+        scale, change = min(int(np.ptp(sample)) / self._FULL_CONTRAST, 1), cv2.absdiff(before, sample)
+        share = np.count_nonzero(change > int(scale * self._CHANGE_LEVELS)) / change.size
+        shimmers = share <= self._SHIMMER_SHARE and change.max() <= scale * self._PIXEL_LEVELS
+        moved = cv2.norm(_cells(before), _cells(sample), cv2.NORM_INF) > scale * self._CELL_LEVELS
         frozen = self._repeats > self.threshold
-        shimmers = changed_share <= self._SHIMMER_SHARE and change.max() <= shimmer
-        if changed_share == 0 or (shimmers and (frozen or self._settling > 0)):
+        if shimmers and (share <= self._REPEAT_SHARE or frozen or self._settling > 0):
             self._repeats, self._excused = self._repeats + 1, 0
+        elif shimmers:
+            self._repeats = max(self._repeats - 1, 0)
         elif frozen and not moved and self._excused < self.threshold:
             # A key frame encodes a frozen picture anew, which changes its fine detail for a few frames.
             self._excused += 1
         else:
             self._repeats = self._excused = 0
-        in_motion = moved and changed_share >= self._MOTION_SHARE
+        in_motion = moved and share >= self._MOTION_SHARE
         self._settling = self._SETTLING_FRAMES if in_motion else self._settling - 1
         return Finding(self._repeats)
 
