@@ -13,7 +13,8 @@ from askance.arrays import Array, Floats
 from askance.monitoring.checks import FaultCheck, Finding
 
 # The middle is sampled at 320 × 90 pixels, and averaged over cells of 10 × 10 of them.
-_SAMPLE_SIZE, _COLUMNS, _ROWS = (320, 90), 32, 9
+_COLUMNS, _ROWS, _CELL = 32, 9, 10
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def fault_checks() -> dict[str, FaultCheck[Array]]:
@@ -30,17 +31,17 @@ class BlankCheck(FaultCheck[Array]):
     threshold = 1.0
     # Compression leaves blotches of up to 3 grey levels. Near black they are weaker, and a darkened road has
     # little more contrast than that, so the allowance there is a quarter of the picture's level.
-    _BLOTCH_LEVELS, _BLOTCH_SHARE = (0.5, 3.0), 0.25
+    _MIN_BLOTCH, _MAX_BLOTCH, _BLOTCH_SHARE = 0.5, 3.0, 0.25
     # The noisiest of the cells stays within 4.5 deviations. A deviation above 2 levels is texture, not noise.
     _DEVIATIONS, _MAX_DEVIATION = 4.5, 2.0
 
     def __call__(self, image: Array) -> Finding:
-        grey = cv2.cvtColor(_cells(_middle(image).astype(np.float32)), cv2.COLOR_RGB2GRAY).ravel()
+        grey = _cells(_middle(image)).reshape(-1, 3) @ _LUMA
         smooth = _smooth_surfaces()
         detail = (grey - smooth @ (grey @ smooth)).reshape(_ROWS, _COLUMNS)
         # For normal noise, the median difference between neighbours is 0.954 deviations.
         deviation = min(float(np.median(np.abs(np.diff(detail)))) / 0.954, self._MAX_DEVIATION)
-        blotches = float(np.clip(self._BLOTCH_SHARE * grey.mean(), *self._BLOTCH_LEVELS))
+        blotches = min(max(self._BLOTCH_SHARE * float(grey.mean()), self._MIN_BLOTCH), self._MAX_BLOTCH)
         return Finding(max(blotches, self._DEVIATIONS * deviation) / max(float(np.abs(detail).max()), 0.01))
 
 
@@ -48,7 +49,7 @@ class FrozenCheck(FaultCheck[Array]):
     """A picture that has stopped. The score counts the frames that have repeated the one before.
 
     Compression makes a frozen picture shimmer, and the view from a standing car only a little more. But a car
-    stops gradually. So shimmer counts as a repeat just after motion or once frozen, and otherwise against one.
+    stops gradually. So shimmer is a repeat just after motion or once frozen, and otherwise undoes one.
     """
 
     # Changing a video's frame rate repeats a frame up to three times.
@@ -64,17 +65,19 @@ class FrozenCheck(FaultCheck[Array]):
     _SETTLING_FRAMES = 10
 
     def __init__(self) -> None:
-        self._before: Array | None = None
+        self._before: tuple[Array, Floats] | None = None
         self._repeats = self._excused = self._settling = 0
 
     def __call__(self, image: Array) -> Finding:
-        before, self._before = self._before, (sample := _middle(image))
+        sample = _middle(image)
+        cells = _cells(sample)
+        before, self._before = self._before, (sample, cells)
         if before is None:
             return Finding(0)
-        scale, change = min(int(np.ptp(sample)) / self._FULL_CONTRAST, 1), cv2.absdiff(before, sample)
+        scale, change = min(int(np.ptp(sample)) / self._FULL_CONTRAST, 1), cv2.absdiff(before[0], sample)
         share = np.count_nonzero(change > int(scale * self._CHANGE_LEVELS)) / change.size
         shimmers = share <= self._SHIMMER_SHARE and change.max() <= scale * self._PIXEL_LEVELS
-        moved = cv2.norm(_cells(before), _cells(sample), cv2.NORM_INF) > scale * self._CELL_LEVELS
+        moved = np.abs(cells - before[1]).max() > scale * self._CELL_LEVELS
         frozen = self._repeats > self.threshold
         if shimmers and (share <= self._REPEAT_SHARE or frozen or self._settling > 0):
             self._repeats, self._excused = self._repeats + 1, 0
@@ -93,11 +96,13 @@ class FrozenCheck(FaultCheck[Array]):
 def _middle(image: Array) -> Array:
     """Single pixels are picked, since averaging would remove the noise by which a live camera shows."""
     margin = len(image) // 4
-    return cv2.resize(image[margin : len(image) - margin], _SAMPLE_SIZE, interpolation=cv2.INTER_NEAREST)
+    return cv2.resize(image[margin : len(image) - margin], (_COLUMNS * _CELL, _ROWS * _CELL), interpolation=cv2.INTER_NEAREST)
 
 
-def _cells(sample: Array) -> Array:
-    return cv2.resize(sample, (_COLUMNS, _ROWS), interpolation=cv2.INTER_AREA)
+def _cells(sample: Array) -> Floats:
+    """Each cell's mean colour, unrounded."""
+    corners = cv2.integral(sample)[::_CELL, ::_CELL]
+    return (corners[1:, 1:] - corners[1:, :-1] - corners[:-1, 1:] + corners[:-1, :-1]) / _CELL**2
 
 
 @functools.cache
