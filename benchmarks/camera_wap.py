@@ -67,7 +67,7 @@ def compare_wap(name, spread):
         rng.choice(["car", "bus"], 50),
     )
     sides = [
-        camera.Detections.from_arrays(boxes + rng.normal(0, 6, (50, 4)), rng.random(50), labels) for _ in "ab"
+        camera.Detections.checked(boxes + rng.normal(0, 6, (50, 4)), rng.random(50), labels) for _ in "ab"
     ]
     lists = [
         list(zip(own.boxes.tolist(), own.scores.tolist(), own.labels.tolist(), strict=True)) for own in sides

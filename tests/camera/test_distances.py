@@ -134,12 +134,12 @@ def test_average_precision_agrees_with_pycocotools():
         "annotations": records(1),
     }
     truth.createIndex()
-    oracle = COCOeval(truth, truth.loadRes(records(0)), "bbox")
-    oracle.params.iouThrs, oracle.params.recThrs = np.array([0.5]), np.linspace(0, 1, 5001)
-    oracle.evaluate()
-    oracle.accumulate()
+    coco = COCOeval(truth, truth.loadRes(records(0)), "bbox")
+    coco.params.iouThrs, coco.params.recThrs = np.array([0.5]), np.linspace(0, 1, 5001)
+    coco.evaluate()
+    coco.accumulate()
     ours = average_precision(scores, hits.astype(bool), sum(m.true_count for m in matches))
-    assert ours == pytest.approx(oracle.eval["precision"][0, :, 0, 0, -1].mean(), abs=1e-3)
+    assert ours == pytest.approx(coco.eval["precision"][0, :, 0, 0, -1].mean(), abs=1e-3)
     assert 0.1 < ours < 0.9
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from askance.errors import InputError
+from askance.models.metadata import is_user_code
 
 Input = TypeVar("Input")
 
@@ -57,7 +58,12 @@ class CheckResult(NamedTuple):
 
 def run_check(name: str, check: Check[Input], frame: Input) -> Finding:
     """The check's finding, validated, since the check may be a user's own."""
-    finding = check(frame)
+    try:
+        finding = check(frame)
+    except Exception as error:
+        if not is_user_code(check):
+            raise
+        raise InputError(f"the check {name} failed: {type(error).__name__}: {error}") from error
     if not isinstance(finding, Finding):
         raise InputError(f"the check {name} must return a Finding, not {type(finding).__name__}")
     try:

@@ -101,13 +101,14 @@ def test_registered_entries_work_by_name(monkeypatch, tmp_path):
         (camera.Finding(1, [1, 2, 3]), r"shape \(K, 4\)"),
         (camera.Finding(1, [[0, 0, 1, np.inf]]), "not finite"),
         (0.5, "must return a Finding"),
+        (None, "broken failed: IndexError"),
     ],
 )
 def test_a_bad_answer_does_not_pass_for_a_clean_frame(monkeypatch, answer, words):
-    broken = type("Broken", (camera.CameraCheck,), {"__call__": lambda *_: answer})
+    broken = type("Broken", (camera.CameraCheck,), {"__call__": lambda *_: answer or ()[0]})
     monkeypatch.setitem(camera.CHECKS, "broken", broken)
     with pytest.raises(InputError, match=words):
-        camera.calibrate(STILLS, toy.ToyDetector(), checks=["broken"], false_alarms=5)
+        camera.calibrate(STILLS[:1], toy.ToyDetector(), checks=["broken"], false_alarms=50).update(STILLS[1])
 
 
 def test_the_default_adds_a_hundredth_of_the_noise_check_to_recovery():

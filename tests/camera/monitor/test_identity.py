@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +127,20 @@ def test_the_samples_open_and_say_whether_they_know_their_model(run_cli, tmp_pat
         (checks, verified)
     ] * 2
     assert ("no probe images" in " ".join(result.err.split())) != verified
+
+
+def test_a_command_is_refused_once_its_weights_change(run_cli, tmp_path, weights):
+    (tmp_path / "askance_worker.py").write_text(run_cli("camera", "worker").out)
+    (tmp_path / "serve.py").write_text(
+        "import os, askance_worker\n"
+        "gain = float(open(os.environ['WEIGHTS']).read())\n"
+        "def detect(images):\n"
+        "    return [([[0, 0, 20, 20]], [0.6 + gain * image.mean() / 2000], ['car']) for image in images]\n"
+        "askance_worker.serve(detect)\n"
+    )
+    arguments = run_cli, tmp_path / "stills", tmp_path / "monitor.json", "--limit", 1
+    model = f"cmd:{sys.executable} {tmp_path}/serve.py"
+    assert calibrate(run_cli, tmp_path, model=model).status == 0
+    assert watch(*arguments, model=model).lines[0]["model_verified"] is True
+    weights.write_text("2")
+    assert "probe images differently" in refusal(watch(*arguments, model=model))

@@ -1,7 +1,7 @@
 """The camera's calibrated checks, their registry, and the detector passes that they share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import cv2
@@ -48,6 +48,8 @@ class CheckInput:
     min_score: float
     #: For a check that needs to ask about further images.
     detector: Detector
+    #: False if only the score will be read, as in calibration. A check may then leave its regions out.
+    regions_wanted: bool = True
 
     def watched(self, found: Detections) -> Detections:
         """Those of `found` that are of a watched class."""
@@ -75,7 +77,8 @@ class RecipeCheck(CameraCheck):
         original, min_score = frame.watched(frame.original), frame.min_score
         views = {view: frame.watched(frame.views[view]) for view in self.views}
         distance = self.recipe.function(ViewDetections(original, views), min_score)
-        return Finding(distance, disputed_boxes(original, list(views.values()), min_score))
+        regions = disputed_boxes(original, list(views.values()), min_score) if frame.regions_wanted else ()
+        return Finding(distance, regions)
 
     def code(self) -> list[object]:
         return [*super().code(), self.recipe.function]
@@ -207,7 +210,8 @@ class CheckSet:
         return findings
 
     def scores(self, frame: CheckInput) -> dict[str, float]:
-        return {name: finding.score for name, finding in self.findings(frame).items()}
+        frame = replace(frame, regions_wanted=False)
+        return {name: run_check(name, check, frame).score for name, check in self.checks.items()}
 
 
 def _has_coco_classes(detector: Detector) -> bool:
