@@ -96,7 +96,11 @@ class FrozenCheck(FaultCheck[Array]):
 def _middle(image: Array) -> Array:
     """Single pixels are picked, since averaging would remove the noise by which a live camera shows."""
     margin = len(image) // 4
-    return cv2.resize(image[margin : len(image) - margin], (_COLUMNS * _CELL, _ROWS * _CELL), interpolation=cv2.INTER_NEAREST)
+    return cv2.resize(
+        image[margin : len(image) - margin],
+        (_COLUMNS * _CELL, _ROWS * _CELL),
+        interpolation=cv2.INTER_NEAREST,
+    )
 
 
 def _cells(sample: Array) -> Floats:
