@@ -65,6 +65,3 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
 
     parallel_for(whole, 1, alone)
     return [results[index] if index < whole else work(item) for index, item in enumerate(items)]
-
-
-share_out, map_whole, borrowing_threads = parallel_for, parallel_map, torch_on_one_thread

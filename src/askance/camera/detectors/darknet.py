@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from askance.arrays import Array, Floats
 from askance.camera.detectors import darknet_config as cfg
@@ -128,7 +129,7 @@ def _concatenate(heads: Sequence[Candidates]) -> Candidates:
 def _module(layer: cfg.Layer, weights: Tensor, config: cfg.DarknetConfig) -> nn.Module:
     match settings := layer.settings:
         case cfg.Convolutional():
-            conv = _convolution(settings, layer.channels_in, weights)
+            conv = _Convolution(settings, layer.channels_in, weights)
             return nn.Sequential(conv, _ACTIVATIONS[settings.activation]())
         case cfg.Maxpool(size=size, borders=(before, after)):
             padding = nn.ConstantPad2d((before, after, before, after), -torch.inf)
@@ -144,25 +145,23 @@ def _module(layer: cfg.Layer, weights: Tensor, config: cfg.DarknetConfig) -> nn.
     return nn.Identity()
 
 
-def _convolution(settings: cfg.Convolutional, channels: int, weights: Tensor) -> nn.Conv2d:
-    """Builds a convolution with batch norm folded in, from its biases, scales, means, variances, kernels."""
-    filters = settings.filters
-    conv = nn.Conv2d(
-        channels,
-        filters,
-        settings.size,
-        settings.stride,
-        settings.border,
-        groups=settings.groups,
-        device="meta",
-    )
-    bias, kernels = weights[:filters], weights[-conv.weight.numel() :].reshape(conv.weight.shape)
-    if settings.batch_normalize:
-        scale, mean, variance = weights[filters : 4 * filters].reshape(3, filters)
-        gain = scale / (variance + _BATCH_NORM_EPSILON).sqrt()
-        bias, kernels = bias - mean * gain, kernels * gain[:, None, None, None]
-    conv.weight, conv.bias = nn.Parameter(kernels.clone()), nn.Parameter(bias.clone())
-    return conv
+class _Convolution(nn.Module):
+    """With batch norm folded in. `weights` holds its biases, scales, means, variances and kernels."""
+
+    def __init__(self, settings: cfg.Convolutional, channels: int, weights: Tensor) -> None:
+        super().__init__()
+        self.settings, filters = settings, settings.filters
+        shape = filters, channels // settings.groups, settings.size, settings.size
+        bias, kernels = weights[:filters], weights[-math.prod(shape) :].reshape(shape)
+        if settings.batch_normalize:
+            scale, mean, variance = weights[filters : 4 * filters].reshape(3, filters)
+            gain = scale / (variance + _BATCH_NORM_EPSILON).sqrt()
+            bias, kernels = bias - mean * gain, kernels * gain[:, None, None, None]
+        self.weight, self.bias = nn.Parameter(kernels.clone()), nn.Parameter(bias.clone())
+
+    def forward(self, features: Tensor) -> Tensor:
+        conv = self.settings
+        return functional.conv2d(features, self.weight, self.bias, conv.stride, conv.border, 1, conv.groups)
 
 
 class _Route(nn.Module):

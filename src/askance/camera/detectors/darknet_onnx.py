@@ -9,7 +9,7 @@ from askance.arrays import Array, Floats
 from askance.camera.detectors import darknet_config as cfg
 from askance.camera.detectors.onnx import open_session
 from askance.camera.detectors.onnx_writer import OnnxWriter
-from askance.kernels.threads import share_out
+from askance.kernels.threads import parallel_for
 
 
 class DarknetSession:
@@ -28,7 +28,7 @@ class DarknetSession:
                 pixels = np.divide(images[index].transpose(2, 0, 1), np.float32(255), order="C")
                 features[index] = [head[0] for head in self._session.run(None, {"input": pixels[None]})]
 
-        share_out(len(images), 1, run)
+        parallel_for(len(images), 1, run)
         return [features[index] for index in range(len(images))]
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from askance.camera.detectors.relu_convolution import Convolution
 from askance.camera.detectors.resnet import FoldedResNet
-from askance.kernels.threads import borrowing_threads
+from askance.kernels.threads import torch_on_one_thread
 from askance.models.devices import Runtime
 
 _RESNETS = ("resnet50", "resnet101", "resnet152")
@@ -35,7 +35,7 @@ def speed_up(detr: Any, runtime: Runtime) -> None:
         for name, module in list(detr.named_modules()):
             if isinstance(module, nn.Linear):
                 detr.set_submodule(name, _Linear(module))
-        detr.forward = borrowing_threads()(detr.forward)
+        detr.forward = torch_on_one_thread()(detr.forward)
 
 
 def _without_mask(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from askance.camera.detectors.relu_convolution import Convolution, uses_cpu_kernels
-from askance.kernels.threads import map_whole
+from askance.kernels.threads import parallel_map
 
 _BATCH_NORM_EPSILON = 1e-5
 
@@ -25,7 +25,7 @@ class FoldedResNet(nn.Module):
         if not uses_cpu_kernels(pixels):
             return [self._features(pixels)]
         # One image at a time, since its feature maps fit in the CPU's cache and a batch's do not.
-        return [torch.cat(map_whole(self._features, torch.split(pixels, 1)))]
+        return [torch.cat(parallel_map(self._features, torch.split(pixels, 1)))]
 
     def _features(self, pixels: Tensor) -> Tensor:
         features: Tensor = self.blocks(functional.max_pool2d(self.stem(pixels), 3, 2, 1))
