@@ -13,7 +13,7 @@ import numpy as np
 from timing import DATA
 
 from askance import lidar
-from askance.lidar.auditing.units import Units
+from askance.lidar.auditing.resampling import ResamplingUnits
 from askance.lidar.datasets.label_table import LabelTable
 
 METHODS = {
@@ -78,7 +78,7 @@ class Figures:
     def __init__(self, out, ending="json"):
         data = lidar.open_dataset(DATA / "kitti", "val")
         census = LabelTable.of_labels(data)
-        units = Units.of(data, census, seed=0)
+        units = ResamplingUnits.of(data, census, seed=0)
         self.resampling, self.units = units.resampling, units.of_objects[census.objects.labels == "Car"]
         self.audits = {}
         for name in MODELS:

@@ -6,8 +6,9 @@ from typing import Any
 from askance.camera.detections import Detections
 from askance.camera.detectors import DEFAULT_MODEL, as_detector
 from askance.camera.sources import Frame, as_source
-from askance.camera.sources.sequences import batches, placed
+from askance.camera.sources.frames import batches
 from askance.models.metadata import naming_frames
+from askance.monitoring.evidence import placed
 
 
 def detect(

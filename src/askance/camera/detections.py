@@ -70,8 +70,6 @@ class Detections:
             refuse_flipped(rows, source)
         return cls(rows, values, names)
 
-    from_arrays = checked
-
     @classmethod
     def joined(cls, parts: Sequence["Detections"]) -> "Detections":
         """All rows of one or more `parts`."""

@@ -76,7 +76,7 @@ def _run_locally(item: Any) -> Any:
 
 def _packed(work: object) -> tuple[bytes, bool]:
     """`work` as a pickle, and whether it holds a detector that is marked as `user_code`."""
-    import cloudpickle  # type: ignore[import-untyped]
+    import cloudpickle
 
     marks = []
 

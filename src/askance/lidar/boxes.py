@@ -100,8 +100,6 @@ class Objects(_Columns):
     def empty(cls) -> "Objects":
         return cls(np.empty((0, 7)), np.empty(0, str))
 
-    none = empty
-
     @property
     def volumes_m3(self) -> Floats:
         return np.asarray(self.boxes[:, 3:6].prod(axis=1))
@@ -137,5 +135,3 @@ class Detections(_Columns):
     @classmethod
     def empty(cls) -> "Detections":
         return cls(np.empty((0, 7)), np.empty(0), np.empty(0, str))
-
-    none = empty

@@ -11,7 +11,7 @@ from tests.support.toy_detector import CAMERA
 
 
 def scene_of(points, **facts):
-    return lidar.Scene("7", np.array(points, np.float32), lidar.Objects.none(), **facts)
+    return lidar.Scene("7", np.array(points, np.float32), lidar.Objects.empty(), **facts)
 
 
 def test_a_detector_gets_the_fields_it_names():

@@ -159,8 +159,6 @@ class Camera:
         values[rows, kitti.ROTATION] = new[:, kitti.ROTATION]
         return replace(labels, values=values)
 
-    resized = with_boxes
-
     def displaced(self, values: Floats, boxes: Floats) -> Mask:
         """Which of the LiDAR `boxes` are turned, or stand elsewhere, compared with label `values`."""
         return np.asarray((np.abs(self.boxes(values) - boxes)[:, [0, 1, 6]] > 1e-9).any(axis=1))
