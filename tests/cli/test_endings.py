@@ -87,10 +87,11 @@ def test_a_scan_whose_name_is_not_utf8_is_named(data, tmp_path, run_cli):
     assert (run.status, "'caf\\udce9'" in run.err, "not UTF-8" in run.err) == (2, True, True)
 
 
-def test_a_root_whose_name_is_not_utf8_is_bad_input(data, tmp_path, run_cli):
-    root = data.rename(tmp_path / os.fsdecode(b"caf\xe9"))
-    run = run_cli("lidar", "attack", root, "--attack", "blind:0.2", "--out", tmp_path / "out")
-    assert (run.status, "not UTF-8" in run.err) == (2, True)
+def test_a_root_whose_name_is_not_utf8_is_refused_before_the_work(data, tmp_path, run_cli, monkeypatch):
+    monkeypatch.chdir(data.rename(tmp_path / os.fsdecode(b"caf\xe9")))
+    monkeypatch.setattr("askance.lidar.datasets.opening.formats", lambda: pytest.fail("the work began"))
+    run = run_cli("lidar", "attack", ".", "--attack", "blind:0.2", "--out", tmp_path / "out")
+    assert (run.status, "'caf\\udce9'" in run.err, "not UTF-8" in run.err) == (2, True, True)
 
 
 @pytest.mark.parametrize("out", ["loop", "loop/below"])

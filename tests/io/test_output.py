@@ -105,6 +105,19 @@ def test_edited_files_are_named_but_a_copied_or_touched_output_is_replaced(tmp_p
         write(tmp_path / "out", {}, error=AssertionError("the work began"))
 
 
+def test_scans_are_known_by_size_and_time_without_being_read(tmp_path, monkeypatch):
+    out, scans = tmp_path / "out", {"scans/1.bin": "old", "scans/2.npy": "old"}
+    monkeypatch.setattr("zlib.crc32", lambda *_: pytest.fail("a scan was read"))
+    write(out, scans)
+    write(out, scans)
+    write(shutil.copytree(out, tmp_path / "copy with times"), scans)
+    written_ns = (out / "scans/1.bin").stat().st_mtime_ns
+    (out / "scans/1.bin").write_text("odd")
+    os.utime(out / "scans/1.bin", ns=(written_ns, written_ns + 10**7))
+    with pytest.raises(InputError, match=r"edited.*\n.*scans/1.bin$"):
+        write(out, scans)
+
+
 def test_an_edit_during_the_run_is_kept(tmp_path):
     write(tmp_path / "out", {"a": "old"})
     with pytest.raises(InputError, match="edited"), output_folder(tmp_path / "out", "audit"):

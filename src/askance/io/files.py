@@ -36,10 +36,10 @@ def read_cells(path: Path | str, max_bytes: int = MAX_LIST_BYTES) -> Iterator[tu
     return ((number, _SEPARATORS.split(line)) for number, line in read_lines(path, max_bytes))
 
 
-def require_utf8(names: Iterable[str], folder: Path) -> None:
+def require_utf8(names: Iterable[str], place: object) -> None:
     """Refuse file names in another encoding, which no JSON document, table or page could hold."""
     if name := next(filter(_NOT_UTF8.search, names), None):
-        raise InputError(f"the name {name!r} in {folder} is not UTF-8; rename it")
+        raise InputError(f"the name {name!r} in {place} is not UTF-8; rename it")
 
 
 def as_cell(text: str) -> str:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from askance.errors import InputError
 from askance.io.links import refuse_overwriting
-from askance.io.receipts import RECEIPT, STAGING, Receipt, checksums, file_receipt
+from askance.io.receipts import RECEIPT, STAGING, Receipt, file_receipt, signatures
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -47,7 +47,7 @@ def output_folder(
         earlier = _EarlierOutput(out, out / RECEIPT, kind)
         earlier.check(_replaced_in_folder(earlier, set(), derived))
         yield new
-        files = checksums(new, _files_below(new))
+        files = signatures(new, _files_below(new))
         if not out.exists():
             Receipt(kind, {**files}).write(new / RECEIPT, staging)
             new.rename(out)
@@ -89,7 +89,7 @@ def output_file(out: Path | str, kind: str, inputs: Iterable[Path | str] = ()) -
         earlier = _EarlierOutput(out, file_receipt(out), kind)
         earlier.check(replaced())
         yield new / out.name
-        with earlier.swapping(replaced(), checksums(new, [out.name]), new.parent):
+        with earlier.swapping(replaced(), signatures(new, [out.name]), new.parent):
             (new / out.name).replace(out)
 
 
@@ -166,27 +166,22 @@ class _EarlierOutput:
         self.out, self._receipt_path, self._kind = out, receipt_path, kind
         self._receipt = Receipt.read(receipt_path) or Receipt(kind, {})
         self.names, self.exists = self._receipt.names, receipt_path.exists()
-        self._read: dict[str, tuple[tuple[int, ...], str]] = {}
         if self._receipt.kind != kind:
             raise InputError(
                 f"{out} holds the output of '{self._receipt.kind}', not '{kind}'; name another place"
             )
 
     def check(self, names: Collection[str]) -> dict[str, str]:
-        """Refuse if any of these files was edited, else give their checksums. Each is read only once."""
+        """Refuse if any of these files was edited, else give their signatures."""
         folder = self._receipt_path.parent
-        stats = {name: os.lstat(f"{folder}/{name}") for name in names}
-        states = {name: (stat.st_ino, stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()}
-        changed = [name for name in names if self._read.get(name, [None])[0] != states[name]]
-        self._read |= {name: (states[name], own) for name, own in checksums(folder, changed).items()}
-        found = {name: self._read[name][1] for name in names}
+        found = signatures(folder, names)
         if self._receipt.version == 1:
-            # It has no checksums, but was written after all of its files.
+            # It has no signatures, but was written after all of its files.
             written_ns = self._receipt_path.stat().st_mtime_ns
-            edited = [name for name in names if stats[name].st_mtime_ns > written_ns]
+            edited = [name for name in names if os.lstat(f"{folder}/{name}").st_mtime_ns > written_ns]
         else:
-            edited = self._receipt.edited(found)
-        _refuse(folder, edited, "edited since Askance wrote there, and would be lost")
+            edited = [name for name in names if not self._receipt.vouches_for(name, found[name])]
+        _refuse(folder, edited, "edited or copied since Askance wrote there, and would be lost")
         return found
 
     @contextmanager

@@ -1,32 +1,36 @@
-"""The one answer to "did Askance write this?": a hidden receipt with a checksum of each file that it wrote.
+"""Records each file that Askance writes in a hidden receipt, so that a rerun replaces nothing else.
 
 A folder's receipt lies in it, and a single file's lies beside it.
 """
 
 import json
 import os
+import stat
 import zlib
-from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from askance.errors import InputError
+from askance.io.files import visible_names
 
 RECEIPT = ".askance-output.json"
 #: How the name of a folder starts in which an output is being prepared.
 STAGING = ".askance-partial"
+# Version 1 added the output's name and twelve random digits.
+_STAGING_V1 = f"{STAGING}-*-{'[0-9a-f]' * 12}"
 _VERSION = 2
 _BLOCK_BYTES = 1 << 20
+_SCANS_AND_IMAGES = (".bin", ".npy", ".pcd", ".ply", ".png", ".jpg")
 
 
 @dataclass(frozen=True)
 class Receipt:
     #: The command that wrote the output.
     kind: str
-    #: Checksums by path within the output. Version 1 recorded none.
+    #: Signatures by path within the output. Version 1 recorded none.
     files: dict[str, str | None]
-    #: While the output is swapped with an earlier one, that one's checksums. None once the swap has ended.
+    #: While the output is swapped with an earlier one, that one's signatures. None once the swap has ended.
     replacing: dict[str, str] | None = None
     version: int = _VERSION
 
@@ -54,12 +58,8 @@ class Receipt:
     def names(self) -> set[str]:
         return {*self.files, *(self.replacing or ())}
 
-    def edited(self, checksums: dict[str, str]) -> list[str]:
-        """Those of some files whose content is not what Askance wrote."""
-        earlier = self.replacing or {}
-        return [
-            name for name, own in checksums.items() if own not in (self.files.get(name), earlier.get(name))
-        ]
+    def vouches_for(self, name: str, signature: str) -> bool:
+        return signature in (self.files.get(name), (self.replacing or {}).get(name))
 
 
 def file_receipt(path: Path) -> Path:
@@ -67,27 +67,25 @@ def file_receipt(path: Path) -> Path:
     return path.with_name(f".{path.name}{RECEIPT}")
 
 
-def _checksum(path: str) -> str:
-    # CRC-32 is several times as fast as SHA-256, and only accidents need to be noticed.
-    if os.path.islink(path) or not os.path.isfile(path):  # noqa: PTH113, PTH114
+def _signature(path: str) -> str:
+    status, crc = os.lstat(path), 0
+    if not stat.S_ISREG(status.st_mode):
         return "not a regular file"
-    size = crc = 0
+    # Reading these back would take a fifth as long as making them.
+    if path.endswith(_SCANS_AND_IMAGES):
+        return f"{status.st_size}@{status.st_mtime_ns}"
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        while block := file.read(_BLOCK_BYTES):
-            size, crc = size + len(block), zlib.crc32(block, crc)
-    return f"{size}-{crc:08x}"
+        while block := file.read(min(status.st_size, _BLOCK_BYTES)):
+            crc = zlib.crc32(block, crc)
+    return f"{status.st_size}-{crc:08x}"
 
 
-def checksums(folder: Path, names: Collection[str]) -> dict[str, str]:
-    """The size and CRC-32 of some files below `folder`, by name."""
+def signatures(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """For some files below `folder`, a text that any edit changes.
 
-    def of_some(some: Iterable[str]) -> dict[str, str]:
-        return {name: _checksum(f"{folder}/{name}") for name in some}
-
-    listed, threads = list(names), min(os.cpu_count() or 1, 8)
-    with ThreadPoolExecutor(threads) as pool:
-        parts = pool.map(of_some, (listed[start : start + 64] for start in range(0, len(listed), 64)))
-        return {name: checksum for part in parts for name, checksum in part.items()}
+    It is the size and the CRC-32, or for scans and images the size and the time of modification.
+    """
+    return {name: _signature(f"{folder}/{name}") for name in names}
 
 
 def written_by(path: Path) -> str | None:
@@ -109,11 +107,11 @@ def refuse_unfinished(path: Path | str) -> None:
 
 
 def _is_unfinished(folder: Path, *, asked_for: bool) -> bool:
-    # Version 1 added the folder's name and twelve digits to the name of its staging folder.
-    def staging(inside: str = "") -> bool:
-        patterns = (STAGING, f"{STAGING}-*-{'[0-9a-f]' * 12}")
-        return any(any(folder.glob(pattern + inside)) for pattern in patterns)
-
-    if (receipt := Receipt.read(folder / RECEIPT)) is None:
-        return asked_for and staging() and all(name[0] == "." for name in os.listdir(folder))  # noqa: PTH208
-    return staging("/old") if receipt.version == 1 else receipt.replacing is not None
+    """Whether `folder` was caught in a swap, or is `asked_for` and holds only a first run's hidden files."""
+    receipt = Receipt.read(folder / RECEIPT)
+    if receipt is None:
+        staged = asked_for and (any(folder.glob(STAGING)) or any(folder.glob(_STAGING_V1)))
+        return staged and not visible_names(folder)
+    if receipt.version == 1:
+        return any(folder.glob(f"{_STAGING_V1}/old"))
+    return receipt.replacing is not None

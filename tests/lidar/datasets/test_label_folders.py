@@ -31,7 +31,7 @@ DAMAGE = {
     "capitals": _renamed(str.title),
     "letter lost": _renamed(lambda name: name[0] + name[2:]),
     "letter added": _renamed(lambda name: name + "s"),
-    "other word": _renamed(lambda _: "annotations"),
+    "other word": _renamed(lambda _: "boxes"),
     "dangling link": _replaced(lambda folder: folder.symlink_to("unmounted")),
     "looping link": _replaced(lambda folder: folder.symlink_to(folder.name)),
     "file": _replaced(Path.touch),
@@ -85,6 +85,15 @@ def test_data_without_labels_opens_even_beside_our_own_predictions(name, tmp_pat
     root = WRITERS[name](tmp_path, toy_drives(1, 1))
     shutil.rmtree(folder := root / LABELS[name])
     assert run_cli("lidar", "detect", root, *MODEL, "--out", folder.with_name("my_labels")).status == 0
+    assert not lidar.open_dataset(root).labelled
+
+
+@pytest.mark.parametrize("name", ["kitti", "kitti-tracking", "npy"])
+def test_another_programs_predictions_are_not_taken_for_labels(name, tmp_path):
+    root = WRITERS[name](tmp_path, toy_drives(1, 1))
+    folder = (root / LABELS[name]).rename((root / LABELS[name]).with_name("found"))
+    for path in folder.iterdir():
+        path.write_text("".join(f"{line} 0.9\n" for line in path.read_text().splitlines()))
     assert not lidar.open_dataset(root).labelled
 
 

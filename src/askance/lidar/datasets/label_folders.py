@@ -1,19 +1,24 @@
-"""Telling data that has no labels from data whose labels cannot be found."""
+"""Checks whether a dataset has labels, and refuses one whose labels are broken or misplaced."""
 
 import os
-import re
-from difflib import SequenceMatcher
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from askance.errors import InputError
-from askance.io.files import visible_names
+from askance.io.files import read_cells, visible_names
 from askance.io.receipts import written_by
+from askance.limits import MAX_FRAME_TEXT_BYTES
 
-_LABEL_WORDS = re.compile(r"lab(el|le)|annot|^gt$|ground.?truth")
 
-
-def has_labels(folder: Path, suffix: str, contents: str, *, also_in: Path | None = None) -> bool:
-    """Whether the label folder `folder` exists. One that is broken or seems to be misnamed is an error.
+def has_labels(
+    folder: Path,
+    suffix: str,
+    contents: str,
+    holds_labels: Callable[[Path], bool],
+    also_in: Path | None = None,
+) -> bool:
+    """Whether the label folder `folder` exists. One that is broken or misnamed is an error.
 
     Without labels a detector is compared with its own boxes, so a slip here would make any detector look
     perfect.
@@ -21,11 +26,17 @@ def has_labels(folder: Path, suffix: str, contents: str, *, also_in: Path | None
     Args:
         suffix: That of the label files.
         contents: What the folder must hold, for the message.
-        also_in: Another folder in which the labels may have been put by mistake.
+        holds_labels: Whether a folder of another name holds this format's label files.
+        also_in: Where to look for such a folder, other than beside `folder`.
     """
     if not os.path.lexists(folder):
         for place in filter(None, (folder.parent, also_in)):
-            _refuse_misnamed(place, folder)
+            for other in sorted(place.glob("[!.]*/")):
+                if ("label" in other.name.lower() or holds_labels(other)) and written_by(other) is None:
+                    raise InputError(
+                        f"{folder} is missing, but there is {other}. If that holds the labels, rename it; "
+                        "if the data has none, move it away"
+                    )
         return False
     if not folder.exists():
         raise InputError(f"the label folder {folder} is a link to {folder.readlink()}, which does not exist")
@@ -34,14 +45,12 @@ def has_labels(folder: Path, suffix: str, contents: str, *, also_in: Path | None
     return True
 
 
-def _refuse_misnamed(place: Path, expected: Path) -> None:
-    with os.scandir(place) as entries:
-        names = sorted(entry.name for entry in entries if entry.name[0] != "." and not entry.is_file())
-    for name in names:
-        path, spelling = place / name, name.lower()
-        similar = SequenceMatcher(None, spelling, expected.name).ratio() >= 0.8
-        if (similar or _LABEL_WORDS.search(spelling)) and written_by(path) is None:
-            raise InputError(
-                f"{expected} is missing, but there is {path}. If that holds the labels, rename it; "
-                "if the data has none, move it away"
-            )
+def holds_lines_of(value_count: int, folder: Path) -> bool:
+    """Whether the text files in `folder` have so many values a line. Predictions have one more."""
+    for path in folder.glob("[!.]*.txt"):
+        with suppress(InputError, OSError):
+            _, cells = next(read_cells(path, MAX_FRAME_TEXT_BYTES), (0, []))
+            # Empty files, and lists such as classes.txt, say nothing.
+            if len(cells) > 1:
+                return len(cells) == value_count
+    return False

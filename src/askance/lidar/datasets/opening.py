@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from askance.errors import InputError
+from askance.io.files import require_utf8
 from askance.io.receipts import refuse_unfinished
 from askance.lidar.datasets.base import Dataset, DatasetOptions
 from askance.lidar.datasets.custom import CloudFolderDataset, CustomDataset, RobotLogDataset
@@ -48,6 +49,7 @@ def open_dataset(
     root = Path(path).expanduser().absolute()
     if not root.exists():
         raise InputError(f"there is no dataset at {path}")
+    require_utf8(root.parts, root)
     refuse_unfinished(root)
     if any(count is not None and count < 1 for count in (limit, every, sweeps)):
         raise InputError("limit, every and sweeps must be at least 1")

@@ -1,7 +1,7 @@
 """A root with `points/`, and usually `labels/` and `ImageSets/`; or a mere folder of clouds."""
 
 from collections import Counter
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from askance.lidar.datasets.box_files import LABEL_LINE, read_box_labels
 from askance.lidar.datasets.custom.layout import CloudDataset, Settings
 from askance.lidar.datasets.custom.records import SUFFIXES, read_cloud
 from askance.lidar.datasets.drives import read_drives
-from askance.lidar.datasets.label_folders import has_labels
+from askance.lidar.datasets.label_folders import has_labels, holds_lines_of
 from askance.limits import MAX_FRAME_TEXT_BYTES
 
 
@@ -36,7 +36,10 @@ class CustomDataset(CloudDataset):
         by_preference = sorted(names, key=lambda name: -SUFFIXES.index(name[-4:].lower()))
         self._suffixes = {name[:-4]: name[-4:] for name in (*names, *by_preference)}
         self.labelled = has_labels(
-            root / "labels", ".txt", f"ID.txt for each cloud, with lines of '{LABEL_LINE}'"
+            root / "labels",
+            ".txt",
+            f"ID.txt for each cloud, with lines of '{LABEL_LINE}'",
+            partial(holds_lines_of, len(LABEL_LINE.split())),
         )
         labelled_ids = visible_stems(root / "labels", ".txt")
         stored = list(self._suffixes)

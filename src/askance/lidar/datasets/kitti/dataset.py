@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -29,7 +29,7 @@ from askance.lidar.datasets.kitti.camera import (
 )
 from askance.lidar.datasets.kitti.labels import LOCATION, SCORE, LabelRows, read_labels
 from askance.lidar.datasets.kitti.scoring import KittiScorer, benchmark_names
-from askance.lidar.datasets.label_folders import has_labels
+from askance.lidar.datasets.label_folders import has_labels, holds_lines_of
 from askance.lidar.datasets.predictions import find_prediction_files
 from askance.lidar.scene import Scene
 from askance.metrics.kitti import CLASSES
@@ -78,6 +78,7 @@ class KittiDataset(Dataset):
     format = "KITTI"
     usual_classes = CLASSES
     _LABELS: ClassVar[str] = "label_2"
+    _VALUES_A_LABEL: ClassVar[int] = 15
 
     @classmethod
     def _holds_frames(cls, folder: Path) -> bool:
@@ -103,6 +104,7 @@ class KittiDataset(Dataset):
             self._part / self._LABELS,
             ".txt",
             "KITTI's .txt label files",
+            partial(holds_lines_of, self._VALUES_A_LABEL),
             also_in=root if self._part == root / "training" else None,
         )
         self.simulated = (top / sidecars.SIMULATED).is_file()

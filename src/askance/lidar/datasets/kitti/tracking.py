@@ -73,6 +73,7 @@ class KittiTrackingDataset(KittiDataset):
 
     format = "KITTI tracking"
     _LABELS = "label_02"
+    _VALUES_A_LABEL = 17
 
     @classmethod
     def _holds_frames(cls, folder: Path) -> bool:

@@ -1,7 +1,7 @@
 """Reading the Parquet files of one Waymo v2 segment: its poses, range images and boxes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +104,13 @@ class _Images:
                 values = np.array(batch[f"{name}.values"][0].values, np.float32)
                 images.append(values.reshape(height, width, self._channels))
         return images
+
+
+def holds_boxes(folder: Path) -> bool:
+    """Whether `folder` is the lidar_box component, under whatever name."""
+    with suppress(StopIteration, pa.ArrowException, OSError):
+        return f"{_BOX}type" in pq.read_schema(next(folder.glob("[!.]*.parquet"))).names
+    return False
 
 
 def frame_count(poses: Path) -> int:

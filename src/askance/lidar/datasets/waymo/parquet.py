@@ -11,7 +11,13 @@ from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.label_folders import has_labels
 from askance.lidar.datasets.open_files import LastOpened
 from askance.lidar.datasets.splits import refuse_unknown
-from askance.lidar.datasets.waymo.components import Segment, frame_count, read_annotations, read_poses
+from askance.lidar.datasets.waymo.components import (
+    Segment,
+    frame_count,
+    holds_boxes,
+    read_annotations,
+    read_poses,
+)
 from askance.lidar.datasets.waymo.segments import Info, StoredCloud, WaymoDataset, frame_name, frame_parts
 
 _SPLITS = {"training": "train", "validation": "val", "testing": "test"}
@@ -29,7 +35,7 @@ def _split_folders(path: Path) -> list[Path]:
 
 
 def _has_boxes(split_folder: Path) -> bool:
-    return has_labels(split_folder / "lidar_box", ".parquet", "a .parquet file for each segment")
+    return has_labels(split_folder / "lidar_box", ".parquet", "a .parquet file for each segment", holds_boxes)
 
 
 class WaymoParquetDataset(WaymoDataset):
