@@ -1,6 +1,7 @@
 """The cache's rules, through the command line on both sensors."""
 
 import os
+import pickle
 import re
 import signal
 import sys
@@ -11,7 +12,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from askance import camera, lidar
-from askance.execution.options import RunOptions
+from askance.errors import InputError
+from askance.execution.options import RunOptions, started
 from askance.models.command import worker_source
 from tests.support import camera as toy
 from tests.support.toy_detector import write_toy_kitti
@@ -53,22 +55,22 @@ def folder(tmp_path, monkeypatch):
 def audit(request, run_cli):
     """Audits `model.py`. Adds to the run whether the model `found` objects, and its counts."""
 
-    def run(*options, model="python:model.py:load"):
+    def run(*options, model="python:model.py:load", out="out"):
         sys.modules.pop("late", None)
         before = Path("calls").stat().st_size if Path("calls").exists() else 0
         if request.param == "lidar":
             arguments = "lidar audit kitti --attack blind:0.1 --no-check --fail-under clean=40"
         else:
             arguments = "camera audit stills --attack noise --recipe paper"
-        result = run_cli(*arguments.split(), "--model", model, "--out", "out", *options)
+        result = run_cli(*arguments.split(), "--model", model, "--out", out, *options)
         result.calls = Path("calls").stat().st_size - before
         if counts := REUSED.search(result.err):
             result.reused, result.needed = map(int, counts.groups())
-            result.figures = Path("out/results.json").read_bytes()
+            result.figures = Path(out, "results.json").read_bytes()
             if request.param == "lidar":
                 result.found = {0: True, 1: False}[result.status]
             else:
-                result.found = camera.AuditResults.load("out/results.json").attacks[0].attempted > 0
+                result.found = camera.AuditResults.load(f"{out}/results.json").attacks[0].attempted > 0
         return result
 
     return run
@@ -127,6 +129,45 @@ def test_an_interrupted_run_says_how_to_resume(audit, monkeypatch, stop):
     assert (resumed.figures, resumed.needed) == (whole.figures, whole.needed)
     assert 0 < resumed.reused < resumed.needed
     assert resumed.calls < whole.calls
+
+
+def test_a_run_that_stored_nothing_does_not_offer_to_resume(audit):
+    write_model("1 / 0")
+    failed = audit()
+    assert (failed.status, "ZeroDivisionError" in failed.err, "stored" in failed.err) == (2, True, False)
+
+
+def test_runs_of_one_model_name_resume_their_own_answers(audit, monkeypatch):
+    write_model("os.environ['CHECKPOINT'] == 'good'")
+    for options in ([], ["--resume"]):
+        for checkpoint in ("broken", "good"):
+            monkeypatch.setenv("CHECKPOINT", checkpoint)
+            run = audit(*options, out=f"out-{checkpoint}")
+            assert (run.found, run.calls == 0) == (checkpoint == "good", bool(options))
+
+
+def test_only_the_outer_of_two_runs_reports_and_it_asks_for_resume_only_if_needed(capsys):
+    write_model(fingerprint="v1")
+
+    def stopped_while_writing():
+        with started({"progress": True}):
+            lidar.detect(lidar.open_dataset("kitti"), "python:model.py:load", progress=True)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        stopped_while_writing()
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.endswith("repeat the command to continue.")
+
+
+@pytest.mark.parametrize("sensor", [lidar, camera])
+def test_a_worker_refuses_a_model_whose_fingerprint_has_changed(sensor, monkeypatch):
+    Path("model.py").write_text(MODEL.replace("{fingerprint!r}", "os.environ['CHECKPOINT']").format(works=1))
+    for_workers = pickle.dumps(sensor.load_detector("python:model.py:load"))
+    pickle.loads(for_workers)
+    monkeypatch.setenv("CHECKPOINT", "broken")
+    with pytest.raises(InputError, match="worker loaded"):
+        pickle.loads(for_workers)
 
 
 def test_a_command_is_reused_under_its_fingerprint(audit):

@@ -56,7 +56,7 @@ def test_either_spelling_serves_on_either_sensor(model, spelling):
     in_3d, in_2d = lidar.load_detector(spec), camera.load_detector(spec)
     card, expected = in_3d.card, ("mine", ("bus", "car"), "ab", 3, True)
     assert (card.name, card.classes, card.weights_sha256, card.batch_size, card.on_gpu) == expected
-    assert (in_2d.name, in_2d.class_names, in_2d.sha256, in_2d.batch_size, in_2d.on_gpu) == expected
+    assert (in_2d.name, in_2d.classes, in_2d.weights_sha256, in_2d.batch_size, in_2d.on_gpu) == expected
     assert in_2d.record().spec == spec
     for detector, sensor, width in ((in_3d, lidar, 7), (in_2d, camera, 4)):
         [found] = detector([INPUTS[sensor]])
@@ -65,7 +65,7 @@ def test_either_spelling_serves_on_either_sensor(model, spelling):
 
 def test_a_camera_model_keeps_attributes_that_it_uses_for_its_own_ends(model):
     detector = camera.load_detector(model(classes=[0, 2], batch_size="auto", fields=7))
-    assert (detector.class_names, detector([INPUTS[camera]])[0].labels.tolist()) == (None, ["1"])
+    assert (detector.classes, detector([INPUTS[camera]])[0].labels.tolist()) == (None, ["1"])
 
 
 def test_a_camera_model_gets_bgr_and_may_give_a_score_for_each_class(model):

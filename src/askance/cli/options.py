@@ -38,12 +38,15 @@ OutFile = Annotated[
 ]
 Resume = Annotated[
     bool,
-    typer.Option("--resume", help="Reuse the last run's answers, even from code that states no fingerprint."),
+    typer.Option("--resume", help="Reuse the answers of the last run with this --out."),
 ]
 
 
 @dataclass(frozen=True)
 class Running:
+    """The options of `RunOptions`, for a command that also has --out."""
+
+    context: typer.Context
     workers: Workers = None
     ray: Ray = None
     no_cache: NoCache = False
@@ -51,8 +54,14 @@ class Running:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        cache = {"cache": not self.no_cache, "resume": self.resume}
-        return {"workers": self.workers, "ray": self.ray, "progress": True, **cache}
+        return {
+            "workers": self.workers,
+            "ray": self.ray,
+            "cache": not self.no_cache,
+            "resume": self.resume,
+            "resume_key": str(self.context.params["out"]),
+            "progress": True,
+        }
 
 
 def listed(names: str | None) -> list[str] | None:

@@ -1,23 +1,69 @@
-"""The rules for reusing a detector's stored answers, on both sensors."""
+"""The cache of a detector's answers on disk, and the rules for reusing them, on both sensors."""
 
+import os
 import secrets
+import warnings
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 
 from askance.arrays import Array
-from askance.execution.cache import Cache
 from askance.execution.hashing import fingerprint
 from askance.execution.options import RunOptions
 from askance.execution.reuse_count import ReuseCount, record
 from askance.models.metadata import is_user_code, stated_fingerprint
 
 
+@dataclass(frozen=True)
+class _ArrayStore:
+    """Arrays by key. Each entry is one file, written atomically, so runs and workers need no locks."""
+
+    folder: Path
+    compress: bool = False
+
+    @classmethod
+    def named(cls, name: str, *, compress: bool = False) -> "_ArrayStore":
+        root = Path(os.environ.get("ASKANCE_CACHE") or platformdirs.user_cache_path("askance"))
+        return cls(root.absolute() / name, compress)
+
+    def get(self, key: str) -> dict[str, Array] | None:
+        """The entry, or None if it is absent or damaged."""
+        try:
+            with self._path(key).open("rb") as file, np.load(file, allow_pickle=False) as entry:
+                return dict(entry)
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+            return None
+
+    def put(self, key: str, arrays: Mapping[str, Array]) -> bool:
+        """Whether the entry could be written. A run goes on without its cache, with a warning."""
+        save = np.savez_compressed if self.compress else np.savez
+        path = self._path(key)
+        partial = path.with_suffix(f".{secrets.token_hex(6)}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                save(file, allow_pickle=False, **arrays)
+            partial.replace(path)
+        except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
+            advice = f"nothing is being cached in {self.folder} ({error.strerror}); set ASKANCE_CACHE"
+            warnings.warn(advice, stacklevel=1)
+            return False
+        return True
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key}.npz"
+
+
 def _generation(name: str, *, keep: bool) -> str:
     """The id that is stored under `name` if we `keep` it; otherwise a new one, which replaces it."""
-    ids = Cache.named("generations")
+    ids = _ArrayStore.named("generations")
     if keep and (stored := ids.get(name)) is not None:
         return str(stored["id"])
     ids.put(name, {"id": np.array(new := secrets.token_hex(16))})
@@ -32,7 +78,7 @@ class AnswerCache:
     generation therefore discards all earlier answers, even those that this run does not ask for again.
     """
 
-    store: Cache
+    store: _ArrayStore
     detector_key: str
     generation: str
     #: The generation of work without a fingerprint. It is new in every run that is not resumed.
@@ -41,12 +87,17 @@ class AnswerCache:
     run_id: str
 
     @classmethod
-    def open(cls, store: Cache, name: object, known: str | None, options: RunOptions) -> "AnswerCache":
+    def open(
+        cls, folder: str, name: object, known: str | None, options: RunOptions, *, compress: bool = False
+    ) -> "AnswerCache":
         """`known` is the detector's fingerprint. Without one, --resume finds its last run by `name`."""
-        key = fingerprint(store.folder.name, known or (name, Path.cwd()))
-        resumable = _generation(fingerprint(key, Path.cwd()), keep=options.cache and options.resume)
+        # One name can load different weights in different runs, as in a CI matrix over a variable.
+        run = Path.cwd(), options.resume_key
+        key = fingerprint(folder, known or (name, run))
+        resumable = _generation(fingerprint(key, run), keep=options.cache and options.resume)
         generation = _generation(key, keep=options.cache) if known else resumable
         record(ReuseCount(cache_opened=True, lacks_fingerprint=not known))
+        store = _ArrayStore.named(folder, compress=compress)
         return cls(store, key, generation, resumable, secrets.token_hex(8))
 
     def involving(self, *code: object) -> "AnswerCache":
@@ -71,8 +122,9 @@ class AnswerCache:
         if entry is None or (stamp := entry.pop("_stamp").tolist())[0] != self.generation:
             record(ReuseCount(answers))
             return None
-        record(ReuseCount(answers, 0 if stamp[1] == self.run_id else answers))
+        record(ReuseCount(answers, 0 if stamp[1] == self.run_id else answers, resumable=True))
         return entry
 
     def put(self, key: str, arrays: Mapping[str, Array]) -> None:
-        self.store.put(key, {**arrays, "_stamp": np.array([self.generation, self.run_id])})
+        stored = self.store.put(key, {**arrays, "_stamp": np.array([self.generation, self.run_id])})
+        record(ReuseCount(resumable=stored))

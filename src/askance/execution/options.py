@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from askance.execution.pool import Pool
-from askance.execution.reuse_count import counting
+from askance.execution.reuse_count import ReuseCount, counting, is_counting
 
 
 class RunArguments(TypedDict, total=False):
@@ -17,6 +17,7 @@ class RunArguments(TypedDict, total=False):
     ray: str | None
     cache: bool
     resume: bool
+    resume_key: str
     progress: bool
 
 
@@ -30,6 +31,8 @@ class RunOptions:
     cache: bool = True
     #: Reuse the last run's answers, even those of user code that states no fingerprint.
     resume: bool = False
+    #: `resume` continues the last run that had this key, model and current folder. Commands use --out.
+    resume_key: str = ""
     #: Show progress, and how many answers were reused, on standard error.
     progress: bool = False
 
@@ -38,26 +41,40 @@ class RunOptions:
         return Pool(self.workers, self.ray)
 
 
+def _how_to_resume(count: ReuseCount, options: RunOptions) -> str:
+    if not options.cache:
+        change = " with --resume in place of --no-cache"
+    else:
+        change = " with --resume" if count.lacks_fingerprint else ""
+    return (
+        "The run did not finish. Its answers so far are stored: if the model stays as it is, "
+        f"repeat the command{change} to continue."
+    )
+
+
+def _what_was_reused(count: ReuseCount, options: RunOptions) -> str:
+    summary = f"Reused {count.reused:,} of {count.needed:,} answers from the cache."
+    if count.lacks_fingerprint and options.cache and not options.resume:
+        return f"{summary} User code that states no `fingerprint` is reused only with --resume."
+    return summary
+
+
 @contextmanager
 def started(run: RunArguments) -> Iterator[RunOptions]:
-    """Wrap a run. At its end, say how many answers it reused or, if it broke off, how to resume it."""
+    """Wrap a run. At its end, say how many answers it reused or, if it broke off, how to resume it.
+
+    Within another such block, only the outer one reports.
+    """
     options = RunOptions(**run)
+    if is_counting():
+        yield options
+        return
     with counting() as count:
         try:
             yield options
         except BaseException:
-            if options.progress and count.cache_opened:
-                flag = "--resume" if options.cache else "--resume in place of --no-cache"
-                print(
-                    "The run did not finish. Its answers so far are stored: if the model stays as it is, "
-                    f"repeat the command with {flag} to continue.",
-                    file=sys.stderr,
-                )
+            if options.progress and count.resumable:
+                print(_how_to_resume(count, options), file=sys.stderr)
             raise
     if options.progress and count.cache_opened:
-        why = " User code that states no `fingerprint` is reused only with --resume."
-        explained = count.lacks_fingerprint and options.cache and not options.resume
-        print(
-            f"Reused {count.reused:,} of {count.needed:,} answers from the cache.{why if explained else ''}",
-            file=sys.stderr,
-        )
+        print(_what_was_reused(count, options), file=sys.stderr)

@@ -11,6 +11,8 @@ class ReuseCount:
     needed: int = 0
     reused: int = 0
     cache_opened: bool = False
+    #: Whether the cache holds any of this run's answers.
+    resumable: bool = False
     #: Whether some of the work involved user code that states no fingerprint.
     lacks_fingerprint: bool = False
 
@@ -18,6 +20,7 @@ class ReuseCount:
         self.needed += other.needed
         self.reused += other.reused
         self.cache_opened |= other.cache_opened
+        self.resumable |= other.resumable
         self.lacks_fingerprint |= other.lacks_fingerprint
 
 
@@ -32,6 +35,10 @@ def counting() -> Iterator[ReuseCount]:
         yield count
     finally:
         _current.reset(token)
+
+
+def is_counting() -> bool:
+    return _current.get(None) is not None
 
 
 def record(count: ReuseCount) -> None:

@@ -38,10 +38,10 @@ class Metadata(BaseModel, frozen=True, coerce_numbers_to_str=True):
 
     name: str | None = None
     classes: Annotated[tuple[str, ...] | None, BeforeValidator(_listed)] = Field(
-        None, validation_alias=AliasChoices("classes", "class_names")
+        default=None, validation_alias=AliasChoices("classes", "class_names")
     )
     weights_sha256: Annotated[str | None, BeforeValidator(str)] = Field(
-        None, validation_alias=AliasChoices("weights_sha256", "sha256")
+        default=None, validation_alias=AliasChoices("weights_sha256", "sha256")
     )
     fingerprint: str | None = None
     runtime: str | None = None
@@ -53,6 +53,11 @@ class Metadata(BaseModel, frozen=True, coerce_numbers_to_str=True):
     crops_to_view: bool = False
     #: Camera only.
     channel_order: Literal["rgb", "bgr"] = "rgb"
+
+    @property
+    def version(self) -> str | None:
+        """The stated value that changes when the detector does."""
+        return self.fingerprint or self.weights_sha256
 
     @classmethod
     def of(cls, stated: Mapping[str, Any], sensor: Sensor, source: str) -> "Metadata":

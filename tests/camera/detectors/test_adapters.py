@@ -200,10 +200,8 @@ def test_onnx_weights_in_another_file_are_part_of_the_models_hash(tmp_path):
     before = camera.load_detector(path)
     (tmp_path / "weights.bin").write_bytes((tmp_path / "weights.bin").read_bytes()[:-4] + b"\1\0\0\0")
     after = camera.load_detector(path)
-    assert (before.sha256 != after.sha256, before.cache_fingerprint() != after.cache_fingerprint()) == (
-        True,
-        True,
-    )
+    assert before.weights_sha256 != after.weights_sha256
+    assert before.cache_fingerprint() != after.cache_fingerprint()
 
 
 def test_an_onnx_model_of_another_kind_is_refused(tmp_path):

@@ -234,18 +234,18 @@ def test_the_later_layer_kinds_match_opencv(small, dog):
 
 
 def test_a_configuration_as_people_save_it_is_the_same_model(small):
-    before = camera.load_detector(small).sha256
+    before = camera.load_detector(small).weights_sha256
     untidy = "# YOLO\n; old\n" + SMALL.replace("=", " = ").replace("size = 3", "\tsize = 3  # odd").replace(
         "\n", "\r\n"
     )
     small.with_suffix(".cfg").write_text(untidy, "utf-8-sig")
-    assert camera.load_detector(small).sha256 == before
+    assert camera.load_detector(small).weights_sha256 == before
 
 
 def test_class_names_come_from_beside_the_weights(small):
-    assert camera.load_detector(small).class_names == ("0", "1")
+    assert camera.load_detector(small).classes == ("0", "1")
     (small.parent / "obj.names").write_text("car\r\nvan\r\n\r\n", "utf-8-sig")
-    assert camera.load_detector(small).class_names == ("car", "van")
+    assert camera.load_detector(small).classes == ("car", "van")
     small.with_suffix(".names").write_text("car\n")
     with pytest.raises(InputError, match="holds 1 names"):
         camera.load_detector(small)

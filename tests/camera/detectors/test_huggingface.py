@@ -73,7 +73,7 @@ def test_a_dilated_detr_matches_transformers(detr, street, tmp_path):
 
 
 def test_detrs_hash_is_the_one_that_stored_monitors_hold(detr):
-    assert detr.sha256 == "e872402cdb0c4dc083d012422cd0bd474292144cc61748e04059416e7cacba4e"
+    assert detr.weights_sha256 == "e872402cdb0c4dc083d012422cd0bd474292144cc61748e04059416e7cacba4e"
 
 
 def test_detr_without_our_kernels_as_on_a_gpu_gives_the_same_boxes(detr, street, monkeypatch):

@@ -51,7 +51,7 @@ def test_external_weights_count_among_the_models_files_and_in_its_hash(tmp_path,
     before = camera.load_detector(path := write_model(tmp_path, location, where))
     assert before.files == (path, tmp_path / location)
     (OUTPUT / 2).tofile(tmp_path / location)
-    assert camera.load_detector(path).sha256 != before.sha256
+    assert camera.load_detector(path).weights_sha256 != before.weights_sha256
 
 
 def test_external_weights_outside_the_models_folder_are_refused(tmp_path):

@@ -1,10 +1,10 @@
 """Loading detectors. PyTorch, transformers and ONNX Runtime are imported only when needed."""
 
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from askance.camera.detectors.custom import CallableDetector, UsersDetector
+from askance.camera.detectors.custom import CallableDetector, CustomDetector
 from askance.camera.detectors.protocol import MIN_SCORE, SCORE_FLOOR, Detector
 from askance.camera.detectors.ultralytics import UltralyticsDetector
 from askance.errors import InputError, needs_extra
@@ -35,7 +35,11 @@ def load_detector(
         raise InputError(f"the least score must lie between {SCORE_FLOOR} and 1, not {min_score}")
     if size is not None and not MIN_INPUT_SIDE <= size <= MAX_INPUT_SIDE:
         raise InputError(f"the input size must be {MIN_INPUT_SIDE} to {MAX_INPUT_SIDE:,} pixels, not {size}")
-    return _Loader(str(model), size, min_score, device, precision)()
+    with needs_extra("camera", f"The model {model}"):
+        detector = _load(str(model), size, device, precision)
+    detector.min_score = min_score
+    detector.reload = partial(load_detector, model, size=size, device=device, precision=precision)
+    return detector
 
 
 def as_detector(
@@ -56,66 +60,51 @@ def as_detector(
     return CallableDetector(PythonModel(model, "camera", name), name, size)
 
 
-@dataclass(frozen=True)
-class _Loader:
-    """All that a worker needs to load the same detector."""
+def _load(model: str, size: int | None, device: str | None, precision: str) -> Detector:
+    spec = ModelSpec.parse(model)
+    suffix = Path(spec.target).suffix.lower() if spec.kind == "file" else None
+    if spec.kind == "hf" or suffix == ".weights":
+        return _load_network(spec, size, device, precision)
+    if precision != "float32":
+        raise InputError(f"{model} sets its own number format; --precision is for hf: and Darknet models")
+    if spec.kind == "python":
+        return _load_python(spec.target, size, device)
+    if spec.kind == "cmd":
+        return CallableDetector(CommandModel(spec.target, "camera"), model, size)
+    if suffix == ".onnx":
+        from askance.camera.detectors.onnx import OnnxDetector
 
-    model: str
-    size: int | None
-    min_score: float
-    device: str | None
-    precision: str
-
-    def __call__(self) -> Detector:
-        with needs_extra("camera", f"The model {self.model}"):
-            detector = self._load(ModelSpec.parse(self.model))
-        detector.min_score, detector.reload = self.min_score, self
-        return detector
-
-    def _load(self, spec: ModelSpec) -> Detector:
-        suffix = Path(spec.target).suffix.lower() if spec.kind == "file" else None
-        if spec.kind == "hf" or suffix == ".weights":
-            return self._load_network(spec)
-        if self.precision != "float32":
-            raise InputError(
-                f"{self.model} sets its own number format; --precision is for hf: and Darknet models"
-            )
-        if spec.kind == "python":
-            return self._load_users(spec.target)
-        if spec.kind == "cmd":
-            return CallableDetector(CommandModel(spec.target, "camera"), self.model, self.size)
-        if suffix == ".onnx":
-            from askance.camera.detectors.onnx import OnnxDetector
-
-            return OnnxDetector(Path(spec.target), self.size, self.device)
-        if suffix == ".pt":
-            raise InputError(
-                f"opening {spec.target} would run the code in its pickle. If you trust it, write "
-                "`def load(): return ultralytics.YOLO(PATH)` in a module and name it as python:module:load, "
-                "or export it to ONNX"
-            )
+        return OnnxDetector(Path(spec.target), size, device)
+    if suffix == ".pt":
         raise InputError(
-            f"{self.model} is no camera model: name hf:NAME, a Darknet .weights file, an .onnx file, "
-            "python:module:factory or cmd:COMMAND"
+            f"opening {spec.target} would run the code in its pickle. If you trust it, write "
+            "`def load(): return ultralytics.YOLO(PATH)` in a module and name it as python:module:load, "
+            "or export it to ONNX"
         )
+    raise InputError(
+        f"{model} is no camera model: name hf:NAME, a Darknet .weights file, an .onnx file, "
+        "python:module:factory or cmd:COMMAND"
+    )
 
-    def _load_users(self, target: str) -> Detector:
-        model, source = call_factory(target)
-        detector = as_detector(model, self.model, self.size, self.device)
-        detector.user_model, detector.spec = model, self.model
-        if source is not None and isinstance(detector, UsersDetector):
-            detector.files = (source,)
-            detector.source_sha256 = fingerprint(target.rpartition(":")[2], file_sha256(source))
-        return detector
 
-    def _load_network(self, spec: ModelSpec) -> Detector:
-        from askance.models.devices import Runtime
+def _load_python(target: str, size: int | None, device: str | None) -> Detector:
+    model, source = call_factory(target)
+    detector = as_detector(model, f"python:{target}", size, device)
+    detector.user_model, detector.spec = model, f"python:{target}"
+    if source is not None and isinstance(detector, CustomDetector):
+        detector.files = (source,)
+        detector.source_sha256 = fingerprint(target.rpartition(":")[2], file_sha256(source))
+    return detector
 
-        runtime = Runtime.resolve(self.device, self.precision)
-        if spec.kind == "hf":
-            from askance.camera.detectors.huggingface import HuggingFaceDetector
 
-            return HuggingFaceDetector(spec.target, self.size, runtime)
-        from askance.camera.detectors.darknet import DarknetDetector
+def _load_network(spec: ModelSpec, size: int | None, device: str | None, precision: str) -> Detector:
+    from askance.models.devices import Runtime
 
-        return DarknetDetector(Path(spec.target), spec.config, self.size, runtime)
+    runtime = Runtime.resolve(device, precision)
+    if spec.kind == "hf":
+        from askance.camera.detectors.huggingface import HuggingFaceDetector
+
+        return HuggingFaceDetector(spec.target, size, runtime)
+    from askance.camera.detectors.darknet import DarknetDetector
+
+    return DarknetDetector(Path(spec.target), spec.config, size, runtime)

@@ -1,6 +1,6 @@
 """A user's `python:` or `cmd:` model as a camera detector."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,19 @@ from askance.models.python import PythonModel, calling, read_metadata
 from askance.models.torch_modules import held_modules
 
 
-def tensors_sha256(entries: Iterable[Any], class_names: Sequence[str] | None) -> str:
-    """A hash of a state dict's values and the class names."""
-    # Sorted, since releases of a library rename and reorder a model's tensors.
-    tensors = sorted(
-        fingerprint((entry.dequantize() if entry.is_quantized else entry).cpu().float().numpy())
-        for entry in entries
+def tensor_hashes(module: Any) -> dict[str, str]:
+    """A hash of each tensor of a PyTorch module, by its name."""
+    return {
+        name: fingerprint((entry.dequantize() if entry.is_quantized else entry).cpu().float().numpy())
+        for name, entry in module.state_dict().items()
         if hasattr(entry, "is_quantized")
-    )
-    return fingerprint(tensors, list(class_names or ()))
+    }
+
+
+def combined_sha256(hashes: dict[str, str], classes: Sequence[str] | None) -> str:
+    """One hash of `tensor_hashes` and the class names, which monitors store."""
+    # Without the tensors' names and order, since releases of a library change both.
+    return fingerprint(sorted(hashes.values()), list(classes or ()))
 
 
 def refuse_bad_scores(scores: Any, name: str) -> None:
@@ -33,42 +37,36 @@ def refuse_bad_scores(scores: Any, name: str) -> None:
         raise InputError(f"{name} gave a score that is not from 0 to 1")
 
 
-class UsersDetector(Detector):
+class CustomDetector(Detector):
     """The base of detectors that run a user's own object."""
+
+    @property
+    def metadata(self) -> Metadata:
+        return self._metadata
 
     def _adopt(self, model: Any, name: str, size: int | None, stated: Metadata | None = None) -> None:
         """Take over what `model` states about itself. `name` is used if it states none."""
         stated = stated or read_metadata(model, "camera", name)
-        self._model = self.user_model = model
-        self.name, self.input_size, self.metadata = stated.name or name, size, stated
-        self.spec, self.class_names = name, self.class_names or stated.classes
+        self.user_model = model
+        self.name, self.input_size, self._metadata = stated.name or name, size, stated
+        self.spec, self.classes = name, self.classes or stated.classes
         self.on_gpu, self.batch_size = stated.on_gpu or self.on_gpu, stated.batch_size or self.batch_size
-        self.sha256 = stated.weights_sha256
-        if self.sha256 is None and (modules := held_modules(model)):
+        self.weights_sha256 = stated.weights_sha256
+        if self.weights_sha256 is None and (modules := held_modules(model)):
             with calling(model, name):
-                self.sha256 = fingerprint(
-                    sorted(tensors_sha256(own.state_dict().values(), self.class_names) for own in modules)
+                self.weights_sha256 = fingerprint(
+                    sorted(combined_sha256(tensor_hashes(own), self.classes) for own in modules)
                 )
 
-    @property
-    def stated_version(self) -> str | None:
-        return self.metadata.fingerprint or self.metadata.weights_sha256
 
-    def _stated_fingerprint(self) -> str | None:
-        return self.metadata.fingerprint and self.metadata.model_dump_json()
-
-
-class CallableDetector(UsersDetector):
+class CallableDetector(CustomDetector):
     """A callable or a command, which gives boxes, scores and labels but no gradients."""
 
     def __init__(self, adapter: UserModel, name: str, size: int | None) -> None:
-        self.adapter, self.runtime = adapter, adapter.metadata.runtime or "the model's own"
+        self.adapter, self.origin = adapter, adapter.origin
+        self.runtime = adapter.metadata.runtime or "the model's own"
         model = adapter.function if isinstance(adapter, PythonModel) else adapter
         self._adopt(model, name, size, adapter.metadata)
-
-    def _stated_fingerprint(self) -> str | None:
-        stated = super()._stated_fingerprint()
-        return stated and fingerprint(stated, self.adapter.origin)
 
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
         step = -1 if self.metadata.channel_order == "bgr" else 1
@@ -81,13 +79,15 @@ class CallableDetector(UsersDetector):
         if boxes.size and boxes.max() <= 1 and (boxes % 1).any():
             raise InputError(f"{self.name} gave boxes that run from 0 to 1; give them in pixels")
         if labels is None:
-            if scores.ndim != 2 or self.class_names is None:
-                raise InputError(f"{self.name} must give labels, or have class_names and a score for each")
-            return select_boxes(boxes, scores, self.class_names, NMS_IOU, self.name)
+            if scores.ndim != 2 or self.classes is None:
+                raise InputError(
+                    f"{self.name} must give labels, or state its classes and give a score for each"
+                )
+            return select_boxes(boxes, scores, self.classes, NMS_IOU, self.name)
         if labels.dtype.kind in "iuf" and labels.shape == scores.shape:
             # Exported models pad their answers with rows of score 0 and label -1.
             labels = np.where(scores < SCORE_FLOOR, 0, labels)
-        found = Detections.checked(boxes, scores, label_names(labels, self.class_names, self.name), self.name)
+        found = Detections.checked(boxes, scores, label_names(labels, self.classes, self.name), self.name)
         if found.boxes.shape[1] != 4:
             raise InputError(f"{self.name} gave boxes of shape {boxes.shape}, not (K, 4)")
         return found[found.scores >= SCORE_FLOOR]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from askance.camera.detectors.custom import UsersDetector, refuse_bad_scores
+from askance.camera.detectors.custom import CustomDetector, refuse_bad_scores
 from askance.camera.detectors.network import Candidates, NetworkDetector
 from askance.errors import InputError
 from askance.models.devices import Runtime
@@ -13,28 +13,28 @@ from askance.models.python import calling
 from askance.models.torch_modules import held_modules
 
 
-class CustomNetworkDetector(UsersDetector, NetworkDetector):
+class CustomNetworkDetector(CustomDetector, NetworkDetector):
     """`model.candidates(batch)` takes (batch, 3, height, width) from 0 to 1, and gives boxes and scores.
 
-    The boxes are (batch, N, 4) in the batch's pixels, and the scores (batch, N, len(model.class_names)).
+    The boxes are (batch, N, 4) in the batch's pixels, and the scores (batch, N, classes).
     The model stays on the device and in the number format that it came in.
     """
 
     def __init__(self, model: Any, name: str, size: int | None) -> None:
-        self.class_names = ()
+        self.classes = ()
         self.nms_iou = getattr(model, "nms_iou", self.nms_iou)
         self._adopt(model, name, size)
-        if not self.class_names:
-            raise InputError(f"{name} has candidates(), so it also needs class_names")
+        if not self.classes:
+            raise InputError(f"{name} has candidates(), so it also needs `classes` or `class_names`")
         weights = (weight for module in held_modules(model) for weight in module.parameters())
         weight = next(weights, torch.empty(0))
         super().__init__(self._candidates, Runtime(weight.device, weight.dtype))
         self.batch_size = self.metadata.batch_size or self.batch_size
 
     def _candidates(self, pixels: Tensor) -> Candidates:
-        with calling(self._model, self.name):
+        with calling(self.user_model, self.name):
             bgr = self.metadata.channel_order == "bgr"
-            boxes, scores = self._model.candidates((pixels.flip(1) if bgr else pixels).contiguous())
+            boxes, scores = self.user_model.candidates((pixels.flip(1) if bgr else pixels).contiguous())
             refuse_bad_scores(scores, self.name)
             height, width = pixels.shape[2:]
             return Candidates(

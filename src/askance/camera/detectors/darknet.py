@@ -42,12 +42,13 @@ class DarknetDetector(NetworkDetector):
         self.config = cfg.read_config(path, size)
         self.name = f"{weights.absolute()}@{path.absolute()}" if config else str(weights.absolute())
         self.files = weights, path
-        self.class_names = names_beside(weights, self.config.classes)
+        self.classes = names_beside(weights, self.config.classes)
         self.input_size = max(self.config.width, self.config.height)
         network = Darknet(self.config, _read_weights(weights, path, self.config))
         layers = [(layer.settings.model_dump(), layer.sources) for layer in self.config.layers]
         aspect = round(self.config.width / self.config.height, 3)
-        self.sha256 = fingerprint(file_sha256(weights), layers, aspect, self.class_names)
+        self.weights_sha256 = fingerprint(file_sha256(weights), layers, aspect, self.classes)
+        self.model_fingerprint = fingerprint(self.weights_sha256, self.config.width, self.config.height)
         super().__init__(frozen(network, runtime), runtime)
         self._layers = list(network.layers)
 
@@ -66,9 +67,6 @@ class DarknetDetector(NetworkDetector):
             _concatenate(list(map(_YoloHead.decode_likely, heads, maps))) for maps in self._session(images)
         )
         return [(boxes[0].numpy(), scores[0].numpy()) for boxes, scores in decoded]
-
-    def _model_fingerprint(self) -> str:
-        return fingerprint(self.sha256, self.config.width, self.config.height)
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         return self.config.width, self.config.height

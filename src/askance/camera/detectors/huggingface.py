@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from askance.arrays import Array
-from askance.camera.detectors.custom import tensors_sha256
+from askance.camera.detectors.custom import combined_sha256, tensor_hashes
 from askance.camera.detectors.detr import is_standard_detr, speed_up
 from askance.camera.detectors.network import Candidates, NetworkDetector, as_images, corners, frozen
 from askance.errors import InputError
@@ -30,12 +30,14 @@ class HuggingFaceDetector(NetworkDetector):
         self.name = f"hf:{Path(name).absolute() if Path(name).is_dir() else name}"
         self.files = (Path(name),) if Path(name).is_dir() else ()
         model, processor = _load(name)
-        self.class_names = [model.config.id2label[index] for index in range(model.config.num_labels)]
-        network = _Network(model, processor, len(self.class_names))
+        self.classes = [model.config.id2label[index] for index in range(model.config.num_labels)]
+        network = _Network(model, processor, len(self.classes))
         # Hashed before batch norm is folded, so that the hash is that of the checkpoint's own tensors.
-        weights = network.state_dict()
-        self.sha256 = tensors_sha256(weights.values(), self.class_names)
-        self._fingerprint = _fingerprint(weights, model.config.to_json_string(), processor.to_json_string())
+        hashes = tensor_hashes(network)
+        self.weights_sha256 = combined_sha256(hashes, self.classes)
+        self.model_fingerprint = fingerprint(
+            hashes, model.config.to_json_string(), processor.to_json_string()
+        )
         if is_standard_detr(model.config):
             speed_up(model.model, runtime)
             self.capturable = True
@@ -44,9 +46,6 @@ class HuggingFaceDetector(NetworkDetector):
         self._fixed_size = (width, height) if width and height else None
         self.input_size = size or max(self._fixed_size or (DEFAULT_SIZE,))
         super().__init__(frozen(network, runtime), runtime)
-
-    def _model_fingerprint(self) -> str | None:
-        return self._fingerprint
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         size = super().working_size(*(self._fixed_size or (width, height)))
@@ -60,13 +59,6 @@ class HuggingFaceDetector(NetworkDetector):
 
     def _resize_batch(self, batch: Tensor, shape: tuple[int, int]) -> Tensor:
         return functional.interpolate(batch, shape, mode="bilinear", antialias=True)
-
-
-def _fingerprint(weights: dict[str, Any], *settings: str) -> str | None:
-    """Unlike `sha256`, this covers which tensor has which name. None if a weight is not a plain tensor."""
-    if not all(type(weight) is Tensor for weight in weights.values()):
-        return None
-    return fingerprint(list(weights), *(weight.float().numpy() for weight in weights.values()), *settings)
 
 
 def _load(name: str) -> tuple[Any, Any]:

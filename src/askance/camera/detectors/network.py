@@ -51,7 +51,7 @@ def passing_gradient(value: Tensor, surrogate: Tensor) -> Tensor:
 class NetworkDetector(Detector):
     """`network` maps (batch, 3, height, width) RGB from 0 to 1, at the working size, to `Candidates`."""
 
-    class_names: Sequence[str]
+    classes: Sequence[str]
     nms_iou: float | None = NMS_IOU
     #: Whether it can be captured as a CUDA graph, which needs a network that never waits for the GPU.
     capturable = False
@@ -83,7 +83,7 @@ class NetworkDetector(Detector):
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
         to_pixels = np.tile(size_of(images[0]), 2)
         return [
-            select_boxes(boxes * to_pixels, scores, self.class_names, self.nms_iou, self.name)
+            select_boxes(boxes * to_pixels, scores, self.classes, self.nms_iou, self.name)
             for boxes, scores in self._candidate_arrays(images)
         ]
 

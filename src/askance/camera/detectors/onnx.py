@@ -33,7 +33,7 @@ class OnnxDetector(Detector):
     YOLOv5 gives (batch, N, 5 + classes) with an objectness; YOLOv8 gives (batch, 4 + classes, N).
     """
 
-    class_names: Sequence[str]
+    classes: Sequence[str]
 
     def __init__(self, path: Path, size: int | None, device: str | None) -> None:
         # This comes first, so that ONNX Runtime never opens a file outside the model's folder.
@@ -57,13 +57,11 @@ class OnnxDetector(Detector):
         self.batch_size = self._fixed_batch or self.batch_size
         check_limit(self.batch_size * self._width * self._height, MAX_IMAGE_PIXELS, "input pixels", path)
         blank = self._run(self._canvases(1))[0]
-        self.class_names = _stored_names(self._session, path) or names_beside(
+        self.classes = _stored_names(self._session, path) or names_beside(
             path, self._decode(blank)[1].shape[1]
         )
-        self.sha256 = fingerprint(*map(file_sha256, self.files), self.class_names)
-
-    def _model_fingerprint(self) -> str:
-        return fingerprint(self.sha256, self._width, self._height)
+        self.weights_sha256 = fingerprint(*map(file_sha256, self.files), self.classes)
+        self.model_fingerprint = fingerprint(self.weights_sha256, self._width, self._height)
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         scale = min(self._width / width, self._height / height)
@@ -75,9 +73,7 @@ class OnnxDetector(Detector):
         canvases = self._canvases(len(images))
         canvases[: len(images), top : top + height, left : left + width] = images
         return [
-            select_boxes(*self._decode(output), self.class_names, NMS_IOU, self.name).moved(
-                (1, 1), (-left, -top)
-            )
+            select_boxes(*self._decode(output), self.classes, NMS_IOU, self.name).moved((1, 1), (-left, -top))
             for output in self._run(canvases)[: len(images)]
         ]
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from importlib import metadata
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -15,11 +15,11 @@ from askance.camera.detections import Detections, label_array, plain_class, refu
 from askance.camera.images import as_rgb, refuse_one_image, size_of
 from askance.errors import InputError
 from askance.execution.answers import AnswerCache
-from askance.execution.cache import Cache
 from askance.execution.hashing import code_fingerprint, fingerprint
 from askance.execution.options import RunOptions
 from askance.geometry import nms_2d
-from askance.models.metadata import is_user_code, stated_fingerprint
+from askance.models.metadata import Metadata, is_user_code
+from askance.models.python import read_metadata
 from askance.models.record import ModelRecord
 
 #: The score from which a box counts as found.
@@ -39,14 +39,18 @@ class Detector(ABC):
     #: For user code, the `python:` or `cmd:` text that names it.
     spec: str | None = None
     #: A hash of the weights and class names, where they can be seen.
-    sha256: str | None = None
+    weights_sha256: str | None = None
+    #: For a built-in format, a hash of the weights and of all else in its files that the answers depend on.
+    model_fingerprint: str | None = None
     #: For a `python:` model, a hash of its factory's name and of the file that holds it.
     source_sha256: str | None = None
+    #: Where a user's callable or command comes from; see `UserModel.origin`.
+    origin: object = None
     #: The files that the model was read from.
     files: tuple[Path, ...] = ()
     #: The longest side of what the model sees, or None if it takes images as they are.
     input_size: int | None = None
-    class_names: Sequence[str] | None = None
+    classes: Sequence[str] | None = None
     min_score: float = MIN_SCORE
     runtime: str = "cpu"
     on_gpu: bool = False
@@ -60,34 +64,42 @@ class Detector(ABC):
     def user_code(self) -> bool:
         return self.user_model is not None or is_user_code(self)
 
-    def cache_fingerprint(self) -> str | None:
-        """A hash of all that the answers depend on. None for user code that states no `fingerprint`."""
-        if not self.user_code:
-            model = self._model_fingerprint()
-        elif model := self._stated_fingerprint():
-            # A stated fingerprint such as "v1" need not be unique among a user's detectors.
-            model = fingerprint(model, self.spec or self.name, self.files, self.sha256)
-        return model and fingerprint(model, self.settings_fingerprint())
+    @property
+    def metadata(self) -> Metadata:
+        """What user code states about itself."""
+        return read_metadata(self, "camera", self.name) if self.user_code else Metadata()
 
     @property
     def stated_version(self) -> str | None:
-        """The `fingerprint` or else the weights hash that user code states. Never a hash that we computed."""
-        return (stated_fingerprint(self) or self.sha256) if is_user_code(self) else None
+        return self.metadata.version
 
-    def _stated_fingerprint(self) -> str | None:
-        return stated_fingerprint(self)
+    @property
+    def sha256(self) -> str | None:
+        return self.weights_sha256
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.classes or ()
+
+    def cache_fingerprint(self) -> str | None:
+        """A hash of all that the answers depend on. None for user code that states no `fingerprint`."""
+        if not self.user_code:
+            return fingerprint(self.model_fingerprint, self._settings_fingerprint())
+        # A stated fingerprint such as "v1" need not be unique among a user's detectors.
+        model = self.metadata.model_dump_json(), self.spec, self.origin, self.files, self.weights_sha256
+        return fingerprint(*model, self._settings_fingerprint()) if self.metadata.fingerprint else None
 
     def open_cache(self, options: RunOptions) -> AnswerCache:
         """This detector's stored answers. Call it once a run, in the main process."""
-        name = self.spec or self.name, self.sha256, self.source_sha256, self.settings_fingerprint()
-        return AnswerCache.open(Cache.named("camera", compress=True), name, self.cache_fingerprint(), options)
+        name = self.spec or self.name, self.weights_sha256, self.source_sha256, self._settings_fingerprint()
+        return AnswerCache.open("camera", name, self.cache_fingerprint(), options, compress=True)
 
     def record(self) -> ModelRecord:
         """What results, manifests and monitors record about this detector."""
         return ModelRecord(
             name=self.name,
             spec=self.spec or self.name,
-            weights_sha256=self.sha256,
+            weights_sha256=self.weights_sha256,
             source_sha256=self.source_sha256,
             fingerprint=self.cache_fingerprint(),
             runtime=self.runtime,
@@ -98,19 +110,14 @@ class Detector(ABC):
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self.reload is None:
             return super().__reduce_ex__(protocol)
-        # The hash of a user's modules is not compared: random weights differ at each load.
-        expected = None if self.user_code else self.sha256
-        return _load_again, (self.reload, expected), {"min_score": self.min_score}
+        return _load_again, (self.reload, _version(self)), {"min_score": self.min_score}
 
-    def settings_fingerprint(self) -> str:
+    def _settings_fingerprint(self) -> str:
         """A hash of everything around the model: its settings, this package's code and the libraries."""
-        libraries = [next(metadata.distributions(name=name), None) for name in _LIBRARIES]  # type: ignore[call-overload]
+        libraries = [next(distributions(name=name), None) for name in _LIBRARIES]  # type: ignore[call-overload]
         versions = [library and library.version for library in libraries]
         code = code_fingerprint("camera", "geometry", "metrics", "kernels", "models")
         return fingerprint(self.input_size, self.min_score, self.runtime, versions, cv2.__version__, code)
-
-    def _model_fingerprint(self) -> str | None:
-        return self.sha256
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         """The size at which the model sees an image. An image of that size keeps it."""
@@ -152,40 +159,45 @@ class Detector(ABC):
         return [found.confident(self.min_score) for found in self.propose(images)]
 
     def class_indices(self, name: str) -> list[int]:
-        """The indices in `class_names` of every spelling of the class."""
-        names = self.class_names or ()
+        """The indices in `classes` of every spelling of the class."""
+        names = self.classes or ()
         indices = [index for index, own in enumerate(names) if plain_class(own) == plain_class(name)]
         if names and not indices:
             raise InputError(f"{self.name} has no class {name!r}. Its classes are: {', '.join(names)}")
         return indices
 
 
-def _load_again(load: Callable[[], Detector], sha256: str | None) -> Detector:
+def _version(detector: Detector) -> str | None:
+    # The hash of a user's modules is not compared: random weights differ at each load.
+    return detector.stated_version if detector.user_code else detector.weights_sha256
+
+
+def _load_again(load: Callable[[], Detector], version: str | None) -> Detector:
     detector = load()
-    if sha256 not in (None, detector.sha256):
+    if _version(detector) != version:
         raise InputError(f"a worker loaded other weights for {detector.name}; use a copy that stays as it is")
     return detector
 
 
 def select_boxes(
-    boxes: Floats, scores: Floats, class_names: Sequence[str], nms_iou: float | None, model: str
+    boxes: Floats, scores: Floats, classes: Sequence[str], nms_iou: float | None, model: str
 ) -> Detections:
     """Proposals from a network's (N, 4) boxes and (N, classes) scores, suppressed within each class."""
-    if scores.shape != (len(boxes), len(class_names)) or boxes.shape[1:] != (4,):
+    if scores.shape != (len(boxes), len(classes)) or boxes.shape[1:] != (4,):
         raise InputError(
-            f"{model} has {len(class_names)} class names, "
+            f"{model} has {len(classes)} class names, "
             f"but gave boxes of shape {boxes.shape} and scores of shape {scores.shape}"
         )
     # Written so that a NaN passes, and is refused below rather than taken for an empty road.
-    rows, classes = np.divmod(np.flatnonzero(~(scores < SCORE_FLOOR)), len(class_names))
-    if not (np.isfinite(scores[rows, classes]).all() and np.isfinite(boxes[rows]).all()):
+    rows, columns = np.divmod(np.flatnonzero(~(scores < SCORE_FLOOR)), len(classes))
+    if not (np.isfinite(scores[rows, columns]).all() and np.isfinite(boxes[rows]).all()):
         raise InputError(f"{model} gave a box or a score that is not a finite number")
-    best = np.argsort(-scores[rows, classes], kind="stable")[:_MOST_BEFORE_NMS]
-    rows, classes = rows[best], classes[best]
+    best = np.argsort(-scores[rows, columns], kind="stable")[:_MOST_BEFORE_NMS]
+    rows, columns = rows[best], columns[best]
     found = Detections(
         boxes[rows].astype(np.float64),
-        scores[rows, classes].astype(np.float64),
-        label_array([class_names[index] for index in classes.tolist()], model),
+        scores[rows, columns].astype(np.float64),
+        label_array([classes[index] for index in columns.tolist()], model),
     )
     refuse_flipped(found.boxes, model)
-    return found if nms_iou is None else found[nms_2d(found.boxes, found.scores, nms_iou, classes)]
+    return found if nms_iou is None else found[nms_2d(found.boxes, found.scores, nms_iou, columns)]

@@ -7,24 +7,24 @@ import numpy as np
 
 from askance.arrays import Array
 from askance.camera.detections import Detections
-from askance.camera.detectors.custom import UsersDetector
+from askance.camera.detectors.custom import CustomDetector
 from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR
 from askance.models.python import calling
 
 _DEFAULT_SIZE = 640
 
 
-class UltralyticsDetector(UsersDetector):
+class UltralyticsDetector(CustomDetector):
     """`model` is an `ultralytics.YOLO`, which does its own letterboxing and suppression."""
 
     def __init__(self, model: Any, name: str, size: int | None, device: str | None) -> None:
-        self.class_names = [model.names[index] for index in range(len(model.names))]
+        self.classes = [model.names[index] for index in range(len(model.names))]
         self._device, self.runtime = device, device or "the model's own"
         self._adopt(model, name, size or _DEFAULT_SIZE)
 
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
-        with calling(self._model, self.name):
-            results = self._model.predict(
+        with calling(self.user_model, self.name):
+            results = self.user_model.predict(
                 [np.ascontiguousarray(image[..., ::-1]) for image in images],  # It expects BGR.
                 imgsz=self.input_size,
                 conf=SCORE_FLOOR,
@@ -32,6 +32,6 @@ class UltralyticsDetector(UsersDetector):
                 device=self._device,
                 verbose=False,
             )
-        names = np.array(self.class_names)
+        names = np.array(self.classes)
         found = (result.boxes.cpu().numpy() for result in results)
         return [Detections.checked(b.xyxy, b.conf, names[b.cls.astype(int)], self.name) for b in found]

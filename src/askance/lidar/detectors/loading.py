@@ -43,12 +43,19 @@ class LoadedDetector:
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker sees only the GPU that it was given.
         device = self.device and self.device.partition(":")[0]
-        return _load_again, (self.model, device, self.precision, self.card.weights_sha256)
+        return _load_again, (self.model, device, self.precision, _version(self.detector))
 
 
-def _load_again(model: str, device: str | None, precision: str, weights_sha256: str | None) -> LoadedDetector:
+def _version(detector: Detector) -> str | None:
+    # Not the card's fingerprint, which also covers the machine, and a cluster's machines may differ.
+    if isinstance(detector, CustomDetector):
+        return detector.adapter.metadata.version
+    return detector.card.weights_sha256
+
+
+def _load_again(model: str, device: str | None, precision: str, version: str | None) -> LoadedDetector:
     loaded = load_detector(model, device, precision)
-    if loaded.card.weights_sha256 != weights_sha256:
+    if _version(loaded.detector) != version:
         raise InputError(f"the weights of {model} changed before a worker loaded them; use a copy that stays")
     return loaded
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from askance.arrays import Array, Floats
 from askance.execution.answers import AnswerCache
-from askance.execution.cache import Cache
 from askance.execution.hashing import fingerprint
 from askance.execution.options import RunOptions
 from askance.execution.reuse_count import ReuseCount, record
@@ -78,14 +77,8 @@ class DetectorRunner:
         """`label` tells apart detectors that have neither a fingerprint nor a name of their own."""
         card = detector.card
         name = getattr(detector, "model", None), card.name, card.weights_sha256, label
-        cache = AnswerCache.open(Cache.named("lidar-detections"), name, card.fingerprint, options)
+        cache = AnswerCache.open("lidar-detections", name, card.fingerprint, options)
         return cls(detector, tuple(class_names), cache)
-
-    @classmethod
-    def of(
-        cls, detector: Detector, class_names: Sequence[str], *, cache: bool, resume: bool, label: str = ""
-    ) -> "DetectorRunner":
-        return cls.cached(detector, class_names, RunOptions(cache=cache, resume=resume), label)
 
     @property
     def on_gpu(self) -> bool:
