@@ -3,4 +3,4 @@
 `askance.lidar` audits and hardens 3D detectors; `askance.camera` audits and monitors 2D ones.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -37,12 +37,12 @@ def _p_of_drop(changes: Floats, units: Ints) -> float:
     if changes.mean() >= 0:
         return 1.0
     _, numbers = np.unique(units, return_inverse=True)
-    # A single unit says nothing of the spread between units; its objects are then the best evidence.
+    # With one drive or track there is no variance between them, so each object counts as independent.
     numbers = numbers if numbers.any() else np.arange(len(changes))
     residuals = np.bincount(numbers, changes - changes.mean())
     count = len(residuals)
     error = math.sqrt((residuals**2).sum() * count / max(count - 1, 1)) / len(changes)
-    # Units that happen to agree do not make the estimate surer than one more object would.
+    # The standard error is at least 1/n, so that drives which happen to agree exactly do not give p = 0.
     return float(scipy.special.stdtr(max(count - 1, 1), changes.mean() / max(error, 1 / len(changes))))
 
 
@@ -69,13 +69,17 @@ def drops(models: Mapping[str, Mapping[str, Sequence[PairedOutcomes]]]) -> list[
     A class with too few objects or drives would pass the test whatever it lost. Any drop in such a class
     therefore fails, and so does a model that has only such classes.
     """
-    rows = [row for classes in models.values() for own in classes.values() for row in own]
+    rows = [row for classes in models.values() for class_rows in classes.values() for row in class_rows]
     failures = _significant_drops(rows)
     for model, classes in models.items():
-        small = [own for own in classes.values() if not any(_can_show_a_drop(row, len(rows)) for row in own)]
-        for row in (row for own in small for row in own if row.changes.sum() < 0):
+        underpowered = [
+            class_rows
+            for class_rows in classes.values()
+            if not any(_can_show_a_drop(row, len(rows)) for row in class_rows)
+        ]
+        for row in (row for class_rows in underpowered for row in class_rows if row.changes.sum() < 0):
             failures.setdefault(row.name, f"{row}, on too few objects or drives to put that down to chance")
-        if len(small) == len(classes):
+        if len(underpowered) == len(classes):
             failures[model] = (
                 f"{model}: too few objects or drives to judge. Even losing every object that the baseline "
                 "found would not be significant; add frames from more drives"

@@ -21,7 +21,7 @@ class Measurement(NamedTuple):
     value: float | None
     #: How many observations the figure rests on, and their plural noun.
     samples: int
-    of: str
+    sample_noun: str
 
 
 def split_subject(text: str) -> tuple[str | None, str]:
@@ -45,7 +45,8 @@ class Requirement:
         """`keys` are the figures that this kind of audit has."""
         if not (match := re.fullmatch(_BOUND, text.strip())):
             raise InputError(
-                f"{text!r} is no requirement. Write '[CLASS/]ATTACK KEY<=NUMBER' or '>=', in quotes"
+                f"{text!r} is no requirement. Write '[CLASS/]ATTACK KEY<=NUMBER' or '>=' in quotes, "
+                "as in 'blind:0.2 asr<=30'"
             )
         subject, key, comparison, bound = match.groups()
         if key not in keys:
@@ -61,19 +62,26 @@ class Requirement:
         """One sentence for each row that breaks the bound, or that cannot show that it keeps it."""
         if not measurements:
             raise InputError(f"the audit has no row for the gate '{self}'")
-        return [f"{found.row}: {reason}" for found in measurements if (reason := self._failure(found))]
+        return [
+            f"{measured.row}: {reason}" for measured in measurements if (reason := self._failure(measured))
+        ]
 
-    def _failure(self, found: Measurement) -> str | None:
-        if found.value is not None and not self._holds(found.value):
+    def _failure(self, measured: Measurement) -> str | None:
+        if measured.value is not None and not self._holds(measured.value):
             # One decimal could read as "50.0 is under 50".
-            shown = f"{found.value:.1f}" if not self._holds(round(found.value, 1)) else f"{found.value:g}"
+            shown = (
+                f"{measured.value:.1f}"
+                if not self._holds(round(measured.value, 1))
+                else f"{measured.value:g}"
+            )
             return f"{self.key} {shown} is {'under' if self.at_least else 'over'} {self.bound:g}"
-        if found.samples < MIN_SAMPLES:
+        if measured.samples < MIN_SAMPLES:
             return (
-                f"too few {found.of} to judge {self.key} ({found.samples}, and a gate needs {MIN_SAMPLES}); "
+                f"too few {measured.sample_noun} to judge {self.key} "
+                f"({measured.samples}, and a gate needs {MIN_SAMPLES}); "
                 "add frames, or leave this row out of the gate"
             )
-        return f"{self.key} could not be measured" if found.value is None else None
+        return f"{self.key} could not be measured" if measured.value is None else None
 
     def _holds(self, value: float) -> bool:
         return value >= self.bound if self.at_least else value <= self.bound
