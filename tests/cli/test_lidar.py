@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -152,3 +153,31 @@ def test_a_class_name_cannot_steer_the_terminal(run_cli, tmp_path, arguments):
     run = run_cli("lidar", "sizes", write_toy_kitti(tmp_path / "kitti", name="Car\x07\x9b2J"), *arguments)
     assert r"Car\x07\x9b2J" in run.out + run.err
     assert not {"\x07", "\x9b"} & set(run.out + run.err)
+
+
+def test_an_interruption_while_the_report_is_written_says_how_to_resume(run_cli, data, tmp_path, monkeypatch):
+    def interrupt(audit):
+        raise KeyboardInterrupt
+
+    arguments = ["lidar", "audit", data, "--model", RIGID, "--attack", "blind:0.2", "--out", tmp_path / "out"]
+    with monkeypatch.context() as patch:
+        patch.setattr("askance.report.lidar.audit_page", interrupt)
+        stopped = run_cli(*arguments)
+    assert (stopped.status, stopped.err.count("--resume to continue")) == (130, 1)
+    assert re.findall(r"Reused (\d+) of (\d+)", run_cli(*arguments, "--resume").err) == [("25", "25")]
+
+
+def cars_only():
+    detector = rigid()
+    detector.classes = ["Car"]
+    return detector
+
+
+def test_a_model_that_lacks_a_class_does_not_pass_its_gate_on_anothers_row(run_cli, data, tmp_path):
+    for label in (data / "training/label_2").iterdir():
+        label.write_text(label.read_text().replace("Car", "Cyclist", 2))
+    options = ["--attack", "blind:0.2", "--no-check", "--fail-under", "Cyclist/clean=0"]
+    audit = ["lidar", "audit", data, *options, "--out", tmp_path / "out", "--model", PERFECT]
+    assert run_cli(*audit).status == 0
+    both = run_cli(*audit, "--model", f"python:{__name__}:cars_only")
+    assert (both.status, "is not scored on Cyclist" in both.err) == (1, True)

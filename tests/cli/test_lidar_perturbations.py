@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
-from askance.lidar.attacks import Plan, SizeAttack, parse_attack
+from askance.lidar.attacks import Plan, QueryAttack, SizeAttack, parse_attack
 from askance.lidar.perturbations.scaling import Scaling
 from askance.report.lidar import audit_page
 from tests.support import perturbations
@@ -226,3 +227,46 @@ def test_a_detector_that_finds_a_few_cars_in_unlabelled_data_passes_no_gate(audi
     results = lidar.AuditResults.load(tmp_path / "out")
     assert (results.rows[1].objects, results.rows[1].recall, results.verdict.passed) == (3, 100, False)
     assert "Did not pass its gates" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_no_command_is_recorded_for_what_only_python_can_ask(data, register):
+    dataset, model = lidar.open_dataset(data, limit=2), lidar.load_detector(PERFECT)
+    register(lidar.PERTURBATIONS, "hide", perturbations.hide_beyond)
+
+    def command(detectors, attacks):
+        return lidar.audit(dataset, detectors, attacks).results.provenance.command
+
+    assert f"--attack blind:0.2 --attack {MIXED}" in command(model, ["blind:0.2", MIXED])
+    assert command(model, ["blind:0.2", "hide:23"]) is None
+    assert command(model, []) is None
+    assert command([model, replace(model, precision="bfloat16")], ["blind:0.2"]) is None
+
+
+def test_a_command_that_found_a_registered_attack_is_recorded(audit, register):
+    register(lidar.PERTURBATIONS, "hide", perturbations.hide_beyond)
+    run = audit("out", "--model", PERFECT, "--attack", "hide:23", "--limit", 2, "--json")
+    assert f"--model {PERFECT} --attack hide:23 --limit 2" in json.loads(run.out)["provenance"]["command"]
+
+
+class Careless(QueryAttack):
+    margins = None
+
+    def plan(self, scenes, probe, rules):
+        for scene in scenes:
+            scene.points[:] = 0
+        return [Plan(np.ones((3, 3)), self.margins)] * len(scenes)
+
+
+class BadMargins(Careless):
+    margins = np.ones(5)
+
+
+def test_a_search_that_edits_its_scenes_does_not_harm_later_attacks(audit):
+    attacks = ["--attack", f"python:{__name__}:Careless", "--attack", "blind:0.2"]
+    run = audit("out", "--model", PERFECT, *attacks, "--limit", 2, "--json")
+    assert [row["recall"] for row in json.loads(run.out)["rows"]] == [100, 100, 100]
+
+
+def test_margins_of_the_wrong_shape_are_the_users_mistake(audit):
+    run = audit("out", "--model", PERFECT, "--attack", f"python:{__name__}:BadMargins")
+    assert (run.status, "on frame 000000: a Plan's margins" in run.err) == (2, True)

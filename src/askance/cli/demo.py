@@ -7,7 +7,7 @@ import typer
 
 from askance.cli.lidar_audit import print_audit
 from askance.cli.options import Json
-from askance.cli.printing import print_json, print_notes, quiet_stdout
+from askance.cli.printing import quiet_stdout
 
 app = typer.Typer()
 
@@ -24,8 +24,4 @@ def demo(
 
     with quiet_stdout():
         results = run_demo(out, frames, progress=True).results
-    if json:
-        print_json(results.model_dump(mode="json"))
-    else:
-        print_audit(results, out)
-    print_notes(results.notes)
+    print_audit(results, out, json)

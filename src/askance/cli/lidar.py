@@ -37,16 +37,9 @@ def sizes(frames: opt.Frames, classes: opt.Classes = None, json: Json = False) -
         print_json(analysis.model_dump())
         return
     scales = list(next(iter(analysis.classes.values())).js_distance_when_scaled)
+    distances = [f"JS x{scale}" for scale in scales]
     print_table(
-        [
-            "Class",
-            "Count",
-            "Size m",
-            "Std m",
-            "90% within m",
-            *(f"JS x{scale}" for scale in scales),
-            "0.5 to 1.5 of the mean",
-        ],
+        ["Class", "Count", "Size m", "Std m", "90% within m", *distances, "0.5 to 1.5 of the mean"],
         (
             [
                 name,
@@ -127,7 +120,7 @@ def attack(
         str | None,
         typer.Option(metavar="M", help=f"For model:SIGMA, or data without labels. {opt.MODEL_HELP}"),
     ] = None,
-    rules: opt.Rules,
+    options: opt.AttackOptions,
     scans: opt.Scans,
     runtime: opt.Runtime,
     running: Running,
@@ -140,7 +133,7 @@ def attack(
     print_notes(dataset.notes)
     with quiet_stdout():
         detector = None if model is None else runtime.load(model)
-        manifest = lidar.attack(dataset, attack, out, detector, **rules.arguments, **running.arguments)
+        manifest = lidar.attack(dataset, attack, out, detector, **options.arguments, **running.arguments)
     if json:
         provenance = manifest.model_dump(include={"seed", "models"})
         print_json({"out": str(out), "frames": len(manifest.frames), **manifest.settings, **provenance})

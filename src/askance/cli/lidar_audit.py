@@ -1,7 +1,9 @@
 """`askance lidar audit`."""
 
+import shlex
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -19,7 +21,15 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def print_audit(results: "AuditResults", out: Path) -> None:
+def print_audit(results: "AuditResults", out: Path, json: bool) -> None:
+    if json:
+        print_json(results.model_dump(mode="json"))
+    else:
+        _print_figures(results, out)
+    print_notes(results.notes)
+
+
+def _print_figures(results: "AuditResults", out: Path) -> None:
     from askance.report.lidar_words import sentences
     from askance.report.page import number
 
@@ -78,7 +88,7 @@ def audit(
     ] = None,
     name: Annotated[str, typer.Option(help="What to call the detector behind --predictions.")] = "detector",
     repair: opt.Repair = False,
-    rules: opt.Rules,
+    options: opt.AttackOptions,
     fail_under: Annotated[
         list[str] | None,
         typer.Option(metavar="A=RECALL", help="Exit 1 if a recall is lower, as in blind:0.2=50."),
@@ -100,6 +110,7 @@ def audit(
 ) -> None:
     """Find the object sizes, or other changes, at which detectors fail, and write a report."""
     from askance import lidar
+    from askance.execution.options import RunArguments, started
     from askance.lidar.auditing.gates import Gates
     from askance.lidar.auditing.results import CLEAN
     from askance.lidar.detectors.loading import weight_files
@@ -122,28 +133,28 @@ def audit(
             *(folder for folder in sets if folder != CLEAN),
             *(f for d in detectors for f in weight_files(d)),
         ]
-        with audit_folder(out, inputs) as folder:
+        # Started here, so that an interruption while the report is written also says how to resume.
+        with started(cast(RunArguments, running.arguments)), audit_folder(out, inputs) as folder:
             if sets:
                 result = lidar.audit_predictions(
                     dataset,
                     sets,
                     name=name,
-                    classes=listed(rules.classes),
-                    min_score=rules.min_score,
-                    seed=rules.seed,
+                    classes=listed(options.classes),
+                    min_score=options.min_score,
+                    seed=options.seed,
                     progress=True,
                 )
             else:
-                attacks = gates.attacks_to_run(attack, rules.protocol, rules.scaling, rules.min_score)
-                settings = rules.arguments | running.arguments
+                attacks = gates.attacks_to_run(attack, options.protocol, options.scaling, options.min_score)
+                settings = options.arguments | running.arguments
                 result = lidar.audit(
                     dataset, detectors, attacks, repair=repair, check=not no_check, **settings
                 )
-            result = result.with_results(verdict=gates.judge(result, listed(rules.classes)))
+            if result.results.provenance.command is None:
+                # As when the model's module registers an attack: this very command still repeats the audit.
+                result = result.with_command(shlex.join(["askance", *sys.argv[1:]]))
+            result = result.with_verdict(gates.judge(result, listed(options.classes)))
             write_audit(result, folder)
-    if json:
-        print_json(result.results.model_dump(mode="json"))
-    else:
-        print_audit(result.results, out)
-    print_notes(result.results.notes)
+    print_audit(result.results, out, json)
     exit_by_verdict(result.results.verdict)

@@ -43,8 +43,8 @@ Repair = Annotated[
 
 MODEL_HELP = "WEIGHTS[@CONFIG], python:module:factory or cmd:COMMAND."
 ATTACK_HELP = (
-    "Such as blind:-0.2, blind:0.2,0,0 (length alone), distribution:0.4 or model:0.2; "
-    "or your own, as python:module:factory."
+    "Such as blind:-0.2 (every object 20% smaller), blind:0.2,0,0 (20% longer), distribution:0.4 or "
+    "model:0.2; or your own, as python:module:factory."
 )
 
 
@@ -85,7 +85,7 @@ class Runtime:
 
 
 @dataclass(frozen=True)
-class Rules:
+class AttackOptions:
     classes: Classes = None
     protocol: Protocol = "default"
     scaling: Scaling = None

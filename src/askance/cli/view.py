@@ -1,5 +1,6 @@
 """`askance lidar view`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from askance.cli import lidar_options as opt
 from askance.cli.groups import grouped
 from askance.cli.options import Protocol, Seed, listed
 from askance.cli.printing import print_notes, print_table, quiet_stdout
+from askance.text import printable
 
 app = typer.Typer()
 
@@ -26,7 +28,8 @@ def view(
     ] = None,
     model: Annotated[str | None, typer.Option(metavar="M", help=opt.MODEL_HELP)] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save a .rrd file instead of showing it.")
+        Path | None,
+        typer.Option(metavar="FILE", resolve_path=True, help="Save a .rrd file instead of showing it."),
     ] = None,
     classes: opt.Classes = None,
     protocol: Protocol = "default",
@@ -44,12 +47,11 @@ def view(
     Labels are green, or red where the detector misses them. Detections are blue.
     """
     from askance import lidar
-    from askance.lidar import viewing
 
     dataset = lidar.open_dataset(data, split, topic=topic, sweeps=sweeps, intensity_max=intensity_max)
     print_notes(dataset.notes)
     with quiet_stdout():
-        sides = viewing.view(
+        sides = lidar.view(
             dataset,
             frame,
             attack or (_USUAL_ATTACK if dataset.labelled else None),
@@ -69,4 +71,4 @@ def view(
         ),
     )
     if out is not None:
-        typer.echo(f"Wrote {out}; open it with: rerun {out}")
+        typer.echo(printable(f"Wrote {out}; open it with: rerun {shlex.quote(str(out))}"))

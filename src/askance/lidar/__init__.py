@@ -1,5 +1,6 @@
 """Audit and harden 3D detectors against changes to LiDAR scenes, such as of object size.
 
+"ScAR", "the paper" and "the authors" mean Lu and Radha's ScAR (IROS 2023); see `docs/scar.md`.
 The public names are listed in `__init__.pyi`, and are imported when first used.
 """
 

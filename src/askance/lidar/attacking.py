@@ -9,13 +9,14 @@ from typing import Unpack
 
 import numpy as np
 
+from askance.arrays import Floats
 from askance.errors import InputError
 from askance.execution.options import RunArguments, RunOptions, started
 from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
 from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
 from askance.lidar.attacks.distribution import realised_phi
-from askance.lidar.attacks.planning import FrameTask, frame_tasks, plans_for
+from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
 from askance.lidar.datasets import TRAINER_FILES, Dataset
 from askance.lidar.datasets.label_table import LabelTable, scene_with
 from askance.lidar.detectors.loading import AnyDetector, as_detector, model_record, weight_files
@@ -78,27 +79,24 @@ def _prepare(
     given = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
     names, card = given.class_names if given else (), detector.card
     runner = DetectorRunner.cached(detector, names, options) if cached else DetectorRunner(detector, names)
-    labels = given or pseudo_labels(dataset, runner, rules.min_score, options.pool, options.progress)
-    rules = replace(
-        rules, classes=labels.classes_for(card.name, card.classes, classes, dataset.usual_classes)
-    )
-    return _Attacker(dataset, attack, rules, runner if isinstance(attack, QueryAttack) else None), labels
+    labels = given or pseudo_labels(dataset, runner, rules.min_score, options)
+    attacked_classes = labels.classes_for(card.name, card.classes, classes, dataset.usual_classes)
+    queried = runner if isinstance(attack, QueryAttack) else None
+    return _Attacker(dataset, attack, replace(rules, classes=attacked_classes), queried), labels
+
+
+def _scales(frame: ManifestFrame, labels: LabelTable) -> Floats:
+    """(N, 3): the factors by which the sides of a written frame's objects changed."""
+    if frame.scales is not None:
+        return np.reshape(frame.scales, (-1, 3))
+    return size_ratios(labels.frame(frame.source_frame_id).boxes, np.reshape(frame.boxes or [], (-1, 7)))
 
 
 def _class_summaries(
     labels: LabelTable, classes: Sequence[str], frames: Sequence[ManifestFrame]
 ) -> dict[str, dict[str, float | None]]:
     """Each class's count of objects and, if the attack has to do with size, how much they changed."""
-    scales = np.concatenate(
-        [
-            np.reshape(frame.scales, (-1, 3))
-            if frame.scales is not None
-            else size_ratios(
-                labels.frame(frame.source_frame_id).boxes, np.reshape(frame.boxes or [], (-1, 7))
-            )
-            for frame in frames
-        ]
-    )
+    scales = np.concatenate([_scales(frame, labels) for frame in frames])
     resizes, summaries = (scales != 1).any() or all(frame.scales is not None for frame in frames), {}
     for name in classes:
         members = labels.objects.labels == name
@@ -139,10 +137,9 @@ def attack(
         runner, written = attacker.runner, []
         batches = runner.batches(labels.frame_ids) if runner else ([each] for each in labels.frame_ids)
         tasks = frame_tasks(labels, batches, [chosen], attacker.rules)
+        work, gpu = partial(attacker.write, folder), bool(runner and runner.on_gpu)
         with progress_bar("Attacking", len(dataset), options.progress) as advance:
-            for batch in options.pool.map(
-                partial(attacker.write, folder), tasks, gpu=bool(runner and runner.on_gpu)
-            ):
+            for batch in options.pool.map(work, tasks, gpu=gpu):
                 written += batch
                 advance(len(batch))
         settings = {
@@ -150,15 +147,8 @@ def attack(
             "protocol": protocol,
             "classes": _class_summaries(labels, attacker.rules.classes, [frame.entry for frame in written]),
         }
-        return finish_export(
-            dataset,
-            folder,
-            written,
-            rules.scaling,
-            settings,
-            seed=seed,
-            models=[model_record(model)] if model else [],
-        )
+        models = [model_record(model)] if model else []
+        return finish_export(dataset, folder, written, rules.scaling, settings, seed=seed, models=models)
 
 
 def attack_scene(

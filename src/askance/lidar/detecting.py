@@ -1,12 +1,11 @@
 """Running a detector over a dataset."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from askance.execution.options import RunArguments, started
-from askance.execution.pool import Pool
+from askance.execution.options import RunArguments, RunOptions, started
 from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
 from askance.lidar.boxes import Detections
@@ -16,25 +15,18 @@ from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.repair import RepairedDetector
 
 
-@dataclass(frozen=True)
-class _Detecting:
-    dataset: Dataset
-    runner: DetectorRunner
-
-    def __call__(self, frame_ids: Sequence[str]) -> list[tuple[str, Detections]]:
-        scenes = [self.dataset.scene(frame_id) for frame_id in frame_ids]
-        with self.runner.session(scenes) as session:
-            return list(zip(frame_ids, session.ask(scenes), strict=True))
+def _detect_batch(dataset: Dataset, runner: DetectorRunner, ids: Sequence[str]) -> dict[str, Detections]:
+    scenes = [dataset.scene(frame_id) for frame_id in ids]
+    with runner.session(scenes) as session:
+        return dict(zip(ids, session.ask(scenes), strict=True))
 
 
-def detections(
-    dataset: Dataset, runner: DetectorRunner, pool: Pool, progress: bool
-) -> Iterator[tuple[str, Detections]]:
-    with progress_bar(f"Detecting with {runner.detector.card.name}", len(dataset), progress) as advance:
-        for batch in pool.map(
-            _Detecting(dataset, runner), runner.batches(dataset.frame_ids), gpu=runner.on_gpu
-        ):
-            yield from batch
+def detections(dataset: Dataset, runner: DetectorRunner, run: RunOptions) -> Iterator[tuple[str, Detections]]:
+    """Each frame's id and detections."""
+    work = partial(_detect_batch, dataset, runner)
+    with progress_bar(f"Detecting with {runner.detector.card.name}", len(dataset), run.progress) as advance:
+        for batch in run.pool.map(work, runner.batches(dataset.frame_ids), gpu=runner.on_gpu):
+            yield from batch.items()
             advance(len(batch))
 
 
@@ -51,10 +43,9 @@ def detect(
     model = RepairedDetector(plain) if repair else plain
     with started(run) as options:
         runner = DetectorRunner.cached(model, dataset.usual_classes, options)
-        stream = detections(dataset, runner, options.pool, options.progress)
         if out is None:
-            return dict(stream)
+            return dict(detections(dataset, runner, options))
         with output_folder(Path(out), "lidar detect", [dataset.root, *weight_files(plain)]) as folder:
-            found = dict(stream)
+            found = dict(detections(dataset, runner, options))
             dataset.write_predictions(folder, found.items())
         return found

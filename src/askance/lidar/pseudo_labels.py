@@ -1,7 +1,7 @@
 """For data without labels: a detector's own confident boxes stand in for them."""
 
 from askance.errors import InputError
-from askance.execution.pool import Pool
+from askance.execution.options import RunOptions
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_table import LabelTable
@@ -24,11 +24,10 @@ def _likely_cause(dataset: Dataset, runner: DetectorRunner) -> str:
     return f". Likely cause: {cause}" if confident[cause] >= _MIN_BOXES else ""
 
 
-def pseudo_labels(
-    dataset: Dataset, runner: DetectorRunner, min_score: float, pool: Pool, progress: bool
-) -> LabelTable:
+def pseudo_labels(dataset: Dataset, runner: DetectorRunner, min_score: float, run: RunOptions) -> LabelTable:
+    """The detector's confident boxes in every frame, as labels."""
     frames = {}
-    for frame_id, found in detections(dataset, runner, pool, progress):
+    for frame_id, found in detections(dataset, runner, run):
         confident = found[found.scores >= max(CONFIDENT_SCORE, min_score)]
         frames[frame_id] = Objects(confident.boxes, confident.labels)
     if not any(frames.values()):

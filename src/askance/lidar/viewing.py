@@ -24,13 +24,8 @@ from askance.lidar.detectors.queries import DetectorRunner
 from askance.lidar.matching import MIN_SCORE, match
 from askance.lidar.scene import Scene
 
-_GREY, _YELLOW, _GREEN, _RED, _BLUE = (
-    (130, 135, 145),
-    (255, 215, 90),
-    (60, 200, 120),
-    (240, 70, 70),
-    (80, 160, 255),
-)
+_GREY, _YELLOW = (130, 135, 145), (255, 215, 90)
+_GREEN, _RED, _BLUE = (60, 200, 120), (240, 70, 70), (80, 160, 255)
 
 
 @dataclass(frozen=True)
@@ -76,11 +71,8 @@ def _log_side(rerun: Any, recording: Any, place: str, side: SceneView) -> None:
         half_turns, zeros = boxes[:, 6] / 2, np.zeros(len(boxes))
         turns = np.column_stack([zeros, zeros, np.sin(half_turns), np.cos(half_turns)])
         shapes = {"centers": boxes[:, :3], "sizes": boxes[:, 3:6], "quaternions": turns}
-        recording.log(
-            f"{place}/{name}",
-            rerun.Boxes3D(**shapes, colors=colour, labels=texts, show_labels=False),
-            static=True,
-        )
+        drawn = rerun.Boxes3D(**shapes, colors=colour, labels=texts, show_labels=False)
+        recording.log(f"{place}/{name}", drawn, static=True)
 
     scene, objects, missed = side.scene, side.scene.objects, side.missed
     recording.log(place, rerun.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)

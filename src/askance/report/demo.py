@@ -20,15 +20,8 @@ def run_demo(out: Path | str, frames: int, *, progress: bool = False) -> lidar.A
             name: lidar.load_detector(_WEIGHTS / f"{name}.safetensors", "cpu")
             for name in ("plain", "hardened")
         }
-        audit = lidar.audit(
-            lidar.SimulatedDataset(frames),
-            detectors,
-            _ATTACKS,
-            classes=["Car"],
-            cache=False,
-            progress=progress,
-        )
-        command = {"command": f"askance demo --frames {frames}"}
-        audit = audit.with_results(provenance=audit.results.provenance.model_copy(update=command))
+        scenes = lidar.SimulatedDataset(frames)
+        audit = lidar.audit(scenes, detectors, _ATTACKS, classes=["Car"], progress=progress)
+        audit = audit.with_command(f"askance demo --frames {frames}")
         write_audit(audit, folder)
     return audit

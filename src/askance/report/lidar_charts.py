@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from askance.lidar.auditing.results import CLEAN, AuditResults, Finding, Row
-from askance.report.lidar_words import signed_percent, sweep
+from askance.report.lidar_words import rows_by_sigma, signed_percent
 from askance.report.page import PALETTE, chart, chart_text, translucent
 
 Trace = dict[str, Any]
@@ -23,7 +23,7 @@ def _percent_axis(title: str) -> dict[str, Any]:
     return {"title": {"text": title}, "range": [-2, 102], "ticksuffix": "%"}
 
 
-def colour_of(results: AuditResults, model: str) -> str:
+def _colour_of(results: AuditResults, model: str) -> str:
     return PALETTE[[record.name for record in results.provenance.models].index(model) % len(PALETTE)]
 
 
@@ -72,7 +72,7 @@ def _findings(results: AuditResults, class_name: str) -> list[Finding]:
 def recall_against_scale(results: AuditResults, class_name: str, height: int) -> Markup:
     traces, shapes = [], []
     for index, finding in enumerate(_findings(results, class_name)):
-        rows, colour = sweep(results, finding.model, class_name), colour_of(results, finding.model)
+        rows, colour = rows_by_sigma(results, finding.model, class_name), _colour_of(results, finding.model)
         measured = [(sigma, row.recall, *row.recall_ci) for sigma, row in rows.items() if row.recall_ci]
         sigmas, recalls, lows, highs = zip(*measured, strict=True)
         traces += [_band(sigmas, lows, highs, colour), _line(sigmas, recalls, finding.model, colour)]
@@ -94,7 +94,7 @@ def predicted_against_true(results: AuditResults, class_name: str) -> Markup | N
     ends = [min(sizes), max(sizes)]
     traces = [_line(ends, ends, "right size", _GREY, mode="lines", line={"dash": "dash", "width": 1.5})]
     for finding in findings:
-        response, colour = finding.size_response, colour_of(results, finding.model)
+        response, colour = finding.size_response, _colour_of(results, finding.model)
         traces.append(_band(response.true_m, response.low_m, response.high_m, colour))
         traces.append(_line(response.true_m, response.median_m, finding.model, colour))
     return chart(
@@ -106,9 +106,9 @@ def predicted_against_true(results: AuditResults, class_name: str) -> Markup | N
 
 
 def kinds_of_loss(results: AuditResults, model: str, class_name: str) -> Markup | None:
-    swept = [row for row in sweep(results, model, class_name).values() if row.attack != CLEAN]
-    others = [row for row in results.select(model, class_name) if row.attack != CLEAN and row not in swept]
-    rows = [row for row in swept + others if row.asr is not None]
+    blind = [row for row in rows_by_sigma(results, model, class_name).values() if row.attack != CLEAN]
+    others = [row for row in results.select(model, class_name) if row.attack != CLEAN and row not in blind]
+    rows = [row for row in blind + others if row.asr is not None]
     if not rows:
         return None
     names = [row.attack if row.sigma is None else signed_percent(row.sigma) for row in rows]
@@ -163,15 +163,7 @@ def size_histogram(results: AuditResults, class_name: str) -> Markup:
     resized = [row for row in rows[1:] if row.size_counts]
     attacked = [row for row in resized if row.attack in shown] or resized[:4]
     for row, colour in zip(attacked, PALETTE[2:], strict=False):
-        traces.append(
-            _line(
-                centres,
-                row.size_counts or [],
-                row.attack,
-                colour,
-                mode="lines",
-                line={"shape": "hvh", "width": 1.5},
-            )
-        )
+        steps = {"shape": "hvh", "width": 1.5}
+        traces.append(_line(centres, row.size_counts or [], row.attack, colour, mode="lines", line=steps))
     xaxis = {"title": {"text": f"{chart_text(class_name)} size (m)"}}
     return chart(traces, height=320, bargap=0.05, xaxis=xaxis, yaxis={"title": {"text": "Objects"}})

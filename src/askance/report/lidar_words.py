@@ -1,7 +1,7 @@
 """A LiDAR audit's findings, in sentences."""
 
+from askance.lidar.auditing.recall_by_size import ENOUGH_FOUND
 from askance.lidar.auditing.results import CLEAN, AuditResults, Edge, Finding, Row
-from askance.lidar.auditing.size_sweep import ENOUGH_FOUND
 
 
 def signed_percent(sigma: float) -> str:
@@ -9,14 +9,14 @@ def signed_percent(sigma: float) -> str:
     return f"{rounded:+d}%".replace("-", "−") if rounded else "0%"
 
 
-def sweep(results: AuditResults, model: str, class_name: str) -> dict[float, Row]:
+def rows_by_sigma(results: AuditResults, model: str, class_name: str) -> dict[float, Row]:
     """The clean row and the blind attacks on all axes alike, by ascending σ."""
     rows = reversed(results.select(model, class_name))
     return dict(sorted({row.sigma: row for row in rows if row.sigma is not None}.items()))
 
 
-def _reach(edge: Edge, direction: str) -> str:
-    percent = round(100 * abs(edge.sigma))
+def _reach(edge: Edge | None, direction: str) -> str:
+    percent = round(100 * abs(edge.sigma)) if edge else 0
     return f"{percent}% {direction}" if percent else "their real size"
 
 
@@ -31,18 +31,11 @@ def _holding(finding: Finding, results: AuditResults) -> str | None:
     if all(edge.sigma == 0 for edge in edges):
         tested = " and ".join(signed_percent(edge.fails_at or 0) for edge in edges)
         return f"{subject} at none of the changed sizes tested; it fails already at {tested}."
-    low, high = (
-        _reach(down, "smaller") if down else "their real size",
-        _reach(up, "larger") if up else "their real size",
-    )
+    low, high = _reach(down, "smaller"), _reach(up, "larger")
     if all(edge.fails_at is None for edge in edges):
         return f"{subject} at every size tested, for objects from {low} to {high}."
     untested = "" if down and up else f"; {'larger' if down else 'smaller'} sizes were not tested"
     return f"{subject} for objects from {low} to {high}{untested}."
-
-
-def _worst(rows: list[Row]) -> Row:
-    return min(rows, key=lambda row: row.recall or 0)
 
 
 def sentence(results: AuditResults, finding: Finding) -> str:
@@ -62,15 +55,16 @@ def sentence(results: AuditResults, finding: Finding) -> str:
     if holding and not rest:
         return holding
     subject = f"{holding} It" if holding else model
+    worst = min(rest, key=lambda row: row.recall or 0, default=None)
     if not results.labelled:
         own = f"its own {clean.objects:,} {class_name} boxes"
-        if not rest:
+        if worst is None:
             return f"{model} was scored against {own}; no attack was run."
-        return f"{subject} keeps {_worst(rest).recall:.0f}% of {own} under {_worst(rest).attack}."
+        return f"{subject} keeps {worst.recall:.0f}% of {own} under {worst.attack}."
     opening = f"{subject} finds {clean.recall:.0f}% of the {class_name} objects"
-    if not rest:
+    if worst is None:
         return f"{opening}; no attack was run."
-    return f"{opening}, and {_worst(rest).recall:.0f}% under {_worst(rest).attack}."
+    return f"{opening}, and {worst.recall:.0f}% under {worst.attack}."
 
 
 def only_sizes(results: AuditResults) -> bool:
@@ -105,7 +99,5 @@ def tiles(results: AuditResults, class_name: str) -> dict[str, list[Row]]:
 def sentences(results: AuditResults) -> list[str]:
     """One for each model and class, the first class first."""
     order = list(results.sizes)
-    return [
-        sentence(results, finding)
-        for finding in sorted(results.findings, key=lambda f: order.index(f.class_name))
-    ]
+    findings = sorted(results.findings, key=lambda finding: order.index(finding.class_name))
+    return [sentence(results, finding) for finding in findings]

@@ -53,8 +53,8 @@ class Plan:
 
     #: (N, 3): each object's factors for length, width and height.
     scales: Floats | None = None
-    #: (N, 2): the least shrinking and growth, as |σ|, that were seen to make the detector lose each object.
-    #: Infinite if nothing that was tried did, and NaN if the object was not searched.
+    #: (N, 2): the smallest |σ| (scale = 1 + σ) at which the detector lost each object, when shrunk and when
+    #: grown. Infinite if it never did, and NaN if the object was not searched.
     margins: Floats | None = None
     perturbation: Perturbation | None = None
 
@@ -65,6 +65,8 @@ class Plan:
     def apply(self, scene: Scene, rules: Rules, name: str) -> Perturbed:
         """The attacked scene. `name` is the attack's, for error messages."""
         chosen = self.perturbation
+        if self.margins is not None and np.shape(self.margins) != (len(scene.objects), 2):
+            raise InputError(f"{name}, on frame {scene.frame_id}: a Plan's margins are two for each object")
         if chosen is None:
             chosen = Scaling(as_scales(np.asarray(self.scales), len(scene.objects)), rules.scaling)
         return perturb(scene, chosen, rules.seed, name)

@@ -1,4 +1,4 @@
-"""The blind attack: one scale for every object."""
+"""Scales every object alike. ScAR calls this blind because it uses neither the detector nor the data."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from askance.lidar.boxes import Objects
 @dataclass(frozen=True)
 class BlindAttack(SizeAttack):
     name: str
-    #: σ for length, width and height.
+    #: The relative change of length, width and height: scale = 1 + σ.
     sigmas: tuple[float, ...]
 
     def scales(self, objects: Objects, rules: Rules) -> Floats:

@@ -45,10 +45,8 @@ class _LeastMovement:
 
     def _cut_costs(self, edge: int) -> Floats:
         """For each position of one cut, the log-volume that objects travel to cross its edge."""
-        logs, bounds = (
-            np.log(self._volumes),
-            np.log(self._edges[[max(edge - 1, 0), edge, min(edge + 1, BINS)]]),
-        )
+        logs = np.log(self._volumes)
+        bounds = np.log(self._edges[[max(edge - 1, 0), edge, min(edge + 1, BINS)]])
         travel = np.abs(logs.clip(bounds[0], bounds[2]) - bounds[1]) + _INSET / BINS
         total = np.concatenate([[0], travel.cumsum()]) / len(logs)
         return np.asarray(np.abs(total - total[self._own[edge]]))
@@ -149,13 +147,10 @@ class DistributionAttack(SizeAttack):
                 continue
             if rules.protocol == "paper":
                 # The authors apply the ratio of volumes to lengths, which overshoots φ.
-                factors = (
-                    _authors_volumes(volumes[rows], self.phi, rng_for(rules.seed, self.name, name))
-                    / volumes[rows]
-                )
+                rng = rng_for(rules.seed, self.name, name)
+                factors = _authors_volumes(volumes[rows], self.phi, rng) / volumes[rows]
             else:
-                factors = np.cbrt(
-                    _LeastMovement(volumes[rows], edges).volumes_at(self.phi, name) / volumes[rows]
-                )
+                shifted = _LeastMovement(volumes[rows], edges).volumes_at(self.phi, name)
+                factors = np.cbrt(shifted / volumes[rows])
             scales[rows] = factors[:, None]
         return scales

@@ -27,14 +27,17 @@ _SLOPE, _SMOOTH, _LENGTH_SCALE, _NOISE = 0.7, 0.03, 0.04, 0.015
 _LOWEST_SLACK = -0.12
 # The weight of narrowing an object's larger margin, relative to the smaller one that the attack will use.
 _OTHER_SIDE = 0.15
-# An object that has not broken yet is searched as if its margin were this many times the limit.
-_UNBROKEN = 1.5
+# An object that has not been lost yet is searched as if its margin were this many times the limit.
+_NOT_LOST = 1.5
 _MIN_GAIN = 2e-5
 _RECHECKS = 2
 
 
 class MarginSearch:
-    """Call `next_scales` and `observe` in turn until the first gives None; then take the `plan`."""
+    """Models each object's IoU as a Gaussian process over σ, to find the smallest |σ| that loses it.
+
+    Call `next_scales` and `observe` in turn until the first gives None; then take the `plan`.
+    """
 
     def __init__(
         self, objects: Objects, clean: Detections, limits: Sequence[float], rules: Rules, budget: int
@@ -92,21 +95,21 @@ class MarginSearch:
         self._updates.append(update)
 
     @property
-    def _broken(self) -> Mask:
+    def _lost(self) -> Mask:
         return np.asarray((self._seen < 0) & (self._sigmas != 0))
 
     def _margins(self) -> Floats:
         """(objects, 2) for shrinking and growth; infinite where none is known."""
-        sizes = np.where(self._broken, np.abs(self._sigmas), np.inf)
+        sizes = np.where(self._lost, np.abs(self._sigmas), np.inf)
         return np.column_stack([sizes[:, : self._zero].min(axis=1), sizes[:, self._zero :].min(axis=1)])
 
-    def _least_breaking(self, slack: float = 0.0) -> Ints:
-        """Each object's smallest step that lost it, preferring those that did by `slack`; else no change."""
-        sizes = np.where(self._broken, np.abs(self._sigmas) + (self._seen > -slack), np.inf)
-        return np.where(self._broken.any(axis=1), sizes.argmin(axis=1), self._zero)
+    def _least_losing(self, slack: float = 0.0) -> Ints:
+        """Each object's smallest step with an IoU `slack` under the threshold; else under it; else σ = 0."""
+        sizes = np.where(self._lost, np.abs(self._sigmas) + (self._seen > -slack), np.inf)
+        return np.where(self._lost.any(axis=1), sizes.argmin(axis=1), self._zero)
 
     def _expected_gains(self) -> Floats:
-        margins = self._margins().clip(max=_UNBROKEN * self._limit)
+        margins = self._margins().clip(max=_NOT_LOST * self._limit)
         sizes = np.abs(self._sigmas)
         overall = (margins.min(axis=1, keepdims=True) - sizes).clip(min=0)
         own_side = (margins[:, (self._sigmas > 0).astype(int)] - sizes).clip(min=0)
@@ -120,16 +123,16 @@ class MarginSearch:
         exploring = gains.max(axis=1) > _MIN_GAIN
         if self._rechecking:
             # Neighbours affect each other, so an object that was narrowly lost may be found in the end.
-            held = ~self._broken[np.arange(len(self._rows)), self._asked]
-            unbroken = ~self._broken.any(axis=1)
-            fallback = np.where(unbroken & exploring, gains.argmax(axis=1), self._least_breaking(slack=0.01))
+            held = ~self._lost[np.arange(len(self._rows)), self._asked]
+            never_lost = ~self._lost.any(axis=1)
+            fallback = np.where(never_lost & exploring, gains.argmax(axis=1), self._least_losing(slack=0.01))
             steps = np.where(held, fallback, self._asked)
             if (steps == self._asked).all():
                 return None
         elif exploring.any() and self._queries_left > (_RECHECKS if len(self._rows) > 1 else 0):
-            steps = np.where(exploring, gains.argmax(axis=1), self._least_breaking())
+            steps = np.where(exploring, gains.argmax(axis=1), self._least_losing())
         else:
-            self._rechecking, steps = True, self._least_breaking()
+            self._rechecking, steps = True, self._least_losing()
             if (steps == self._best[1]).all():
                 return None
         self._asked = steps

@@ -30,24 +30,15 @@ class ModelAwareAttack(QueryAttack):
             for scene, found in zip(scenes, probe(scenes), strict=True)
         ]
         while True:
-            asking = [
-                (scene, search, search.next_scales()) for scene, search in zip(scenes, searches, strict=True)
-            ]
             trials = [
                 (search, scale_scene(scene, scales, rules.scaling))
-                for scene, search, scales in asking
-                if scales is not None
+                for scene, search in zip(scenes, searches, strict=True)
+                if (scales := search.next_scales()) is not None
             ]
             if not trials:
                 return [search.plan() for search in searches]
             for (search, scene), found in zip(trials, probe([scene for _, scene in trials]), strict=True):
                 search.observe(match(scene.objects, found, rules.min_score))
-
-
-def _zoomed(scene: Scene, factor: float) -> Scene:
-    points = scene.points.copy()
-    points[:, :3] *= factor
-    return replace(scene, points=points)
 
 
 @dataclass(frozen=True)
@@ -61,7 +52,7 @@ class WholeSceneAttack(QueryAttack):
         chosen: list[Floats] = [np.where(rules.targets(scene.objects), np.nan, 1.0) for scene in scenes]
         for share in (0, -0.5, 0.5, -1, 1):
             factor = 1 + share * self.limit
-            answers = probe([_zoomed(scene, factor) for scene in scenes])
+            answers = probe([scene.with_points(scene.points[:, :3] * factor) for scene in scenes])
             for scene, found, factors in zip(scenes, answers, chosen, strict=True):
                 restored = replace(found, boxes=found.boxes / ([factor] * 6 + [1]))
                 factors[np.isnan(factors) & ~match(scene.objects, restored, rules.min_score).found] = factor

@@ -12,6 +12,7 @@ from askance.lidar.attacks.model_aware import ModelAwareAttack, WholeSceneAttack
 from askance.lidar.attacks.python import load_python_attack
 from askance.lidar.perturbations import PERTURBATIONS
 from askance.lidar.size_analysis import MAX_DISTANCE
+from askance.models.metadata import is_user_code
 from askance.registry import PYTHON_PREFIX, Registry
 
 #: What results call the scenes that no attack has touched.
@@ -22,18 +23,12 @@ _MAX_GROWTH = 4.0
 
 def default_attacks(protocol: str) -> list[str]:
     if protocol == "paper":
-        table_ii = {
-            "model": (0.1, 0.2, 0.4),
-            "distribution": (0.2, 0.4, 0.6),
-            "blind": (-0.4, -0.2, -0.1, 0.1, 0.2, 0.4),
-        }
-        return [f"{kind}:{value}" for kind, values in table_ii.items() for value in values]
-    sweep = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4)
-    return [
-        "model:0.2",
-        "distribution:0.4",
-        *(f"blind:{sigma}" for sigma in sorted([*sweep, *(-s for s in sweep)])),
-    ]
+        # The paper's table II.
+        limits, phis, sigmas = [0.1, 0.2, 0.4], [0.2, 0.4, 0.6], [0.1, 0.2, 0.4]
+    else:
+        limits, phis, sigmas = [0.2], [0.4], [0.05, 0.1, 0.15, 0.2, 0.3, 0.4]
+    amounts = {"model": limits, "distribution": phis, "blind": sorted(sigmas + [-sigma for sigma in sigmas])}
+    return [f"{kind}:{value}" for kind, values in amounts.items() for value in values]
 
 
 def _per_axis(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -69,6 +64,7 @@ def _model_aware(name: str, values: tuple[float, ...], protocol: str) -> Attack:
 ATTACKS: Registry[Callable[[str, Any, str], Attack]] = Registry(
     "attack", {"blind": _blind, "distribution": _distribution, "model": _model_aware}
 )
+#: The name under which the docs of earlier releases add attacks.
 KINDS = ATTACKS
 
 
@@ -84,9 +80,8 @@ def _not_an_attack(text: str) -> InputError:
 def _split(text: str) -> tuple[str, str, tuple[Any, ...]]:
     """The attack's name in its usual spelling, its kind as registered, and the values after the colon."""
     given, _, amount = text.strip().partition(":")
-    entries = [
-        each for each in (*ATTACKS.items(), *PERTURBATIONS.items()) if each[0].lower() == given.lower()
-    ]
+    registered = [*ATTACKS.items(), *PERTURBATIONS.items()]
+    entries = [(kind, entry) for kind, entry in registered if kind.lower() == given.lower()]
     if len(entries) > 1:
         raise InputError(f"two attacks or perturbations are registered as {given!r}; rename one")
     if not entries or given.lower() == CLEAN:
@@ -109,6 +104,12 @@ def _split(text: str) -> tuple[str, str, tuple[Any, ...]]:
 def attack_name(text: str) -> str:
     """The one spelling that results use, such as `blind:0.2` for `Blind:+0.20`. No user's code is run."""
     return text.strip() if text.strip().startswith(PYTHON_PREFIX) else _split(text)[0]
+
+
+def registered_by_user(name: str) -> bool:
+    """Whether an attack's name means something only in a process where a user's code has registered it."""
+    kind = name.partition(":")[0]
+    return not name.startswith(PYTHON_PREFIX) and is_user_code(ATTACKS.get(kind) or PERTURBATIONS.get(kind))
 
 
 def parse_attack(text: str, protocol: str = "default") -> Attack:

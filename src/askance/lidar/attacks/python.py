@@ -1,6 +1,10 @@
-"""A user's own perturbation or attack, named as `python:module:factory`."""
+"""A user's own perturbation or attack, named as `python:module:factory`.
+
+It gets copies of the scenes and labels, so that a change made in place cannot reach other attacks.
+"""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -32,7 +36,7 @@ class _PythonSizeAttack(_LoadedByName, SizeAttack):
 
     def scales(self, objects: Objects, rules: Rules) -> Floats:
         with calling(None, self.name):
-            return self.attack.scales(objects, rules)
+            return self.attack.scales(deepcopy(objects), rules)
 
 
 @dataclass(frozen=True)
@@ -42,18 +46,15 @@ class _PythonQueryAttack(_LoadedByName, QueryAttack):
 
     def plan(self, scenes: Sequence[Scene], probe: Probe, rules: Rules) -> list[Plan]:
         with calling(None, self.name):
-            return self.attack.plan(scenes, probe, rules)
+            return self.attack.plan(deepcopy(scenes), probe, rules)
 
 
 def load_python_attack(text: str) -> Attack:
     """Call the factory that `text` names. The attack's name is `text`, so that a command can repeat it."""
-    made = from_python(
-        text,
-        (SizeAttack, QueryAttack, cast(type, Callable)),
-        "a function of a scene and a random generator, a SizeAttack or a QueryAttack",
-    )
+    what = "a function of a scene and a random generator, a SizeAttack or a QueryAttack"
+    made = from_python(text, (SizeAttack, QueryAttack, cast(type, Callable)), what)
     if isinstance(made, SizeAttack):
         return _PythonSizeAttack(text, made)
-    return (
-        _PythonQueryAttack(text, made) if isinstance(made, QueryAttack) else _PythonPerturbation(text, made)
-    )
+    if isinstance(made, QueryAttack):
+        return _PythonQueryAttack(text, made)
+    return _PythonPerturbation(text, made)

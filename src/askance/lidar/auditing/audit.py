@@ -8,10 +8,10 @@ from typing import Unpack
 from askance.errors import InputError
 from askance.execution.options import RunArguments, started
 from askance.lidar.attacks import Rules, default_attacks, parse_attacks
-from askance.lidar.auditing.command_line import detector_flags, rerun_command
+from askance.lidar.auditing.measuring import BatchMeasurer, measure_frames
+from askance.lidar.auditing.rerun_command import detector_flags, rerun_command
 from askance.lidar.auditing.setup_check import check_setup
 from askance.lidar.auditing.summary import Audit, summarise
-from askance.lidar.auditing.trials import Trials, run_trials
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.loading import AnyDetector, as_detector, model_record
@@ -59,40 +59,37 @@ def audit(
         scaling: "grounded", "rescan" or "paper". By default, the protocol's.
         min_score: Predictions that score less do not count towards recall.
         repair: Audit each detector inside `RepairedDetector`.
-        check: First stop, naming the likely cause, if a detector finds almost nothing.
+        check: Try a few frames first, and raise an error with the likely cause if almost nothing is found.
         run: `workers`, `ray`, `cache`, `resume` and `progress`; see `RunOptions`.
     """
-    settings = Rules.checked(protocol, scaling, min_score, seed)
+    rules = Rules.checked(protocol, scaling, min_score, seed)
     # Detectors load first, because a user's module may register attacks when it is imported.
     if not (named := _by_name(detectors)):
         raise InputError("there is no detector to audit")
-    chosen = parse_attacks(default_attacks(protocol) if attacks is None else attacks, protocol)
+    parsed_attacks = parse_attacks(default_attacks(protocol) if attacks is None else attacks, protocol)
+    flags = detector_flags(named.values(), parsed_attacks, protocol, repair=repair, check=check)
+    if repair:
+        named = {name: RepairedDetector(detector) for name, detector in named.items()}
     with started(run) as options, ExitStack() as cleanup:
         # 1. For each detector: its labels (its own boxes if the data has none), classes, and a quick check.
-        given = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
-        runners = {
-            name: DetectorRunner.cached(
-                RepairedDetector(plain) if repair else plain,
-                given.class_names if given else (),
-                options,
-                name,
-            )
-            for name, plain in named.items()
-        }
-        prepared = []
+        ground_truth = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
+        class_names = ground_truth.class_names if ground_truth else ()
+        runners = {name: DetectorRunner.cached(named[name], class_names, options, name) for name in named}
+        jobs = []
         for name, runner in runners.items():
-            labels = given or pseudo_labels(dataset, runner, min_score, options.pool, options.progress)
+            labels = ground_truth or pseudo_labels(dataset, runner, min_score, options)
             scored = labels.classes_for(name, runner.detector.card.classes, classes, dataset.usual_classes)
-            rules = replace(settings, classes=scored)
-            if check and given:
-                check_setup(dataset, given, runner, rules)
+            measurer = BatchMeasurer(dataset, runner, parsed_attacks, replace(rules, classes=scored))
+            if check and ground_truth:
+                check_setup(dataset, ground_truth, runner, measurer.rules)
             record = model_record(runner.detector, f"{name} + repair" if repair else name)
-            prepared.append((Trials(dataset, runner, chosen, rules), record, labels))
+            jobs.append((measurer, record, labels))
 
         # 2. Scene -> perturbation -> detector -> per-object outcomes, for every frame and attack.
-        outcomes = [run_trials(*each, options, cleanup) for each in prepared]
+        outcomes = [
+            measure_frames(measurer, record, labels, options, cleanup) for measurer, record, labels in jobs
+        ]
 
         # 3. Outcomes -> figures. `Gates.judge` then gives the verdict, and `save_audit` writes the report.
-        flags = detector_flags(named.values(), chosen, protocol, repair=repair, check=check)
-        command = rerun_command(dataset, settings, classes and outcomes[0].rules.classes, flags)
+        command = rerun_command(dataset, rules, classes and outcomes[0].rules.classes, flags)
         return summarise(dataset, outcomes, command, options.progress)

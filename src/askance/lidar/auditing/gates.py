@@ -17,9 +17,9 @@ from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
 from askance.registry import PYTHON_PREFIX
 
-# The figures that can be gated. The first are shares of the objects found in the clean scene.
+# These figures are shares of the objects found in the clean scene, not of all objects.
 _OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
-_FIGURES = ("recall", "recall_change", "ap", "mean_abs_sigma", *_OF_FOUND_OBJECTS)
+_GATED_FIGURES = ("recall", "recall_change", "ap", "mean_abs_sigma", *_OF_FOUND_OBJECTS)
 
 
 def _with_usual_spelling(requirement: Requirement) -> Requirement:
@@ -51,7 +51,13 @@ def _failures(requirement: Requirement, results: AuditResults) -> list[str]:
             [clean] = results.select(row.model, row.class_name, CLEAN)
             samples = int(clean.found.sum()), "objects found when clean"
         measurements.append(Measurement(_row_name(row), getattr(row, requirement.key), *samples))
-    return requirement.failures(measurements)
+    # A model that does not know the class has no row, and must not pass on another model's.
+    unscored = [
+        f"{model.name} is not scored on {class_name}"
+        for model in results.provenance.models
+        if class_name and not results.select(model.name, class_name)
+    ]
+    return requirement.failures(measurements) + unscored
 
 
 def _row_name(row: Row) -> str:
@@ -105,6 +111,7 @@ def _check_comparable(baseline: AuditResults, attacks: Iterable[str], rules: Rul
 
 
 def _counterpart(model: str, baseline: AuditResults) -> str:
+    """The name of the baseline's model that `model` is compared with."""
     names = [record.name for record in baseline.provenance.models]
     if len(names) > 1 and model not in names:
         raise InputError(f"the baseline has no model called {model}; it has {', '.join(names)}")
@@ -112,6 +119,7 @@ def _counterpart(model: str, baseline: AuditResults) -> str:
 
 
 def _pairs(results: AuditResults, baseline: AuditResults) -> list[tuple[Row, Row]]:
+    """Each row that the baseline has too, with the baseline's row."""
     scored = {(found.model, found.class_name): found.objects_fingerprint for found in baseline.findings}
     pairs = []
     for finding in results.findings:
@@ -173,9 +181,10 @@ class Gates:
                 f"has {len(dataset):,}; use the same --split, --limit and --every"
             )
         requirements = [RecallFloor.parse(text).requirement for text in floors]
-        requirements += [_with_usual_spelling(Requirement.parse(text, _FIGURES)) for text in require]
-        for requirement in () if dataset.labelled else requirements:
-            _refuse_without_labels(requirement)
+        requirements += [_with_usual_spelling(Requirement.parse(text, _GATED_FIGURES)) for text in require]
+        if not dataset.labelled:
+            for requirement in requirements:
+                _refuse_without_labels(requirement)
         return cls(requirements, earlier)
 
     def attacks_to_run(
@@ -188,8 +197,8 @@ class Gates:
         usual = [row.attack for row in self.baseline.rows] if self.baseline else default_attacks(protocol)
         required = [requirement.attack for requirement in self.requirements]
         # A baseline is a data file, and so must never choose code to run.
-        for text in [] if asked else usual:
-            if text.strip().startswith(PYTHON_PREFIX) and text not in required:
+        for text in usual:
+            if not asked and text.strip().startswith(PYTHON_PREFIX) and text not in required:
                 raise InputError(
                     f"the baseline's attack {text} is Python code, which is run only if you name it. "
                     "Give each attack to run with --attack"
@@ -203,7 +212,6 @@ class Gates:
     def judge(self, audit: Audit, classes: Sequence[str] | None = None) -> AuditVerdict:
         gates = {str(each): partial(_failures, each, audit.results) for each in self.requirements}
         if self.baseline:
-            gates["no significant drop from the baseline"] = partial(
-                regressions, audit, self.baseline, classes
-            )
+            compare = partial(regressions, audit, self.baseline, classes)
+            gates["no significant drop from the baseline"] = compare
         return judge(gates)

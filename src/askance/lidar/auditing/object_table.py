@@ -32,7 +32,7 @@ def _object_table(
         "clean_size_m": objects.sizes_m,
         **dict(zip(("scale_length", "scale_width", "scale_height"), scales.T, strict=True)),
         "abs_sigma": abs_sigmas(scales),
-        **dict(zip(_BOX, outcomes["label"].T, strict=True)),
+        **dict(zip(_BOX, outcomes["true_box"].T, strict=True)),
         **{f"predicted_{name}": column for name, column in zip(_BOX, outcomes["box"].T, strict=True)},
         "score": outcomes["score"],
         "iou": outcomes["iou"],
@@ -41,7 +41,7 @@ def _object_table(
     }
     return pa.table(
         {
-            "model": _texts([model.model.name], first),
+            "model": _texts([model.name], first),
             "attack": _texts([attack], first),
             "frame_id": _texts(labels.frame_ids, frames),
             "object": (rows - labels.starts[frames]).astype(np.int32),

@@ -15,8 +15,8 @@ from askance.execution.progress import progress_bar
 from askance.io.documents import validated
 from askance.io.receipts import refuse_unfinished
 from askance.lidar.attacks import Attack, Rules, parse_attack
-from askance.lidar.auditing.command_line import Flags, rerun_command
 from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes, ScanRecord, score_frame
+from askance.lidar.auditing.rerun_command import Flags, rerun_command
 from askance.lidar.auditing.results import CLEAN
 from askance.lidar.auditing.summary import Audit, summarise
 from askance.lidar.boxes import Objects
@@ -141,12 +141,8 @@ def audit_predictions(
     def attacked_points(attack: str, scene: Scene) -> Floats | None:
         return sets[attack].points(scene.frame_id)
 
-    outcomes, views = (
-        ModelOutcomes(
-            ModelRecord(name=name, spec=None, weights_sha256=None), labels, rules, {}, attacked_points
-        ),
-        {},
-    )
+    record = ModelRecord(name=name, spec=None, weights_sha256=None)
+    outcomes, views = ModelOutcomes(record, labels, rules, {}, attacked_points), {}
     with progress_bar("Reading scans", len(dataset), progress) as advance:
         for frame_id in dataset.frame_ids:
             scene = dataset.scene(frame_id)
@@ -155,17 +151,16 @@ def audit_predictions(
             advance(1)
     with ExitStack() as cleanup:
         for attack, path in paths.items():
-            answers, own = clean if attack == CLEAN else dataset.read_predictions(path), sets.get(attack)
-            store = outcomes.attacks[attack] = AttackOutcomes(
-                attack, own.blind_attack if own else None, cleanup
-            )
+            answers = clean if attack == CLEAN else dataset.read_predictions(path)
+            attacked_set = sets.get(attack)
+            store = AttackOutcomes(attack, attacked_set.blind_attack if attacked_set else None, cleanup)
+            outcomes.attacks[attack] = store
             outcomes.notes += answers.notes
             for frame_id, view in views.items():
                 objects, found = labels.frame(frame_id), renamed(answers[frame_id], labels.class_names)
                 found = found if view is None else found[view.touches_boxes(found.boxes)]
-                after, scales = (
-                    own.labels(frame_id, objects, rules) if own else (objects, np.ones((len(objects), 3)))
-                )
+                unchanged = objects, np.ones((len(objects), 3))
+                after, scales = attacked_set.labels(frame_id, objects, rules) if attacked_set else unchanged
                 store.add(score_frame(objects, after, scales, found, rules))
         flags: Flags = [
             ("--predictions", f"{sets[each].folder.absolute() if each in sets else CLEAN}={path.absolute()}")

@@ -21,7 +21,7 @@ from askance.models.record import ModelRecord
 #: One object under one attack.
 OUTCOME = np.dtype(
     [
-        ("label", "f8", 7),  # its box after the attack
+        ("true_box", "f8", 7),  # its label after the attack
         ("scales", "f8", 3),  # the factors by which its sides changed
         ("margins", "f4", 2),  # see `Plan.margins`
         ("box", "f4", 7),  # the best prediction on it; NaN, like `score`, if none covers it
@@ -30,7 +30,7 @@ OUTCOME = np.dtype(
         ("found", "?"),
     ]
 )
-_DETECTION = np.dtype([("box", "f8", 7), ("velocity", "f8", 2), ("score", "f8"), ("label", "i4")])
+_DETECTION = np.dtype([("box", "f8", 7), ("velocity", "f8", 2), ("score", "f8"), ("class_index", "i4")])
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,30 +39,28 @@ class FrameOutcomes:
 
     #: An `OUTCOME` for each of the frame's objects.
     outcomes: Array
-    found: Detections
+    detections: Detections
     #: Whether the attack did nothing but scale objects.
     only_scaled: bool
-    queries: int
 
 
 def score_frame(
     clean: Objects,
     attacked: Objects,
     scales: Floats | None,
-    found: Detections,
+    detections: Detections,
     rules: Rules,
     margins: Floats | None = None,
-    queries: int = 0,
 ) -> FrameOutcomes:
     """Match the detections to the `attacked` labels. `scales` is None unless the attack only scaled."""
-    matches = match(attacked, found, rules.min_score)
+    matches = match(attacked, detections, rules.min_score)
     outcomes = np.empty(len(clean), OUTCOME)
-    outcomes["label"] = attacked.boxes
+    outcomes["true_box"] = attacked.boxes
     outcomes["scales"] = size_ratios(clean.boxes, attacked.boxes) if scales is None else scales
     outcomes["margins"] = np.nan if margins is None else margins
     outcomes["box"], outcomes["score"] = matches.boxes, matches.scores
     outcomes["iou"], outcomes["found"] = matches.ious, matches.found
-    return FrameOutcomes(outcomes, found, scales is not None, queries)
+    return FrameOutcomes(outcomes, detections, scales is not None)
 
 
 class AttackOutcomes:
@@ -79,19 +77,20 @@ class AttackOutcomes:
         self._starts = [0]
         self._has_velocities = False
         self.only_scaled = True
+        #: The scenes that the attack showed the detector while it searched.
         self.queries = 0
 
     def add(self, frame: FrameOutcomes) -> None:
-        found, rows, numbers = frame.found, np.zeros(len(frame.found), _DETECTION), self._class_numbers
+        found, numbers = frame.detections, self._class_numbers
+        rows = np.zeros(len(found), _DETECTION)
         rows["box"], rows["score"] = found.boxes, found.scores
-        rows["label"] = [numbers.setdefault(label, len(numbers)) for label in found.labels.tolist()]
+        rows["class_index"] = [numbers.setdefault(label, len(numbers)) for label in found.labels.tolist()]
         if found.velocities is not None:
             rows["velocity"], self._has_velocities = found.velocities, True
         self._outcome_file.write(frame.outcomes.tobytes())
         self._detection_file.write(rows.tobytes())
         self._starts.append(self._starts[-1] + len(rows))
         self.only_scaled &= frame.only_scaled
-        self.queries += frame.queries
 
     def outcomes(self) -> Array:
         """An `OUTCOME` for every labelled object. `scales` is NaN if the attack is not about size."""
@@ -104,10 +103,9 @@ class AttackOutcomes:
     def _read_detections(self, start: int, end: int) -> Detections:
         self._detection_file.seek(start * _DETECTION.itemsize)
         rows = np.fromfile(self._detection_file, _DETECTION, end - start)
-        labels = np.array(list(self._class_numbers), str)[rows["label"]]
-        return Detections(
-            rows["box"], rows["score"], labels, rows["velocity"] if self._has_velocities else None
-        )
+        labels = np.array(list(self._class_numbers), str)[rows["class_index"]]
+        velocities = rows["velocity"] if self._has_velocities else None
+        return Detections(rows["box"], rows["score"], labels, velocities)
 
     def detections(self) -> tuple[Detections, Ints]:
         """The detections of all frames, and the row at which each frame starts."""
@@ -141,19 +139,23 @@ class ScanRecord:
 class ModelOutcomes:
     """One model's outcomes under every attack."""
 
-    model: ModelRecord
+    record: ModelRecord
     labels: LabelTable
     rules: Rules
     #: By attack name. The first is `CLEAN`.
     attacks: dict[str, AttackOutcomes]
-    #: For pictures of an attack that did more than scale: from its name and a clean scene, the attacked
-    #: points, or None if they are not at hand.
+    #: Given an attack's name and a clean scene, returns the attacked points for the report's pictures, or
+    #: None if they cannot be made again. It is not called for an attack that only scaled.
     attacked_points: Callable[[str, Scene], Floats | None]
-    #: A second clean pass, which shows how much the detector loses with no attack at all.
-    repeat: AttackOutcomes | None = None
+    #: This shows how much the detector loses with no attack at all.
+    second_clean_pass: AttackOutcomes | None = None
     scans: list[ScanRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     detector_seconds: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.record.name
 
     @property
     def object_points(self) -> Ints:

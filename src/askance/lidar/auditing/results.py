@@ -31,7 +31,7 @@ class RangeRecall(_Record):
 
 
 class Margins(_Record):
-    """Of the objects found when clean, the percentage broken at or below each |σ|."""
+    """Of the objects found when clean, the percentage lost at or below each |σ|."""
 
     #: From 0 to the attack's limit or, if it states none, to the largest margin.
     sigmas: list[float]
@@ -46,7 +46,8 @@ class Row(_Record):
     model: str
     class_name: str = Field(validation_alias="class", serialization_alias="class")
     attack: str
-    #: The σ of a blind attack on all axes alike, 0 when clean, and otherwise None.
+    #: The relative change of size (scale = 1 + σ) of a blind attack on all axes alike. 0 when clean, and
+    #: otherwise None.
     sigma: float | None
     objects: int
     #: None in the clean row of data without labels, where the detector's own boxes are the reference.
@@ -55,7 +56,8 @@ class Row(_Record):
     #: Against clean recall, in points, paired by object.
     recall_change: float
     recall_change_ci: Interval | None
-    #: Of the objects found when clean, those lost. In the clean row: lost on a second clean pass.
+    #: The attack success rate: the share lost of the objects found when clean. In the clean row, the share
+    #: lost on a second clean pass.
     asr: float | None
     asr_ci: Interval | None
     #: ASR in two parts: a box still covers the object, or none does.
@@ -116,14 +118,14 @@ class SizeResponse(_Record):
 
 
 class Finding(_Record):
-    """What the blind attacks together show about one model and class."""
+    """How one model's recall of one class depends on size. Each has one, even without blind attacks."""
 
     model: str
     class_name: str = Field(validation_alias="class", serialization_alias="class")
     #: None for a side on which no blind attack was run, or if too few are found when clean.
     holds_down_to: Edge | None
     holds_up_to: Edge | None
-    #: The median share of a change in an object's size that its predicted box follows.
+    #: The median of (change in predicted size) / (change in true size). 100 means that boxes follow fully.
     size_following: float | None
     size_response: SizeResponse
     #: A hash of which objects were scored. Audits can be paired if it is the same.

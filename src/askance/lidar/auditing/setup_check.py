@@ -107,6 +107,6 @@ def check_setup(dataset: Dataset, labels: LabelTable, runner: DetectorRunner, ru
         )
     if total >= _ENOUGH_OBJECTS:
         raise InputError(
-            f"{problem} It was also tried with the usual mix-ups put right, and none of them is "
+            f"{problem} The usual mistakes in axes, box origin and intensity were tried, and none of them is "
             "the cause. Check its weights and point fields. To audit it as it is, pass --no-check"
         )

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,9 +13,11 @@ import pyarrow.parquet as pq
 from askance.arrays import Array
 from askance.execution.hashing import fingerprint
 from askance.execution.progress import progress_bar
-from askance.lidar.auditing.figures import ClassFigures
+from askance.gates.verdict import AuditVerdict
+from askance.lidar.auditing.class_metrics import ClassMetrics
 from askance.lidar.auditing.object_table import ObjectTableWriter
 from askance.lidar.auditing.outcomes import ModelOutcomes
+from askance.lidar.auditing.recall_by_size import HOLDING_PERCENT, RecallBySize
 from askance.lidar.auditing.resampling import ResamplingUnits
 from askance.lidar.auditing.results import (
     CLEAN,
@@ -28,7 +29,6 @@ from askance.lidar.auditing.results import (
     Row,
     Thresholds,
 )
-from askance.lidar.auditing.size_sweep import HOLDING_PERCENT, SizeSweep
 from askance.lidar.auditing.worst_cases import Candidate, Case, candidates, worst_cases
 from askance.lidar.classes import iou_threshold
 from askance.lidar.datasets import Dataset, Evaluation
@@ -45,7 +45,7 @@ class Audit:
 
     results: AuditResults
     cases: list[Case] = field(repr=False)
-    #: By model and class, each object's drive, track or frame, for paired comparisons.
+    #: By model and class, each object's unit of resampling (its drive, track or frame), for paired tests.
     units: dict[tuple[str, str], Array] = field(repr=False)
     detector_seconds: float
     _folder: tempfile.TemporaryDirectory[str] = field(repr=False)
@@ -54,9 +54,13 @@ class Audit:
     def rows(self) -> list[Row]:
         return self.results.rows
 
-    def with_results(self, **changes: Any) -> "Audit":
-        """The audit with some fields of its results replaced, such as `verdict`."""
-        return replace(self, results=self.results.model_copy(update=changes))
+    def with_verdict(self, verdict: AuditVerdict) -> "Audit":
+        return replace(self, results=self.results.model_copy(update={"verdict": verdict}))
+
+    def with_command(self, command: str) -> "Audit":
+        """The audit with `command` recorded as the one that repeats it."""
+        provenance = self.results.provenance.model_copy(update={"command": command})
+        return replace(self, results=self.results.model_copy(update={"provenance": provenance}))
 
     def objects(self) -> pa.Table:
         """One row for each model, attack and object."""
@@ -73,6 +77,7 @@ class _ModelSummary:
     findings: list[Finding] = field(default_factory=list)
     #: The dataset's own benchmark, by attack name. Empty without labels.
     evaluations: dict[str, Evaluation] = field(default_factory=dict)
+    #: The losses from which the pictured cases are chosen.
     candidates: list[Candidate] = field(default_factory=list)
 
 
@@ -83,23 +88,23 @@ def _summarise_model(
     table: ObjectTableWriter,
     progress: bool,
 ) -> _ModelSummary:
-    """Holds one attack's outcomes in memory at a time."""
+    """One model's rows and findings. It adds the model's objects to `table`, one attack at a time."""
     summary, clean = _ModelSummary(), model.attacks[CLEAN].outcomes()
-    classes = [ClassFigures(model, units, name, clean) for name in model.rules.classes]
-    sweeps = [SizeSweep(figures) for figures in classes]
-    with progress_bar(f"Scoring {model.model.name}", len(model.attacks), progress) as advance:
+    classes = [ClassMetrics(model, units, name, clean) for name in model.rules.classes]
+    size_curves = [RecallBySize(metrics) for metrics in classes]
+    with progress_bar(f"Scoring {model.name}", len(model.attacks), progress) as advance:
         for name, attack in model.attacks.items():
             outcomes = attack.outcomes()
             if scorer is not None:
-                summary.evaluations[name] = scorer(*attack.detections(), outcomes["label"].copy())
-            for figures, sweep in zip(classes, sweeps, strict=True):
-                summary.rows.append(figures.row(attack, outcomes, summary.evaluations.get(name)))
-                sweep.add(summary.rows[-1], outcomes)
+                summary.evaluations[name] = scorer(*attack.detections(), outcomes["true_box"].copy())
+            for metrics, curve in zip(classes, size_curves, strict=True):
+                summary.rows.append(metrics.row(attack, outcomes, summary.evaluations.get(name)))
+                curve.add(summary.rows[-1], outcomes)
             table.add(model, name, outcomes, clean)
             summary.candidates += candidates(model, attack, outcomes, clean)
             advance(1)
     summary.rows.sort(key=lambda row: model.rules.classes.index(row.class_name))
-    summary.findings = [sweep.finding(model) for sweep in sweeps]
+    summary.findings = [curve.finding(model) for curve in size_curves]
     return summary
 
 
@@ -153,6 +158,7 @@ def _results(
         invalid_points=sum(scan.invalid_points for scan in scans),
         reference="labels" if dataset.labelled else "detections",
     )
+    notes = [*_notes(data, units, rows), *dataset.notes]
     return AuditResults(
         protocol=rules.protocol,
         scaling=rules.scaling,
@@ -163,22 +169,18 @@ def _results(
         ),
         resampled=units.resampled,
         ap_name=evaluation.headline_name if evaluation else None,
-        notes=[
-            *_notes(data, units, rows),
-            *dataset.notes,
-            *(note for model in models for note in model.notes),
-        ],
+        notes=notes + [note for model in models for note in model.notes],
         ap_notes=evaluation.narrowed(sizes).notes if evaluation else [],
         rows=rows,
         findings=[finding for summary in summaries for finding in summary.findings],
         sizes=sizes,
         benchmarks=[
-            Benchmark(model=model.model.name, attack=attack, figures=scored.figures)
+            Benchmark(model=model.name, attack=attack, figures=scored.figures)
             for model, summary in zip(models, summaries, strict=True)
             for attack, scored in summary.evaluations.items()
         ],
         provenance=LidarProvenance(
-            data=data, models=[model.model for model in models], seed=rules.seed, command=command
+            data=data, models=[model.record for model in models], seed=rules.seed, command=command
         ),
     )
 
@@ -192,10 +194,10 @@ def summarise(
     scorer = dataset.scorer(units[0].by_frame) if dataset.labelled else None
     summaries, cases, object_units = [], [], {}
     with closing(ObjectTableWriter(Path(folder.name) / OBJECTS, dataset)) as table:
-        for model, own in zip(models, units, strict=True):
-            summaries.append(_summarise_model(model, own, scorer, table, progress))
+        for model, model_units in zip(models, units, strict=True):
+            summaries.append(_summarise_model(model, model_units, scorer, table, progress))
             cases += worst_cases(model, models, dataset, summaries[-1].candidates)
             for name in model.rules.classes:
-                object_units[model.model.name, name] = own.of_objects[model.labels.objects.labels == name]
+                object_units[model.name, name] = model_units.of_objects[model.labels.objects.labels == name]
     results = _results(dataset, models, summaries, units[0], command)
     return Audit(results, cases, object_units, sum(model.detector_seconds for model in models), folder)

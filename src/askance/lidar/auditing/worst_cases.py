@@ -103,13 +103,13 @@ class _AttackedFrame:
         return None if points is None else cls(model, attack, points, outcomes)
 
     def same_scene(self, other: "_AttackedFrame") -> bool:
-        same_labels = np.array_equal(self.outcomes["label"], other.outcomes["label"])
+        same_labels = np.array_equal(self.outcomes["true_box"], other.outcomes["true_box"])
         return same_labels and np.array_equal(self.points, other.points)
 
     def picture(self, frame: int, index: int, reach_m: float) -> CasePicture:
         """The picture of the frame's object number `index`."""
         model, outcome = self.model, self.outcomes[index]
-        box, classes = outcome["label"], model.labels.frame(model.labels.frame_ids[frame]).labels
+        box, classes = outcome["true_box"], model.labels.frame(model.labels.frame_ids[frame]).labels
         found = model.attacks[self.attack].frame_detections(frame)
         found = found[(found.labels == classes[index]) & (found.scores >= model.rules.min_score)]
 
@@ -118,10 +118,10 @@ class _AttackedFrame:
 
         points = near(self.points, 0)[:, :3]
         return CasePicture(
-            model=model.model.name,
+            model=model.name,
             attacked=self.attack != CLEAN,
             points=points[:: len(points) // _MAX_POINTS + 1].copy(),
-            label_boxes=near(self.outcomes["label"][classes == classes[index]], reach_m),
+            label_boxes=near(self.outcomes["true_box"][classes == classes[index]], reach_m),
             predicted_boxes=near(found.boxes, reach_m),
             box=box,
             iou=float(outcome["iou"]),
@@ -144,7 +144,7 @@ def _case(
     box, scales = scene.objects.boxes[index], np.nan_to_num(attacked.outcomes["scales"][index], nan=1.0)
     reach_m = float(max(box[3:5].max() * max(scales.max(), 1), 1.5))
     return Case(
-        model=model.model.name,
+        model=model.name,
         attack=attack,
         frame_id=frame_id,
         class_name=str(scene.objects.labels[index]),

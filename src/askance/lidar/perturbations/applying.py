@@ -50,11 +50,8 @@ def _checked(clean: Scene, result: object) -> Scene:
     if not isinstance(result, Scene):
         raise InputError(f"a perturbation must return a Scene, not {type(result).__name__}")
     points, rows, sweeps = np.ascontiguousarray(result.points, np.float32), result.source_rows, result.sweeps
-    if (result.frame_id, result.fields, points.shape[1:]) != (
-        clean.frame_id,
-        clean.fields,
-        clean.points.shape[1:],
-    ):
+    same_fields = result.fields == clean.fields and points.shape[1:] == clean.points.shape[1:]
+    if result.frame_id != clean.frame_id or not same_fields:
         raise InputError(f"the frame's id and its point fields ({', '.join(clean.fields)}) must stay")
     if rows is None or len(rows) != len(points) or (sweeps is None) != (clean.sweeps is None):
         raise InputError(f"its points cannot be traced to the scan's; {_USE_THE_METHODS}")

@@ -129,6 +129,5 @@ def write_simulated(dataset: SimulatedDataset, out: Path | str, *, progress: boo
         dataset.finish_writing(folder, records)
         cut = len(dataset) * 3 // 4
         for split, frame_ids in (("train", dataset.frame_ids[:cut]), ("val", dataset.frame_ids[cut:])):
-            (folder / f"ImageSets/{split}.txt").write_text(
-                "".join(f"{name}\n" for name in frame_ids), "utf-8"
-            )
+            listing = "".join(f"{name}\n" for name in frame_ids)
+            (folder / f"ImageSets/{split}.txt").write_text(listing, "utf-8")

@@ -109,14 +109,8 @@ def _cast_actors(
     first_parts, first_planes, planes, materials = library
     columns = range_m.shape[1]
     for actor in order:
-        x, y, length, width, height = (
-            boxes[actor, 0],
-            boxes[actor, 1],
-            boxes[actor, 3],
-            boxes[actor, 4],
-            boxes[actor, 5],
-        )
-        cos, sin, floor = math.cos(boxes[actor, 6]), math.sin(boxes[actor, 6]), boxes[actor, 2] - height / 2
+        x, y, z, length, width, height, yaw = boxes[actor]
+        cos, sin, floor = math.cos(yaw), math.sin(yaw), z - height / 2
         ox, oy = -(x * cos + y * sin) / length, (x * sin - y * cos) / width
         least, greatest, near = _bearing_span(boxes, actor)
         far = math.hypot(x, y) + math.hypot(length, width) / 2
@@ -137,11 +131,8 @@ def _cast_actors(
                     if distance < range_m[beam, column] and (
                         _uniform(seed, beam * _TURN + column + (4 + actor) * _PURPOSE) >= materials[part, 2]
                     ):
-                        range_m[beam, column], hit[beam, column], hit_parts[beam, column] = (
-                            distance,
-                            actor,
-                            part,
-                        )
+                        range_m[beam, column] = distance
+                        hit[beam, column], hit_parts[beam, column] = actor, part
 
 
 @kernel
@@ -165,10 +156,8 @@ def _returns(
                 continue
             if actor < 0:
                 # Asphalt at a grazing angle returns little, so the road fades out before walls do.
-                fading = min(max((distance - 35) / 35, 0.0), 1.0)
-                reflectivity, loss, roughness = (
-                    (0.22, fading, 0.02) if actor == _ROAD else (0.32, fading, 0.1)
-                )
+                loss = min(max((distance - 35) / 35, 0.0), 1.0)
+                reflectivity, roughness = (0.22, 0.02) if actor == _ROAD else (0.32, 0.1)
             else:
                 reflectivity, loss, roughness = materials[part, 0], materials[part, 1], materials[part, 3]
                 if reflectivity < 0:

@@ -6,9 +6,9 @@ import numpy as np
 
 from askance.arrays import Ints
 from askance.kernels.jit import kernel
+from askance.lidar.perturbations.scaling.rescan.laser_rows import nearest_in_row
+from askance.lidar.perturbations.scaling.rescan.ray_roles import RETURNED, observed
 from askance.lidar.perturbations.scaling.rescan.rays import NONE, Ray, Rays, as_int
-from askance.lidar.perturbations.scaling.rescan.roles import RETURNED, observed
-from askance.lidar.perturbations.scaling.rescan.rows import nearest_in_row
 
 # This many consecutive rays without a return are taken for open sky, not for dropouts.
 _SKY_RAYS = 3
@@ -37,9 +37,8 @@ def _from_row(rays: Rays, ray: Ray, left: int, right: int, ground: float) -> tup
     nearer = one if share < 0.5 else other
     if min(left, right) >= 0 and _ONE_SURFACE < one.range_m / other.range_m < 1 / _ONE_SURFACE:
         # Along a row, the inverse of the distance to a plane is nearly linear.
-        return one.range_m * other.range_m / (
-            (1 - share) * other.range_m + share * one.range_m
-        ), nearer.surface
+        range_m = one.range_m * other.range_m / ((1 - share) * other.range_m + share * one.range_m)
+        return range_m, nearer.surface
     for behind in (nearer, one, other):
         if behind.height + behind.slope * behind.range_m < ground + _LOW_M:
             return behind.range_m + 0.0, behind.surface

@@ -4,6 +4,8 @@ import math
 
 from askance.arrays import Ints
 from askance.kernels.jit import kernel
+from askance.lidar.perturbations.scaling.rescan.laser_rows import BIN, Rows, nearest_in_row
+from askance.lidar.perturbations.scaling.rescan.ray_roles import OCCLUDED, RETURNED, Target, observed
 from askance.lidar.perturbations.scaling.rescan.rays import (
     NONE,
     Lasers,
@@ -14,8 +16,6 @@ from askance.lidar.perturbations.scaling.rescan.rays import (
     laser_at,
     wrapped,
 )
-from askance.lidar.perturbations.scaling.rescan.roles import OCCLUDED, RETURNED, Target, observed
-from askance.lidar.perturbations.scaling.rescan.rows import BIN, Rows, nearest_in_row
 
 # Neighbouring returns closer than this lie on one surface.
 _SMOOTH_M = 0.5
@@ -27,9 +27,8 @@ _SETTLED = 0.0015
 def _range_step(ray: Ray, other: Ray, share: float) -> float:
     """How much farther the surface is, a `share` of the way from one return to its neighbour."""
     step_m = other.range_m - ray.range_m
-    return (
-        float(step_m * share) if other.role == RETURNED and abs(step_m) < _SMOOTH_M and 0 < share < 1 else 0.0
-    )
+    same_surface = other.role == RETURNED and abs(step_m) < _SMOOTH_M
+    return float(step_m * share) if same_surface and 0 < share < 1 else 0.0
 
 
 @kernel
@@ -78,11 +77,8 @@ def cast(rows: Rows, centre: float, lasers: Lasers, target: Target, changed: boo
         start_z = old[2] + (ray.height - new[2]) * up
         range_m = last_range_m if enter < last_range_m < leave else (enter + leave) / 2
         for second_pass in range(2):
-            x, y, z = (
-                start_x + step_x * range_m,
-                start_y + step_y * range_m,
-                start_z + ray.slope * up * range_m,
-            )
+            x, y = start_x + step_x * range_m, start_y + step_y * range_m
+            z = start_z + ray.slope * up * range_m
             distance = math.sqrt(x * x + y * y) + 1e-6
             azimuth, elevation = wrapped(azimuth_of(x, y) - centre), laser_at(lasers, z, 1 / distance)[1]
             row = row_at[int(min(max((elevation - low) * (1 / BIN), 0.0), len(row_at) - 1))]

@@ -122,19 +122,12 @@ def find_lasers(sample: Floats, origin: Floats) -> Lasers:
             # A second block must fit its rays clearly better than the first, or it would follow noise.
             gain = below[best] - 1.1 * below[height] - 0.05 * len(sample)
             if totals[height] + max(gain, 0.0) > most:
-                most, upper, lower, divide = (
-                    totals[height] + max(gain, 0.0),
-                    height,
-                    best if gain > 0 else height,
-                    place,
-                )
+                most, divide = totals[height] + max(gain, 0.0), place
+                upper, lower = height, best if gain > 0 else height
     if most <= 1.1 * totals[_LEVEL] + 0.5 * len(sample):
         return 0.0, 0.0, 0.0
-    return (
-        (upper - _LEVEL) * _HEIGHT_STEP_M,
-        (lower - _LEVEL) * _HEIGHT_STEP_M,
-        _LOWEST_SLOPE + (divide - 1) * _SLOPE_BIN,
-    )
+    dividing_slope = _LOWEST_SLOPE + (divide - 1) * _SLOPE_BIN
+    return (upper - _LEVEL) * _HEIGHT_STEP_M, (lower - _LEVEL) * _HEIGHT_STEP_M, dividing_slope
 
 
 @kernel

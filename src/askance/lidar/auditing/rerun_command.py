@@ -1,9 +1,10 @@
-"""The command line that repeats an audit."""
+"""Builds the command that repeats an audit, for its provenance."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from askance.lidar.attacks import Attack, Rules, default_attacks
+from askance.lidar.attacks.parsing import registered_by_user
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import LoadedDetector
 from askance.lidar.detectors.protocol import Detector
@@ -14,18 +15,24 @@ Flags = list[tuple[str, object]]
 
 
 def detector_flags(
-    detectors: Iterable[Detector], attacks: Sequence[Attack], protocol: str, *, repair: bool, check: bool
+    detectors: Collection[Detector], attacks: Sequence[Attack], protocol: str, *, repair: bool, check: bool
 ) -> Flags | None:
-    """The options that name the detectors and attacks. None if a detector exists only in Python."""
-    flags: Flags = []
-    for detector in detectors:
-        if not isinstance(detector, LoadedDetector):
-            return None
-        flags += [("--model", detector.model), ("--device", detector.device)]
-        flags += [("--precision", detector.precision != "float32" and detector.precision)]
-    if (names := [attack.name for attack in attacks]) != default_attacks(protocol):
-        flags += [("--attack", name) for name in names]
-    return [*dict.fromkeys(flags), ("--repair", repair), ("--no-check", not check)]
+    """The options that name the detectors and attacks. None if only a Python program can ask for them."""
+    loaded = [detector for detector in detectors if isinstance(detector, LoadedDetector)]
+    runtimes = {(detector.device, detector.precision) for detector in loaded}
+    names = [attack.name for attack in attacks]
+    # A command has one device and precision, and without --attack it runs the default set.
+    if len(loaded) < len(detectors) or len(runtimes) > 1 or not names or any(map(registered_by_user, names)):
+        return None
+    [(device, precision)] = runtimes
+    return [
+        *(("--model", detector.model) for detector in loaded),
+        ("--device", device),
+        ("--precision", precision != "float32" and precision),
+        *(("--attack", name) for name in names if names != default_attacks(protocol)),
+        ("--repair", repair),
+        ("--no-check", not check),
+    ]
 
 
 def rerun_command(

@@ -1,4 +1,4 @@
-"""From the outcomes of one class's objects to a row of figures for each attack."""
+"""Computes recall, ASR and the other metrics of one class under each attack, from its objects' outcomes."""
 
 import base64
 import itertools
@@ -52,15 +52,18 @@ def _margins(attack: Attack | None, margins: Floats) -> Margins | None:
     return Margins(sigmas=sigmas.tolist(), shrinking=shrinking, growth=growth, either=either)
 
 
-class ClassFigures:
+class ClassMetrics:
     """Computes the rows of one model and class. It takes the outcomes of all objects, and selects its own."""
 
     def __init__(self, model: ModelOutcomes, units: ResamplingUnits, class_name: str, clean: Array) -> None:
         self.class_name, self._model = class_name, model
         self.members = model.labels.objects.labels == class_name
         self.objects = model.labels.objects[self.members]
+        #: `units` holds each object's drive, track or frame, which the bootstrap resamples whole.
         self.units, self.resampling = units.of_objects[self.members], units.resampling
         self.clean = clean[self.members]
+        #: How many resampling units hold an object that is found when clean.
+        self.units_found = len(np.unique(self.units[self.clean["found"]]))
 
     def _loss(self, lost: Mask) -> Estimate | None:
         """The percentage `lost` of the objects that were found when clean."""
@@ -72,42 +75,35 @@ class ClassFigures:
         if not (was_found.any() and sigmas.any()):
             return None
         value = float(100 * lost[was_found].mean() / sigmas.mean())
-        broken, found, moved, count = (
+        losses, found_clean, sigma_sum, objects = (
             self.resampling.totals(self.units, values)
             for values in (lost & was_found, was_found, sigmas, np.ones(len(was_found)))
         )
         with np.errstate(invalid="ignore", divide="ignore"):
-            replicated = 100 * broken / found * count / moved
-        return Estimate(
-            value, self.resampling.interval(replicated, value, len(np.unique(self.units[was_found])))
-        )
+            replicated = 100 * losses / found_clean * objects / sigma_sum
+        return Estimate(value, self.resampling.interval(replicated, value, self.units_found))
 
     def _by_range(self, found: Mask) -> list[RangeRecall]:
         range_m, bands = np.hypot(*self.objects.boxes[:, :2].T), []
         for near, far in itertools.pairwise(_RANGES_M):
             within = (range_m >= near) & (range_m < far)
-            if within.any():
-                recall, interval = self.resampling.rate(self.units[within], found[within])
+            if count := int(within.sum()):
+                recall, ci = self.resampling.rate(self.units[within], found[within])
                 to_m = far if math.isfinite(far) else None
-                bands.append(
-                    RangeRecall(
-                        from_m=near, to_m=to_m, objects=int(within.sum()), recall=recall, recall_ci=interval
-                    )
-                )
+                bands.append(RangeRecall(from_m=near, to_m=to_m, objects=count, recall=recall, recall_ci=ci))
         return bands
 
     def _loss_figures(self, outcomes: Array | None) -> dict[str, Any]:
         """ASR and its two parts; all None without `outcomes`."""
-        rates: list[Estimate | None] = [None] * 3
+        asr = mis_sized = vanished = None
         if outcomes is not None:
             lost, covered = ~outcomes["found"], ~np.isnan(outcomes["score"])
-            rates = [self._loss(kind) for kind in (lost, lost & covered, lost & ~covered)]
-        asr, mis_sized, vanished = rates
-        return (
-            _with_interval("asr", asr)
-            | _with_interval("mis_sized", mis_sized)
-            | _with_interval("vanished", vanished)
-        )
+            asr, mis_sized, vanished = map(self._loss, (lost, lost & covered, lost & ~covered))
+        return {
+            **_with_interval("asr", asr),
+            **_with_interval("mis_sized", mis_sized),
+            **_with_interval("vanished", vanished),
+        }
 
     def _size_figures(self, outcomes: Array) -> dict[str, Any]:
         """Empty for an attack that has nothing to do with size."""
@@ -126,12 +122,13 @@ class ClassFigures:
         model, outcomes, is_clean = self._model, outcomes[self.members], attack.name == CLEAN
         found = outcomes["found"]
         # The clean row's ASR is what a second clean pass loses.
-        repeat = model.repeat.outcomes()[self.members] if is_clean and model.repeat else None
+        second = model.second_clean_pass
+        repeat = second.outcomes()[self.members] if is_clean and second else None
         change = self.resampling.mean(self.units, 100 * (found.astype(int) - self.clean["found"]))
         # The labels may say "Vehicle" where the benchmark says "Car".
         scored_as = (evaluation and find_class(self.class_name, evaluation.headlines)) or self.class_name
         return Row(
-            model=model.model.name,
+            model=model.name,
             class_name=self.class_name,
             attack=attack.name,
             sigma=0.0 if is_clean else _sigma(attack.attack),

@@ -54,7 +54,7 @@ class Rows(NamedTuple):
 
 @kernel
 def _run_from(counts: Ints, first: int, gap: int) -> tuple[int, int]:
-    """The last bin of the run that starts at `first` and has no `gap` empty bins in a row, and its total."""
+    """Walks from bin `first` until `gap` bins in a row are empty. Returns the last full bin and the sum."""
     last, total, place = first, 0, first
     while place < len(counts) and place - last <= gap:
         last, total, place = place if counts[place] else last, total + counts[place], place + 1
@@ -63,7 +63,7 @@ def _run_from(counts: Ints, first: int, gap: int) -> tuple[int, int]:
 
 @kernel
 def _find_rows(counts: Ints, span: float, row_gap: int, row_at: Ints) -> int:
-    """Fill `row_at` from the number of rays in each bin of elevation, and count the rows."""
+    """Fill `row_at` from the number of rays in each bin of elevation. Returns the number of rows."""
     rows = first = done = 0
     while first < len(counts):
         if counts[first] == 0:
@@ -171,7 +171,7 @@ def _with_gaps_filled(
 
 @kernel
 def _add_empty_lasers(found: RayRefs, count: int, beams: Rays, window: Window, counts: Ints) -> int:
-    """Append a ray for each laser of `beams` that has no return at all in the window."""
+    """Append a ray for each laser of `beams` with no return in the window. Returns the new `count`."""
     for index in range(len(beams)):
         if not window.low <= beams[index].elevation < window.high:
             continue
@@ -225,7 +225,7 @@ def nearest_in_row(rays: Rays, first: int, stop: int, azimuth: float) -> int:
 
 @kernel
 def list_beams(points: Floats, sampled: Ints, origin: Floats, lasers: Lasers, table: Rays) -> int:
-    """Put one ray for each laser found among the `sampled` points at the start of `table`; count them."""
+    """Start `table` with one ray for each laser among the `sampled` points. Returns the number of lasers."""
     counts, examples = np.zeros(_BEAM_BINS, np.int64), np.zeros(_BEAM_BINS, np.int64)
     for row in sampled:
         ray_from_point(table[0], points, row, origin, lasers)

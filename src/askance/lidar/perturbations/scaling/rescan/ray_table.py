@@ -6,6 +6,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
 from askance.kernels.jit import kernel
+from askance.lidar.perturbations.scaling.rescan.laser_rows import BIN, RayRefs, Window
 from askance.lidar.perturbations.scaling.rescan.rays import (
     NONE,
     Lasers,
@@ -17,7 +18,6 @@ from askance.lidar.perturbations.scaling.rescan.rays import (
     ray_from_point,
     wrapped,
 )
-from askance.lidar.perturbations.scaling.rescan.rows import BIN, RayRefs, Window
 from askance.lidar.perturbations.scaling.stretch import copy_rows
 
 SECTORS = 2048
@@ -41,7 +41,7 @@ def list_rays(
     count: int,
     heads: Ints,
 ) -> int:
-    """Append the rays that lie in any of the (N, 5) `windows` to the `count` in `table`; count them all."""
+    """`table` holds `count` rays. Appends those in any of the (N, 5) `windows`, and returns the new total."""
     lows, highs = np.zeros(SECTORS), np.zeros(SECTORS)
     for sector in range(SECTORS):
         lows[sector], highs[sector] = math.inf, -math.inf
@@ -49,10 +49,8 @@ def list_rays(
         centre = windows[index, 0]
         for turned in range(sector_of(centre + windows[index, 1]), sector_of(centre + windows[index, 2]) + 1):
             sector = turned % SECTORS
-            lows[sector], highs[sector] = (
-                min(lows[sector], windows[index, 3]),
-                max(highs[sector], windows[index, 4]),
-            )
+            lows[sector] = min(lows[sector], windows[index, 3])
+            highs[sector] = max(highs[sector], windows[index, 4])
     for row in range(len(points)):
         x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]
         sector = sector_of(azimuth_of(x, y)) % SECTORS
@@ -69,7 +67,7 @@ def list_rays(
 
 @kernel
 def gather(table: Rays, heads: Ints, window: Window, found: RayRefs) -> int:
-    """List the rays of a window in `found`, by nearly ascending azimuth, and count them."""
+    """List the rays of a window in `found`, by nearly ascending azimuth. Returns how many there are."""
     first, count = sector_of(window.centre + window.left), 0
     for turned in range(first, min(sector_of(window.centre + window.right) + 1, first + SECTORS)):
         slot = heads[turned % SECTORS]
@@ -96,12 +94,8 @@ def store(rays: Rays, centre: float, table: Rays, count: int, heads: Ints) -> in
             table[count], sector = ray, sector_of(centre + ray.azimuth) % SECTORS
             kept.azimuth, kept.slot, kept.next = wrapped(centre + ray.azimuth), count, heads[sector]
             heads[sector], count = count, count + 1
-        kept.range_m, kept.known_m, kept.owner, kept.surface = (
-            ray.new_range_m,
-            ray.new_known_m,
-            ray.new_owner,
-            ray.new_surface,
-        )
+        kept.range_m, kept.known_m = ray.new_range_m, ray.new_known_m
+        kept.owner, kept.surface = ray.new_owner, ray.new_surface
         kept.changed = True
     return count
 
@@ -123,10 +117,8 @@ def write_cloud(
             count = copy_rows(points, done, stop, cloud, sources, count)
         done = min(stop + 1, len(points))
         if ray.surface != NONE and in_view(ray, ray.range_m + 0.0, view):
-            cloud[count, 0], cloud[count, 1] = (
-                origin[0] + ray.x * ray.range_m,
-                origin[1] + ray.y * ray.range_m,
-            )
+            cloud[count, 0] = origin[0] + ray.x * ray.range_m
+            cloud[count, 1] = origin[1] + ray.y * ray.range_m
             cloud[count, 2] = origin[2] + ray.height + ray.slope * ray.range_m
             for field in range(3, points.shape[1]):
                 cloud[count, field] = points[ray.source if of_laser[field] else ray.surface, field]

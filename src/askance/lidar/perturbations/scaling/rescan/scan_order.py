@@ -7,7 +7,7 @@ import numpy as np
 from askance.arrays import Floats, Ints, Mask
 from askance.kernels.jit import kernel
 from askance.lidar.perturbations.scaling.boxes import scaled_boxes
-from askance.lidar.perturbations.scaling.rescan.table import SECTORS, sector_of
+from askance.lidar.perturbations.scaling.rescan.ray_table import SECTORS, sector_of
 
 # Without a margin, points just outside a tight label would stay behind. The bottom face gets none.
 _MARGINS_M = 0.12 * np.array([0, 0, 0.5, 2, 2, 1, 0])
@@ -50,10 +50,8 @@ def windows_of(targets: Floats, laser_height: float) -> Floats:
                 left, right = (min(left, angle), max(right, angle)) if near > 1e-6 else (-math.pi, math.pi)
         window[0] = math.atan2(box[1], box[0])
         window[1], window[2] = max(left - _AZIMUTH_MARGIN, -math.pi), min(right + _AZIMUTH_MARGIN, math.pi)
-        window[3], window[4] = (
-            max(low, -_STEEPEST) - _ELEVATION_MARGIN,
-            min(high, _STEEPEST) + _ELEVATION_MARGIN,
-        )
+        window[3] = max(low, -_STEEPEST) - _ELEVATION_MARGIN
+        window[4] = min(high, _STEEPEST) + _ELEVATION_MARGIN
     return windows
 
 

@@ -5,15 +5,8 @@ from typing import NamedTuple
 
 from askance.arrays import Floats, Ints
 from askance.kernels.jit import kernel
-from askance.lidar.perturbations.scaling.rescan.rays import (
-    NONE,
-    Box,
-    Ray,
-    Rays,
-    box_crossing,
-    in_view,
-)
-from askance.lidar.perturbations.scaling.rescan.rows import nearest_in_row
+from askance.lidar.perturbations.scaling.rescan.laser_rows import nearest_in_row
+from askance.lidar.perturbations.scaling.rescan.rays import NONE, Box, Ray, Rays, box_crossing, in_view
 
 # What a ray did at the old box: it missed it, went through it, returned from the object, gave no return, was
 # stopped in front of it, or lies outside the sensor's view.

@@ -4,7 +4,7 @@ import numpy as np
 
 from askance.arrays import Array, Floats
 from askance.execution.hashing import fingerprint
-from askance.lidar.auditing.figures import ClassFigures, bounded
+from askance.lidar.auditing.class_metrics import ClassMetrics, bounded
 from askance.lidar.auditing.outcomes import ModelOutcomes
 from askance.lidar.auditing.results import Edge, Finding, Row, SizeResponse
 
@@ -33,29 +33,29 @@ def _crossings(sigmas: Floats, kept: Floats) -> tuple[Floats, Array]:
     return sigmas[first - 1] + along * gap, first
 
 
-class SizeSweep:
+class RecallBySize:
     """Collects the blind attacks on one class."""
 
-    def __init__(self, figures: ClassFigures) -> None:
-        self._figures = figures
+    def __init__(self, metrics: ClassMetrics) -> None:
+        self._metrics = metrics
         #: By σ: the number found, then the same in each bootstrap replicate.
         self._found: dict[float, Floats] = {}
         self._true_m: list[Floats] = []
         self._predicted_m: list[Floats] = []
         self._following: list[Floats] = []
-        self._clean_m = np.cbrt(figures.clean["box"][:, 3:6].prod(axis=1))
-        self._record(0.0, figures.clean)
+        self._clean_m = np.cbrt(metrics.clean["box"][:, 3:6].prod(axis=1))
+        self._record(0.0, metrics.clean)
 
     def add(self, row: Row, outcomes: Array) -> None:
         if row.sigma:
-            self._record(row.sigma, outcomes[self._figures.members])
+            self._record(row.sigma, outcomes[self._metrics.members])
 
     def _record(self, sigma: float, outcomes: Array) -> None:
-        figures, found = self._figures, outcomes["found"]
-        self._found[sigma] = np.append(found.sum(), figures.resampling.totals(figures.units, found))
+        metrics, found = self._metrics, outcomes["found"]
+        self._found[sigma] = np.append(found.sum(), metrics.resampling.totals(metrics.units, found))
         predicted_m = np.cbrt(outcomes["box"][:, 3:6].prod(axis=1))
         covered = ~np.isnan(predicted_m)
-        self._true_m.append((figures.objects.sizes_m[covered] * (1 + sigma)).astype(np.float32))
+        self._true_m.append((metrics.objects.sizes_m[covered] * (1 + sigma)).astype(np.float32))
         self._predicted_m.append(predicted_m[covered])
         if abs(sigma) >= _MIN_SIGMA_TO_FOLLOW:
             following = np.log(predicted_m / self._clean_m) / np.float32(np.log1p(sigma))
@@ -68,15 +68,13 @@ class SizeSweep:
             return None
         found = np.column_stack([self._found[sigma] for sigma in sigmas])[clean > 0]
         edges, first = _crossings(sigmas, 100 * found / found[:, :1])
-        units = self._figures.units[self._figures.clean["found"]]
-        interval = self._figures.resampling.interval(edges[1:], float(edges[0]), len(np.unique(units)))
-        return Edge(
-            sigma=edges[0], sigma_ci=bounded(interval), fails_at=sigmas[first[0]] if first[0] else None
-        )
+        interval = self._metrics.resampling.interval(edges[1:], float(edges[0]), self._metrics.units_found)
+        fails_at = sigmas[first[0]] if first[0] else None
+        return Edge(sigma=edges[0], sigma_ci=bounded(interval), fails_at=fails_at)
 
     def _response(self) -> SizeResponse:
         true_m, predicted_m = np.concatenate(self._true_m), np.concatenate(self._predicted_m)
-        bins = np.round(true_m / (0.05 * self._figures.objects.sizes_m.mean()))
+        bins = np.round(true_m / (0.05 * self._metrics.objects.sizes_m.mean()))
         points = [
             [true_m[bins == number].mean(), *np.quantile(predicted_m[bins == number], [0.1, 0.5, 0.9])]
             for number, count in zip(*np.unique(bins, return_counts=True), strict=True)
@@ -86,14 +84,14 @@ class SizeSweep:
         return SizeResponse(true_m=true, low_m=low, median_m=median, high_m=high)
 
     def finding(self, model: ModelOutcomes) -> Finding:
-        figures, following = self._figures, np.concatenate([np.empty(0), *self._following])
-        frame_ids = [model.labels.frame_ids[frame] for frame in model.labels.frames[figures.members]]
+        metrics, following = self._metrics, np.concatenate([np.empty(0), *self._following])
+        frame_ids = [model.labels.frame_ids[frame] for frame in model.labels.frames[metrics.members]]
         return Finding(
-            model=model.model.name,
-            class_name=figures.class_name,
+            model=model.name,
+            class_name=metrics.class_name,
             holds_down_to=self._edge(-1),
             holds_up_to=self._edge(+1),
             size_following=float(100 * np.median(following)) if len(following) else None,
             size_response=self._response(),
-            objects_fingerprint=fingerprint(frame_ids, figures.objects.boxes[:, 3:6].round(3)),
+            objects_fingerprint=fingerprint(frame_ids, metrics.objects.boxes[:, 3:6].round(3)),
         )
