@@ -1,6 +1,7 @@
 """Running a detector over a dataset."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Unpack
@@ -41,11 +42,14 @@ def detect(
     """Each frame's detections. With `out`, they are also written there in the dataset's own format."""
     plain = as_detector(detector)
     model = RepairedDetector(plain) if repair else plain
-    with started(run) as options:
+    inputs = [dataset.root, *weight_files(plain)]
+    # The folder is locked first, so that a refused second run leaves the first one's stored answers alone.
+    with (
+        started(run) as options,
+        nullcontext() if out is None else output_folder(Path(out), "lidar detect", inputs) as folder,
+    ):
         runner = DetectorRunner.cached(model, dataset.usual_classes, options)
-        if out is None:
-            return dict(detections(dataset, runner, options))
-        with output_folder(Path(out), "lidar detect", [dataset.root, *weight_files(plain)]) as folder:
-            found = dict(detections(dataset, runner, options))
+        found = dict(detections(dataset, runner, options))
+        if folder is not None:
             dataset.write_predictions(folder, found.items())
-        return found
+    return found

@@ -131,6 +131,7 @@ def test_prediction_files_give_the_same_audit(dataset, tmp_path):
     for one, other in zip(live.rows[1:], offline.rows[1:], strict=True):
         apart = {"model", "queries_per_frame", "margins"}
         assert one.model_dump(exclude=apart) == other.model_dump(exclude=apart)
+    (tmp_path / "found0/.askance-output.json").unlink()  # As another program's files, which may skip frames.
     (tmp_path / "found0/000002.txt").unlink()
     assert "1 of 8 frames have no" in lidar.audit_predictions(dataset, sets).results.notes[0]
     with pytest.raises(InputError, match="not made from these frames"):
