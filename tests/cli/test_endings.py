@@ -94,6 +94,11 @@ def test_a_root_whose_name_is_not_utf8_is_refused_before_the_work(data, tmp_path
     assert (run.status, "'caf\\udce9'" in run.err, "not UTF-8" in run.err) == (2, True, True)
 
 
+def test_an_output_whose_name_is_not_utf8_is_refused_before_the_work(data, tmp_path, run_cli):
+    run = run_cli("lidar", "audit", data, *MODEL, "--out", tmp_path / os.fsdecode(b"caf\xe9"))
+    assert (run.status, "in the command line is not UTF-8" in run.err) == (2, True)
+
+
 @pytest.mark.parametrize("out", ["loop", "loop/below"])
 def test_an_output_that_is_a_loop_of_links_is_named(out, data, tmp_path, run_cli):
     (tmp_path / "loop").symlink_to("loop")

@@ -12,6 +12,7 @@ import askance
 from askance.cli import camera, demo, lidar, lidar_audit, simulate, training, view, worker
 from askance.cli.signals import stop_requested
 from askance.errors import InputError
+from askance.io.files import require_utf8
 from askance.text import printable
 
 # The last two are a shell's statuses for a program that SIGINT or SIGPIPE ended.
@@ -79,6 +80,7 @@ def _outcome(error: BaseException) -> tuple[int, list[str]]:
 
 def main() -> None:
     try:
+        require_utf8(sys.argv[1:], "the command line")
         app(prog_name="askance")
     except BaseException as raised:
         if isinstance(error := _behind_exit(raised), SystemExit):

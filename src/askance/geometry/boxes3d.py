@@ -127,7 +127,8 @@ def best_partners(
 ) -> tuple[Ints, Floats]:
     """For each box of `a`, the row of `b` with its label that overlaps it most, and that IoU; or -1 for both.
 
-    Only those with a bird's-eye IoU of `least_bev` count. Boxes far apart in x are never compared.
+    The IoU is by volume if `solid`, else from the bird's-eye view. Only boxes with a bird's-eye IoU of at
+    least `least_bev` count. Boxes far apart in x are never compared.
     """
     a, b = as_rows(a, 7), as_rows(b, 7)
     numbers = np.unique(np.concatenate([a_labels, b_labels]), return_inverse=True)[1]

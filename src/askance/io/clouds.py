@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from askance.arrays import Array, Floats
-from askance.errors import InputError
+from askance.errors import MISSHAPEN, InputError, as_input_error
 from askance.limits import MAX_CONFIG_BYTES, MAX_POINTS_PER_SCAN, MAX_SCAN_BYTES, check_limit
 
 _MAX_POINT_BYTES = 4096
@@ -53,10 +53,9 @@ def write_raw_scan(path: Path, points: Floats) -> None:
 def read_npy(path: Path) -> Array:
     """An array with one row a point. It is mapped first, so a header with a false size allocates nothing."""
     check_limit(path.stat().st_size, MAX_SCAN_BYTES, "bytes", path)
-    try:
+    message = f"{path} is truncated, or is not a .npy file of numbers"
+    with as_input_error(message, SyntaxError, TokenError, *MISSHAPEN):
         stored: Array = np.lib.format.open_memmap(path, "r")
-    except (ValueError, SyntaxError, TokenError, TypeError, OverflowError) as error:
-        raise InputError(f"{path} is truncated, or is not a .npy file of numbers: {error}") from error
     check_limit(len(stored) if stored.ndim else 0, MAX_POINTS_PER_SCAN, "points", path)
     return np.array(stored, order="C")
 
@@ -111,28 +110,20 @@ def read_records(stream: BinaryIO, layout: np.dtype[Any], count: int, as_text: b
 def body_bytes(records: Array, as_text: bool) -> bytes:
     if not as_text or len(records) == 0:
         return records.tobytes()
-    # These many digits bring every value back exactly.
-    digits = {4: "%.9g", 8: "%.17g"}
-    columns = [
-        column for name in records.dtype.names or () for column in records[name].reshape(len(records), -1).T
-    ]
-    line = (
-        " ".join(digits[column.itemsize] if column.dtype.kind == "f" else "%d" for column in columns) + "\n"
-    )
-    return "".join(line % row for row in zip(*(column.tolist() for column in columns), strict=True)).encode()
+    # This many digits bring every value back exactly.
+    digits, names = {4: "%.9g", 8: "%.17g"}, records.dtype.names or ()
+    columns = [column for name in names for column in records[name].reshape(len(records), -1).T]
+    line = " ".join(digits[column.itemsize] if column.dtype.kind == "f" else "%d" for column in columns)
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return "".join(line % row + "\n" for row in rows).encode()
 
 
 def read_with_header(path: Path, parse: Callable[[BinaryIO], CloudFile]) -> CloudFile:
     """Open `path` and `parse` it. Errors of parsing become InputErrors that name the file."""
-    kind = path.suffix[1:].upper()
     check_limit(path.stat().st_size, MAX_SCAN_BYTES, "bytes", path)
-    try:
-        with path.open("rb") as file:
+    kind = path.suffix[1:].upper()
+    with path.open("rb") as file, as_input_error(f"{path} is not a valid {kind} file", *MISSHAPEN):
+        try:
             return parse(file)
-    except (LookupError, ValueError, TypeError, OverflowError) as error:
-        fault = (
-            f"{error} is missing from its header, or not understood there"
-            if isinstance(error, LookupError)
-            else error
-        )
-        raise InputError(f"{path} is not a valid {kind} file: {fault}") from error
+        except LookupError as error:
+            raise ValueError(f"{error} is missing from its header, or not understood there") from error

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from askance.errors import InputError
+from askance.errors import InputError, as_input_error
 from askance.io.files import read_text
 from askance.io.receipts import refuse_unfinished
 
@@ -16,11 +16,8 @@ Value = TypeVar("Value")
 
 
 def read_json(path: Path, max_bytes: int | None = None) -> Any:
-    text = read_text(path, max_bytes)
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
+    with as_input_error(f"{path} is not valid JSON", ValueError, RecursionError):
+        return json.loads(read_text(path, max_bytes))
 
 
 def validated(kind: type[Value], content: object, source: object) -> Value:
@@ -30,12 +27,10 @@ def validated(kind: type[Value], content: object, source: object) -> Value:
     try:
         return TypeAdapter(kind).validate_python(content)
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(
-                ": "
-            )
-            for fault in error.errors()[:5]
-        )
+        faults = []
+        for fault in error.errors()[:5]:
+            field, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+            faults.append(f"{field}: {message}" if field else message)
         raise InputError(f"{source}: {'; '.join(faults)}") from error
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from askance.errors import InputError
-from askance.io.links import refuse_overwriting
+from askance.io.overwrite_check import refuse_overwriting
 from askance.io.receipts import RECEIPT, STAGING, Receipt, file_receipt, signatures
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -41,7 +41,8 @@ def output_folder(
     staging, other = (inside, beside) if out.exists() else (beside, inside)
     with _staging(staging, out) as new:
         if other.exists():
-            # Another run began before the folder was made, or after: it is either going or was killed.
+            # Another run staged in the other place. Locking that fails if the run is still going, and
+            # otherwise clears what it left.
             with _staging(other, out):
                 pass
         earlier = _EarlierOutput(out, out / RECEIPT, kind)
@@ -78,7 +79,7 @@ def output_file(out: Path | str, kind: str, inputs: Iterable[Path | str] = ()) -
             return []
         if not earlier.names:
             raise InputError(
-                f"{out} exists, and has no receipt to show that Askance wrote it as it is; "
+                f"{out} exists, and has no receipt (Askance's hidden record of what it wrote); "
                 "delete it, or name another file"
             )
         return [out.name]
@@ -193,7 +194,7 @@ class _EarlierOutput:
 
 
 def _replaced_in_folder(earlier: _EarlierOutput, entries: set[str], derived: Collection[str]) -> set[str]:
-    """The earlier output's files. Refuses if others would be lost with them, or to the new `entries`."""
+    """The earlier output's files. Raises if putting `entries` in their place would lose any other file."""
     out, present = earlier.out, _files_below(earlier.out)
     foreign = {name for name in present - earlier.names - {RECEIPT} if not name.endswith(".DS_Store")}
     if foreign and not earlier.exists:

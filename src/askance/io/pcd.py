@@ -1,6 +1,6 @@
 """PCL's point cloud files: text, binary or compressed."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,6 +11,7 @@ from askance.io.clouds import CloudFile, body_bytes, check_size, header_bytes, r
 from askance.kernels.jit import kernel
 
 _MAX_LZF_RATIO = 88
+_KINDS = {"F": "f", "I": "i", "U": "u"}
 _LAYOUT: tuple[str, ...] = ("FIELDS", "SIZE", "TYPE", "COUNT")
 
 
@@ -53,60 +54,49 @@ def _compressed_records(stream: BinaryIO, layout: np.dtype[Any], count: int) -> 
     return records
 
 
-def _encoder(header: dict[str, list[str]]) -> Callable[[Array], bytes]:
-    def encode(records: Array) -> bytes:
-        count, as_text = [str(len(records))], header["DATA"] == ["ascii"]
-        kept = {key: header[key] for key in _LAYOUT if key in header}
-        viewpoint = header.get("VIEWPOINT", ["0 0 0 1 0 0 0"])
-        lines: dict[str, list[str]] = {
-            "VERSION": ["0.7"],
-            **kept,
-            "WIDTH": count,
-            "HEIGHT": ["1"],
-            "VIEWPOINT": viewpoint,
-            "POINTS": count,
-        }
-        lines["DATA"] = ["ascii" if as_text else "binary"]
-        return header_bytes([[key, *cells] for key, cells in lines.items()]) + body_bytes(records, as_text)
+def _encode(header: dict[str, list[str]], records: Array) -> bytes:
+    """A file of `records` in one row, with the fields and the viewpoint of `header`."""
+    count, as_text = str(len(records)), header["DATA"] == ["ascii"]
+    lines = [
+        ["VERSION", "0.7"],
+        *([key, *header[key]] for key in _LAYOUT if key in header),
+        ["WIDTH", count],
+        ["HEIGHT", "1"],
+        ["VIEWPOINT", *header.get("VIEWPOINT", ["0 0 0 1 0 0 0"])],
+        ["POINTS", count],
+        ["DATA", "ascii" if as_text else "binary"],
+    ]
+    return header_bytes(lines) + body_bytes(records, as_text)
 
-    return encode
+
+def _point_layout(header: dict[str, list[str]]) -> np.dtype[Any]:
+    names = header["FIELDS"]
+    fields: list[tuple[str, str, tuple[int, ...]]] = []
+    if any(len(header.get(key, names)) != len(names) for key in _LAYOUT):
+        raise ValueError("its FIELDS, SIZE, TYPE and COUNT lines differ in length")
+    counts = map(int, header.get("COUNT", ["1"] * len(names)))
+    for name, kind, size, count in zip(names, header["TYPE"], header["SIZE"], counts, strict=True):
+        if kind == "F" and size not in ("4", "8"):
+            raise ValueError("a field of type F must have size 4 or 8")
+        # PCL calls every run of padding "_".
+        unique_name = f"_{len(fields)}" if name == "_" else name
+        fields.append((unique_name, f"<{_KINDS[kind]}{int(size)}", () if count == 1 else (count,)))
+    return np.dtype(fields)
 
 
 def parse_pcd(stream: BinaryIO) -> CloudFile:
     header = {key: cells for key, *cells in read_header(stream, "DATA")}
-    names, [form] = header["FIELDS"], header["DATA"]
-    if any(len(header.get(key, names)) != len(names) for key in _LAYOUT):
-        raise ValueError("its FIELDS, SIZE, TYPE and COUNT lines differ in length")
-    fields = zip(
-        names, header["TYPE"], header["SIZE"], map(int, header.get("COUNT", ["1"] * len(names))), strict=True
-    )
-    codes = {"F": "f", "I": "i", "U": "u"}
-    # PCL calls every run of padding "_".
-    layout = np.dtype(
-        [
-            (
-                f"_{index}" if name == "_" else name,
-                f"<{codes[kind]}{int(size)}",
-                () if count == 1 else (count,),
-            )
-            for index, (name, kind, size, count) in enumerate(fields)
-        ]
-    )
-    count = (
-        int(header["POINTS"][0]) if "POINTS" in header else int(header["WIDTH"][0]) * int(header["HEIGHT"][0])
-    )
-    if any(
-        size not in ("4", "8")
-        for kind, size in zip(header["TYPE"], header["SIZE"], strict=True)
-        if kind == "F"
-    ):
-        raise ValueError("a field of type F must have size 4 or 8")
+    layout, [form] = _point_layout(header), header["DATA"]
+    if "POINTS" in header:
+        count = int(header["POINTS"][0])
+    else:
+        count = int(header["WIDTH"][0]) * int(header["HEIGHT"][0])
     if form == "binary_compressed":
         records = _compressed_records(stream, layout, count)
     else:
         records = read_records(stream, layout, count, {"ascii": True, "binary": False}[form])
     x, y, z = np.asarray_chkfinite(header.get("VIEWPOINT", [0, 0, 0])[:3], float).tolist()
-    return CloudFile(records, _encoder(header), (x, y, z))
+    return CloudFile(records, partial(_encode, header), (x, y, z))
 
 
 def pcd_file(records: Array) -> CloudFile:
@@ -121,4 +111,4 @@ def pcd_file(records: Array) -> CloudFile:
         "COUNT": ["1"] * len(kinds),
         "DATA": ["binary"],
     }
-    return CloudFile(packed, _encoder(header))
+    return CloudFile(packed, partial(_encode, header))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from askance.arrays import Array
-from askance.errors import InputError
+from askance.errors import as_input_error
 
 _PLAIN_DTYPE = re.compile(r"[biufcSUO][0-9]{1,6}")
 
@@ -111,8 +111,6 @@ def read_pickle(path: Path) -> Any:
 
     Paths come back as text. A file that names any other class or function is refused.
     """
-    with path.open("rb") as file:
-        try:
-            return _with_arrays(_Unpickler(file).load(), {})
-        except Exception as error:  # A damaged pickle can raise nearly anything.
-            raise InputError(f"{path} is not a pickle of plain data: {error}") from error
+    # A damaged pickle can raise nearly anything.
+    with path.open("rb") as file, as_input_error(f"{path} is not a pickle of plain data", Exception):
+        return _with_arrays(_Unpickler(file).load(), {})

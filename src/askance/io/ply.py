@@ -7,20 +7,10 @@ import numpy as np
 from askance.arrays import Array
 from askance.io.clouds import CloudFile, body_bytes, header_bytes, read_header, read_records
 
-_TYPES = {
-    name: code
-    for code, names in {
-        "i1": "char int8",
-        "u1": "uchar uint8",
-        "i2": "short int16",
-        "u2": "ushort uint16",
-        "i4": "int int32",
-        "u4": "uint uint32",
-        "f4": "float float32",
-        "f8": "double float64",
-    }.items()
-    for name in names.split()
-}
+_CODES = ("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8")
+_C_NAMES = ("char", "uchar", "short", "ushort", "int", "uint", "float", "double")
+# PLY names each type as C does, or as NumPy does.
+_TYPES = dict(zip(_C_NAMES, _CODES, strict=True)) | {np.dtype(code).name: code for code in _CODES}
 _ORDERS = {"ascii": "<", "binary_little_endian": "<", "binary_big_endian": ">"}
 
 
@@ -35,12 +25,7 @@ def parse_ply(stream: BinaryIO) -> CloudFile:
 
     def encode(records: Array) -> bytes:
         # Faces would refer to rows that have moved, so only the vertices are kept.
-        header = [
-            *lines[: elements[0]],
-            ["element", "vertex", str(len(records))],
-            *properties,
-            ["end_header"],
-        ]
-        return header_bytes(header) + body_bytes(records, form == "ascii")
+        header = [*lines[: elements[0]], ["element", "vertex", str(len(records))], *properties]
+        return header_bytes([*header, ["end_header"]]) + body_bytes(records, form == "ascii")
 
     return CloudFile(read_records(stream, layout, int(lines[elements[0]][2]), form == "ascii"), encode)

@@ -18,9 +18,8 @@ def pickled_list(path: Path) -> Iterator[Callable[[object], None]]:
         def append(item: object) -> None:
             body = pickle.dumps(item, _PROTOCOL).removeprefix(_OPENING).removesuffix(pickle.STOP)
             # NumPy 2 still loads the old name of this module; NumPy 1 does not know the new one.
-            file.write(
-                body.replace(b"cnumpy._core.multiarray\n", b"cnumpy.core.multiarray\n") + pickle.APPEND
-            )
+            body = body.replace(b"cnumpy._core.multiarray\n", b"cnumpy.core.multiarray\n")
+            file.write(body + pickle.APPEND)
 
         file.write(_OPENING + pickle.EMPTY_LIST)
         yield append

@@ -106,6 +106,18 @@ def refuse_unfinished(path: Path | str) -> None:
             )
 
 
+def refuse_missing_files(folder: Path) -> None:
+    """Refuse an output that lacks some of the files in its receipt, as after an interrupted copy."""
+    if (receipt := Receipt.read(folder / RECEIPT)) is None:
+        return
+    listed = receipt.files.keys() - os.listdir(folder)  # noqa: PTH208
+    if missing := sorted(name for name in listed if not (folder / name).exists()):
+        raise InputError(
+            f"{folder} lacks {len(missing):,} of the {len(receipt.files):,} files that '{receipt.kind}' "
+            f"wrote (first: {missing[0]}). Copy it again, or run that command again"
+        )
+
+
 def _is_unfinished(folder: Path, *, asked_for: bool) -> bool:
     """Whether `folder` was caught in a swap, or is `asked_for` and holds only a first run's hidden files."""
     receipt = Receipt.read(folder / RECEIPT)

@@ -5,14 +5,14 @@ rosbags would turn them into code.
 """
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from askance.arrays import Array
-from askance.errors import InputError, needs_extra
+from askance.errors import InputError, as_input_error, needs_extra
 from askance.io.compression import check_mcap_chunks, limit_rosbags
 from askance.limits import MAX_IMAGE_PIXELS, MAX_POINTS_PER_SCAN, check_limit
 
@@ -124,18 +124,10 @@ class RobotLog:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reading(self) -> AbstractContextManager[None]:
         """A damaged log makes rosbags and its decompressors raise errors of any type."""
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{self.path} cannot be read as a ROS 1 bag, a ROS 2 bag or ROS 2 MCAP: "
-                f"{str(error) or type(error).__name__}"
-            ) from error
+        message = f"{self.path} cannot be read as a ROS 1 bag, a ROS 2 bag or ROS 2 MCAP"
+        return as_input_error(message, Exception)
 
     def choose_topic(self, kinds: Collection[str], asked: str | None = None) -> str:
         """The topic `asked` for, or the only one whose messages are of `kinds` (`CLOUDS` or `IMAGES`)."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from askance.errors import InputError
+from askance.errors import InputError, as_input_error
 from askance.io.files import read_text
 from askance.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES, check_limit
 
@@ -15,8 +15,9 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 def _check_expansion(text: str, source: Path) -> None:
     """Refuse a document that would be too large or too deep once its aliases are expanded."""
     values = 0
+    # The count of values and the depth of what each anchor names.
     anchored: dict[str | None, tuple[int, int]] = {}
-    # For each open collection: its anchor, the values before it, and the depth of its deepest child.
+    # For each open collection: its anchor and the count of values before it; then its deepest child's depth.
     opened: list[tuple[str | None, int]] = []
     deepest = [0]
     for event in yaml.parse(text, _Loader):
@@ -46,13 +47,9 @@ def _check_expansion(text: str, source: Path) -> None:
 def read_yaml(path: Path) -> dict[Any, Any]:
     """The mapping in a YAML file. Tags, loops of aliases and documents past the limits are refused."""
     text = read_text(path, MAX_CONFIG_BYTES)
-    try:
+    with as_input_error(f"{path} is not valid YAML", yaml.YAMLError, ValueError):
         _check_expansion(text, path)
         content = yaml.load(text, _Loader)
-    except InputError:
-        raise
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} does not hold a mapping of settings")
     return content

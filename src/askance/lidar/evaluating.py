@@ -23,9 +23,7 @@ def evaluate(
 
     `classes` narrows the table; the figures are the whole benchmark's. `intervals` adds 95% intervals.
     """
-    resampling = (
-        FrameResampling.of(list(map(dataset.drive_id, dataset.frame_ids)), seed) if intervals else None
-    )
+    resampling = FrameResampling.of([*map(dataset.drive_id, dataset.frame_ids)], seed) if intervals else None
     if isinstance(predictions, Path | str):
         evaluation = dataset.evaluate_files(Path(predictions), intervals=resampling)
     elif missing := [frame_id for frame_id in dataset.frame_ids if frame_id not in predictions]:

@@ -10,7 +10,7 @@ from askance.arrays import Floats, Ints
 
 Interval = tuple[float, float]
 _TAIL = 0.025
-# Independent units stay independent when merged, and the work then stops growing with their number.
+# More units than this are merged, to bound the work. Merged units are still independent.
 _MAX_UNITS = 1000
 
 
@@ -21,15 +21,14 @@ class Estimate(NamedTuple):
 
 def binomial_interval(successes: float, trials: float) -> Interval:
     """Clopper and Pearson's exact interval for a share of independent trials, in percent."""
-    low = scipy.special.betaincinv(successes, trials - successes + 1, _TAIL) if successes > 0 else 0.0
-    high = (
-        scipy.special.betaincinv(successes + 1, trials - successes, 1 - _TAIL) if successes < trials else 1.0
-    )
+    quantile, failures = scipy.special.betaincinv, trials - successes
+    low = quantile(successes, failures + 1, _TAIL) if successes > 0 else 0.0
+    high = quantile(successes + 1, failures, 1 - _TAIL) if failures > 0 else 1.0
     return 100 * float(low), 100 * float(high)
 
 
 class Resampling:
-    """A cluster bootstrap: draws of whole units (drives, tracks or frames) with replacement.
+    """A cluster bootstrap: draws of whole clusters, or sampling units (drives, tracks or frames).
 
     Figures that share one Resampling are paired: each replicate draws the same units for all of them.
     Methods take `units`, each observation's unit as an index below `unit_count`.
@@ -84,7 +83,10 @@ class Resampling:
 
 
 def resample_units(names: ArrayLike, seed: int) -> tuple[Resampling, Ints, int]:
-    """Given the name of each observation's unit: a Resampling, each one's unit in it, and how many names."""
+    """Takes the name of each observation's drive, track or frame.
+
+    Returns the Resampling, each observation's unit in it, and the number of distinct names.
+    """
     distinct, numbers = np.unique(names, return_inverse=True)
     unit_count = min(len(distinct), _MAX_UNITS)
     return Resampling(unit_count, seed), numbers * unit_count // len(distinct), len(distinct)

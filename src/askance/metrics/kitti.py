@@ -26,7 +26,8 @@ RECALL_STEPS = 40
 _MIN_IOU = min(LOOSE_IOU.values())
 _NEIGHBOURING_CLASSES = {"car": ["Van", "van"], "pedestrian": ["Person_sitting", "person_sitting"]}
 _COUNTED, _IGNORED, _OTHER = np.int8(0), np.int8(1), np.int8(-1)
-# The columns of a curve's changes. A hit is a true positive when each label takes its highest score.
+# The columns of a curve's changes. Hits are the matches made when each label takes its highest-scoring
+# prediction; the devkit chooses its score thresholds from them.
 _TRUE, _PREDICTED, _SIMILARITY, _HIT = range(4)
 
 
@@ -266,22 +267,19 @@ class Comparison:
         self._states: dict[tuple[str, str], tuple[Ints, Ints]] = {}
 
     def _states_for(self, name: str, difficulty: str) -> tuple[Ints, Ints]:
+        """For each label, and each prediction: is it counted, ignored, or of another class?"""
         if (name, difficulty) not in self._states:
             labels, found = self._labels, self._found
             height, occlusion, truncation = DIFFICULTIES[difficulty]
             too_hard = (labels.occlusion > occlusion) | (labels.truncation > truncation)
             too_hard |= labels.image_boxes[:, 3] - labels.image_boxes[:, 1] <= height
             too_small = np.abs(found.image_boxes[:, 3] - found.image_boxes[:, 1]) < height
-            others = np.where(
-                np.isin(labels.names, _NEIGHBOURING_CLASSES.get(name.lower(), [name])), _IGNORED, _OTHER
-            )
+            neighbours = np.isin(labels.names, _NEIGHBOURING_CLASSES.get(name.lower(), []))
+            own_labels = np.where(too_hard & self._by_difficulty, _IGNORED, _COUNTED)
+            by_name = np.where(found.names == name, _COUNTED, _OTHER)
             self._states[name, difficulty] = (
-                np.where(
-                    labels.names == name, np.where(too_hard & self._by_difficulty, _IGNORED, _COUNTED), others
-                ),
-                np.where(
-                    too_small & self._by_difficulty, _IGNORED, np.where(found.names == name, _COUNTED, _OTHER)
-                ),
+                np.where(labels.names == name, own_labels, np.where(neighbours, _IGNORED, _OTHER)),
+                np.where(too_small & self._by_difficulty, _IGNORED, by_name),
             )
         return self._states[name, difficulty]
 

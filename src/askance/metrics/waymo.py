@@ -155,10 +155,8 @@ class ClassComparison:
     def replicated(self, frame_units: Ints, draws: Ints) -> Floats:
         """(replicates, level, measure) percentages, each frame counting as often as its unit was drawn."""
         unit_count, weights = draws.shape[1], draws.astype(float)
-        cells, size = (
-            frame_units[self._found.frames] * len(_CUTOFFS) + self._cutoffs,
-            unit_count * len(_CUTOFFS),
-        )
+        cells = frame_units[self._found.frames] * len(_CUTOFFS) + self._cutoffs
+        size = unit_count * len(_CUTOFFS)
         matched = [np.bincount(cells[self._paired], column, size) for column in self._changes.T]
         counts = np.array([*matched, np.bincount(cells, minlength=size)], float)
         replicates = weights @ counts.reshape(4, unit_count, -1).swapaxes(0, 1).reshape(unit_count, -1)

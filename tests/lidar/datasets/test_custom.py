@@ -6,7 +6,7 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
-from askance.lidar.datasets.custom.records import read_cloud
+from askance.lidar.datasets.custom.point_fields import read_cloud
 from tests.support.formats import cloud_file, point_records, toy_drives, write_custom
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
-from askance.lidar.datasets.custom.records import read_cloud
+from askance.lidar.datasets.custom.point_fields import read_cloud
 from tests.support.formats import WRITERS, message, toy_drives
 from tests.support.toy_detector import ToyDetector
 

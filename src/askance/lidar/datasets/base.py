@@ -12,12 +12,12 @@ import numpy as np
 
 from askance.arrays import Ints
 from askance.errors import InputError
-from askance.io.files import require_utf8
-from askance.io.receipts import refuse_unfinished
+from askance.io.files import require_utf8, visible_stems
+from askance.io.receipts import refuse_missing_files, refuse_unfinished
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
-from askance.lidar.datasets.open_files import LastOpened
+from askance.lidar.datasets.file_handle_cache import LastOpened
 from askance.lidar.datasets.predictions import missing_frames_notes, unknown_class_notes
 from askance.lidar.scene import Scene
 
@@ -95,7 +95,7 @@ class Dataset(ABC):
 
     def _choose_split(self, folder: Path, asked: str | None, usual: str) -> str | None:
         """The split to read from the `ImageSets` folder, or None for every frame."""
-        known = splits.split_names(folder)
+        known = visible_stems(folder, ".txt")
         if asked in known:
             return asked
         splits.refuse_unknown(asked, known, folder)
@@ -108,9 +108,8 @@ class Dataset(ABC):
     def _choose_frames(self, frame_ids: Sequence[str], scanned: Container[str] = ()) -> tuple[str, ...]:
         """Apply `every` and `limit` to a split. Frames not in `scanned` are left out, with a note."""
         if not frame_ids:
-            raise InputError(
-                f"{self.root} has no frames" + (f" in its {self.split} split" if self.split else "")
-            )
+            where = f" in its {self.split} split" if self.split else ""
+            raise InputError(f"{self.root} has no frames{where}")
         present = [frame_id for frame_id in frame_ids if frame_id in scanned] or frame_ids
         if self.options.labels_only:
             self._without_scan = frozenset(frame_ids).difference(present)
@@ -125,6 +124,10 @@ class Dataset(ABC):
         """`read(frame_id)`, done once for all the copies of a frame that are written to `out`."""
         with self._last_written.using((out, frame_id), lambda: read(frame_id)) as stored:
             return cast(Stored, stored)
+
+    def _require_labels(self) -> None:
+        if not self.labelled:
+            raise InputError(f"{self.root} has no labels to score against")
 
     def _frame_indices(self, frame_ids: Iterable[str]) -> Ints:
         """The index of each of the given frames in `self.frame_ids`."""
@@ -177,6 +180,11 @@ class Dataset(ABC):
     def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
         """Read the labels once, to score several sets of detections against them."""
 
+    def _stored_predictions(self, path: Path) -> StoredPredictions:
+        refuse_unfinished(path)
+        refuse_missing_files(path)
+        return self._read_prediction_files(path)
+
     def _detections(self, stored: StoredPredictions) -> Mapping[str, Detections]:
         return {frame_id: stored.content.get(frame_id, Detections.empty()) for frame_id in self.frame_ids}
 
@@ -185,8 +193,7 @@ class Dataset(ABC):
 
     def read_predictions(self, path: Path) -> Predictions:
         """The detections of each of `frame_ids`, in the frame of reference of its scene."""
-        refuse_unfinished(path)
-        stored = self._read_prediction_files(path)
+        stored = self._stored_predictions(path)
         notes = missing_frames_notes(self.frame_ids, set(stored.frame_ids), path)
         return Predictions(self._detections(stored), notes)
 
@@ -199,8 +206,7 @@ class Dataset(ABC):
 
     def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
         """Score prediction files. Frames with neither a scan nor predictions are left out."""
-        refuse_unfinished(path)
-        stored, part = self._read_prediction_files(path), copy.copy(self)
+        stored, part = self._stored_predictions(path), copy.copy(self)
         predicted = set(stored.frame_ids)
         kept = [frame_id in predicted or frame_id not in self._without_scan for frame_id in self.frame_ids]
         part.frame_ids = tuple(compress(self.frame_ids, kept))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from askance.arrays import Floats
-from askance.errors import InputError
+from askance.errors import MISSHAPEN, InputError, as_input_error
 from askance.io.files import as_cell, read_cells
 from askance.io.pickles import read_pickle
 from askance.lidar.boxes import Detections, Objects
@@ -41,9 +41,7 @@ def read_box_labels(path: Path) -> Objects:
 
 
 def write_box_file(path: Path, rows: Objects | Detections) -> None:
-    scores = (
-        [f" {score}" for score in rows.scores.tolist()] if isinstance(rows, Detections) else [""] * len(rows)
-    )
+    scores = [f" {own}" for own in rows.scores.tolist()] if isinstance(rows, Detections) else [""] * len(rows)
     lines = (
         f"{' '.join(map(str, box))} {as_cell(name)}{score}\n"
         for box, name, score in zip(rows.boxes.round(6).tolist(), rows.labels.tolist(), scores, strict=True)
@@ -58,17 +56,13 @@ def _read_box_predictions(path: str) -> Detections:
 
 def _read_openpcdet_results(path: Path) -> dict[str, Detections]:
     frames = read_pickle(path)
-    try:
+    with as_input_error(f"{path} is not a result.pkl of OpenPCDet", *MISSHAPEN):
         return {
             str(frame["frame_id"]): Detections.checked(
                 frame["boxes_lidar"], frame["score"], frame["name"], source=path
             )
             for frame in frames
         }
-    except InputError:
-        raise
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"{path} is not a result.pkl of OpenPCDet: {error!r}") from error
 
 
 class BoxFileDataset(Dataset):

@@ -71,7 +71,7 @@ class LabelTable:
 
 
 def scene_with(dataset: Dataset, frame_id: str, objects: Objects) -> Scene:
-    """A frame's scene. If the dataset has no labels, it gets `objects`, which stand still in all sweeps."""
+    """Read a frame's scene. Without labels, it gets the pseudo-labels `objects`, still in all sweeps."""
     scene = dataset.scene(frame_id)
     if dataset.labelled:
         return scene

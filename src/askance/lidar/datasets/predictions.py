@@ -9,7 +9,7 @@ from askance.arrays import Ints, Names
 from askance.errors import InputError
 from askance.io.files import visible_stems
 from askance.lidar.classes import find_class
-from askance.lidar.datasets.splits import unpadded_id
+from askance.lidar.datasets.splits import match_ids
 
 
 def missing_frames_notes(frame_ids: Sequence[str], predicted: Container[str], source: Path) -> list[str]:
@@ -20,9 +20,8 @@ def missing_frames_notes(frame_ids: Sequence[str], predicted: Container[str], so
     absent = [frame_id for frame_id in frame_ids if frame_id not in predicted]
     if not absent:
         return []
-    missing = (
-        f"{len(absent):,} of {len(frame_ids):,} frames have no predictions in {source} (first: {absent[0]})"
-    )
+    share = f"{len(absent):,} of {len(frame_ids):,}"
+    missing = f"{share} frames have no predictions in {source} (first: {absent[0]})"
     if 2 * len(absent) > len(frame_ids):
         raise InputError(f"{missing}. Choose the predictions' own frames with --split, --every or --limit")
     return [f"{missing}; their objects count as missed."]
@@ -33,10 +32,8 @@ def find_prediction_files(folder: Path, names: Sequence[str]) -> dict[str, str]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder of prediction files")
     for place in (folder, folder / "data"):
-        stems = visible_stems(place, ".txt")
-        stored = {unpadded_id(stem): stem for stem in stems} | {stem: stem for stem in stems}
-        found = ((name, stored.get(name) or stored.get(unpadded_id(name))) for name in names)
-        if paths := {name: f"{place}/{stem}.txt" for name, stem in found if stem}:
+        stems = match_ids(names, visible_stems(place, ".txt"))
+        if paths := {name: f"{place}/{stem}.txt" for name, stem in stems.items() if stem}:
             return paths
     return {}
 

@@ -1,10 +1,10 @@
 """Splits kept as lists of frame ids in `ImageSets`, and the ids of copied frames."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from askance.errors import InputError
-from askance.io.files import read_lines, visible_stems
+from askance.io.files import read_lines
 
 EVERY_FRAME = "all"
 
@@ -14,8 +14,10 @@ def unpadded_id(frame_id: str) -> str:
     return (frame_id.lstrip("0") or "0") if frame_id.isdecimal() else frame_id
 
 
-def split_names(folder: Path) -> list[str]:
-    return visible_stems(folder, ".txt")
+def match_ids(wanted: Iterable[str], stored: Collection[str]) -> dict[str, str | None]:
+    """For each `wanted` id, the `stored` one that equals it, leading zeros aside; or None."""
+    spellings = {unpadded_id(name): name for name in stored} | {name: name for name in stored}
+    return {name: spellings.get(name) or spellings.get(unpadded_id(name)) for name in wanted}
 
 
 def refuse_unknown(asked: str | None, known: Collection[str], where: Path) -> None:
@@ -29,10 +31,9 @@ def listed_ids(folder: Path, split: str) -> Iterator[str]:
 
 def read_split(folder: Path, split: str, stored_ids: Collection[str], where: Path) -> list[str]:
     """The ids that a split lists, once each and spelt as they are stored."""
-    stored = {unpadded_id(name): name for name in stored_ids} | {name: name for name in stored_ids}
     frame_ids = {}
-    for listed in listed_ids(folder, split):
-        if (frame_id := stored.get(listed) or stored.get(unpadded_id(listed))) is None:
+    for listed, frame_id in match_ids(listed_ids(folder, split), stored_ids).items():
+        if frame_id is None:
             raise InputError(f"{folder / split}.txt lists {listed!r}, which is not in {where}")
         frame_ids[frame_id] = True
     return list(frame_ids)
@@ -63,4 +64,4 @@ def copied_id(frame_id: str, copy: int, stride: int | None) -> str:
 
 def refuse_repeated_ids(written: Sequence[str], source: Path) -> None:
     if len(set(written)) < len(written):
-        raise InputError(f"{source} already holds copies, whose ids new ones would take; copy its source")
+        raise InputError(f"{source} already holds copies, whose ids new copies would reuse; use the original")

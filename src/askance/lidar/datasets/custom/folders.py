@@ -13,10 +13,10 @@ from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.box_files import LABEL_LINE, read_box_labels
-from askance.lidar.datasets.custom.layout import CloudDataset, Settings
-from askance.lidar.datasets.custom.records import SUFFIXES, read_cloud
+from askance.lidar.datasets.custom.base import CloudDataset, Settings
+from askance.lidar.datasets.custom.point_fields import SUFFIXES, read_cloud
 from askance.lidar.datasets.drives import read_drives
-from askance.lidar.datasets.label_folders import has_labels, holds_lines_of
+from askance.lidar.datasets.missing_labels import has_labels, holds_lines_of
 from askance.limits import MAX_FRAME_TEXT_BYTES
 
 

@@ -16,8 +16,8 @@ from askance.io.robot_logs import CLOUDS, RobotLog, is_robot_log
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
-from askance.lidar.datasets.custom.layout import CloudDataset
-from askance.lidar.datasets.open_files import LastOpened
+from askance.lidar.datasets.custom.base import CloudDataset
+from askance.lidar.datasets.file_handle_cache import LastOpened
 
 
 class _SequentialReader:
@@ -29,6 +29,8 @@ class _SequentialReader:
         self._clouds: Iterator[Array] = iter(())
 
     def __del__(self) -> None:
+        # A .db3 file cannot be closed while a query on it is open.
+        self._clouds = iter(())
         if hasattr(self, "_log"):
             self._log.close()
 

@@ -1,6 +1,5 @@
 """KITTI's AP for any class, without its difficulty levels, which need a camera."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,9 @@ from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import iou_threshold
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, frames_of, percent_cell
+from askance.lidar.datasets.kitti.result_table import curve_figures
 from askance.lidar.datasets.predictions import class_indices
-from askance.metrics.kitti import RECALL_STEPS, Comparison, Curve, Figures, KittiBoxes
+from askance.metrics.kitti import RECALL_STEPS, Comparison, KittiBoxes
 
 _RULES = ("R40", "R11", "all_point", "recall")
 
@@ -19,27 +19,6 @@ _RULES = ("R40", "R11", "all_point", "recall")
 def _kitti_boxes(frames: Ints, names: Names, boxes: Floats, scores: Floats) -> KittiBoxes:
     boxes, unknown = np.ascontiguousarray(boxes), np.zeros(len(names))
     return KittiBoxes(frames, names, boxes, np.zeros((len(names), 4)), unknown, unknown, unknown, scores)
-
-
-def _entries(curve: Curve, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
-    figures, columns = curve.figures(), {rule: Figures._fields.index(rule.lower()) for rule in _RULES}
-    assert figures is not None
-    entries: dict[str, dict[str, Any]] = {"ap": {rule: figures[column] for rule, column in columns.items()}}
-    if intervals is not None:
-        replicated = curve.replicated(intervals.frame_units, intervals.resampling.draws)
-        entries["ap_ci"] = {
-            rule: intervals.percent_interval(replicated[:, column], figures[column], curve.object_frames)
-            for rule, column in columns.items()
-        }
-    return entries
-
-
-def _few_objects_notes(few: Collection[str]) -> list[str]:
-    note = (
-        f"{', '.join(few)}: {RECALL_STEPS} objects or fewer. By its own definition KITTI's AP is low "
-        "on so few, even for perfect predictions; read the all-point AP and recall instead."
-    )
-    return [note] if few else []
 
 
 def score_frames(
@@ -65,13 +44,20 @@ def score_frames(
     table = [["Class", "Measure", "IoU", "R40", "R11", "All-point", "Recall"]]
     for name in classes:
         for overlap in ("bev", "3d"):
-            entries = _entries(comparison.curve(name, "hard", overlap, iou_threshold(name)), intervals)
-            for key, entry in entries.items():
-                document.setdefault(key, {}).setdefault(name, {})[overlap] = entry
-            cells = (percent_cell(entries["ap"][rule], entries.get("ap_ci", {}).get(rule)) for rule in _RULES)
+            entries = curve_figures(comparison.curve(name, "hard", overlap, iou_threshold(name)), intervals)
+            for suffix, figures in entries.items():
+                by_rule = {rule: figures[rule.lower()] for rule in _RULES}
+                document.setdefault(f"ap{suffix}", {}).setdefault(name, {})[overlap] = by_rule
+            bounds = entries.get("_ci", {})
+            cells = (percent_cell(entries[""][rule], bounds.get(rule)) for rule in map(str.lower, _RULES))
             table.append([name, overlap.upper(), f"{iou_threshold(name):.2f}", *cells])
     headlines, headline_intervals = (
         {name: entry["3d"]["R40"] for name, entry in document.get(key, {}).items()} for key in ("ap", "ap_ci")
     )
-    notes = _few_objects_notes([name for name, count in document["objects"].items() if count <= RECALL_STEPS])
+    notes = []
+    if few := [name for name, count in document["objects"].items() if count <= RECALL_STEPS]:
+        notes.append(
+            f"{', '.join(few)}: {RECALL_STEPS} objects or fewer. By its own definition KITTI's AP is low "
+            "on so few, even for perfect predictions; read the all-point AP and recall instead."
+        )
     return Evaluation(document, table, "3D AP, R40", headlines, headline_intervals, notes)

@@ -82,12 +82,8 @@ def _pixel_bounds(boxes: Floats, projection: Floats) -> Floats:
                 u += projection[0, axis] * point[axis]
                 v += projection[1, axis] * point[axis]
                 w += projection[2, axis] * point[axis]
-            left, top, right, bottom = (
-                min(left, u / w),
-                min(top, v / w),
-                max(right, u / w),
-                max(bottom, v / w),
-            )
+            left, right = min(left, u / w), max(right, u / w)
+            top, bottom = min(top, v / w), max(bottom, v / w)
         bounds[row, 0], bounds[row, 1], bounds[row, 2], bounds[row, 3] = left, top, right, bottom
     return bounds
 
@@ -110,9 +106,8 @@ class Camera:
         """The image's frustum."""
         u, v, depth = self.projection
         width, height = self.image_size
-        return FieldOfView(
-            np.array([u, width * depth - u, v, height * depth - v, depth]) @ self.camera_from_lidar
-        )
+        planes = np.array([u, width * depth - u, v, height * depth - v, depth])
+        return FieldOfView(planes @ self.camera_from_lidar)
 
     def boxes(self, values: Floats) -> Floats:
         """(N, 7) boxes in the LiDAR's frame."""
@@ -166,12 +161,8 @@ class Camera:
     def text(self) -> str:
         """The calibration in the order that readers who go by line number expect."""
         matrices = {f"P{index}": self.projection for index in range(4)}
-        matrices |= {
-            "R0_rect": np.eye(3),
-            "Tr_velo_to_cam": self.camera_from_lidar[:3],
-            "Tr_imu_to_velo": np.eye(4)[:3],
-        }
-        return calibration_text(matrices)
+        matrices |= {"R0_rect": np.eye(3), "Tr_velo_to_cam": self.camera_from_lidar[:3]}
+        return calibration_text(matrices | {"Tr_imu_to_velo": np.eye(4)[:3]})
 
 
 def calibration_text(matrices: dict[str, Floats]) -> str:

@@ -29,7 +29,7 @@ from askance.lidar.datasets.kitti.camera import (
 )
 from askance.lidar.datasets.kitti.labels import LOCATION, SCORE, LabelRows, read_labels
 from askance.lidar.datasets.kitti.scoring import KittiScorer, benchmark_names
-from askance.lidar.datasets.label_folders import has_labels, holds_lines_of
+from askance.lidar.datasets.missing_labels import has_labels, holds_lines_of
 from askance.lidar.datasets.predictions import find_prediction_files
 from askance.lidar.scene import Scene
 from askance.metrics.kitti import CLASSES
@@ -66,12 +66,10 @@ def new_file(out: Path, folder: str, name: str) -> Path:
 
 
 def written_labels(scene: Scene, camera: Camera, stored: LabelRows | None) -> LabelRows:
-    objects = scene.objects
-    return (
-        camera.rows(objects.labels, objects.boxes)
-        if stored is None
-        else camera.with_boxes(stored, objects.boxes)
-    )
+    """The label rows for a perturbed `scene`. `stored` is None where its objects are pseudo-labels."""
+    if stored is None:
+        return camera.rows(scene.objects.labels, scene.objects.boxes)
+    return camera.with_boxes(stored, scene.objects.boxes)
 
 
 class KittiDataset(Dataset):
@@ -91,7 +89,9 @@ class KittiDataset(Dataset):
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         super().__init__(root, options)
         parts = ["testing", "training", ""] if options.split == "test" else ["training", "", "testing"]
+        #: The folder that holds the frames: `training`, `testing` or the root itself.
         self._part = next(root / part for part in parts if self._holds_frames(root / part))
+        # Where the lists and tables lie, also when `training` itself was given as the root.
         top = self._part.resolve().parent if self._part == root and root.name in parts else root
         self._testing = self._part.name == "testing"
         if self._testing and options.split != "test" and os.path.lexists(root / "training"):
@@ -111,10 +111,9 @@ class KittiDataset(Dataset):
         self._image_sets = root / "ImageSets" if (root / "ImageSets").is_dir() else top / "ImageSets"
         # The testing folder is the test split, whether or not a list says so.
         asked = None if self._testing and options.split == "test" else options.split
-        self._list = self._choose_split(
-            self._image_sets, asked, "test" if self._testing else options.usual_split
-        )
-        self.split = self._list or ("test" if self._testing else None)
+        usual = "test" if self._testing else options.usual_split
+        self._listed_split = self._choose_split(self._image_sets, asked, usual)
+        self.split = self._listed_split or ("test" if self._testing else None)
         self._list_frames(top)
         try:
             if self._calibrated:
@@ -129,7 +128,8 @@ class KittiDataset(Dataset):
 
     def _in_split(self, stored: list[str]) -> list[str]:
         """Those of the `stored` ids that the split lists."""
-        return splits.read_split(self._image_sets, self._list, stored, self._part) if self._list else stored
+        split = self._listed_split
+        return splits.read_split(self._image_sets, split, stored, self._part) if split else stored
 
     def _list_frames(self, top: Path) -> None:
         for name in _SCAN_FOLDERS:
@@ -224,10 +224,8 @@ class KittiDataset(Dataset):
         )
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> _Written:
-        source, frame_id = (
-            self._read_once(out, scene.frame_id, self._source),
-            self.copy_id(scene.frame_id, copy),
-        )
+        source = self._read_once(out, scene.frame_id, self._source)
+        frame_id = self.copy_id(scene.frame_id, copy)
         labels = written_labels(scene, source.camera, source.labels)
         # OpenPCDet takes the first rows for the objects, so DontCare must come last.
         text = labels[np.argsort(~labels.real, kind="stable")].text()

@@ -98,11 +98,9 @@ def parse_labels(files: Iterable[Iterable[list[str]]], sources: Sequence[object]
         check_limit(counts[-1], MAX_BOXES_PER_FRAME, "boxes in one frame", source)
     values = np.fromiter(numbers, float, len(numbers)).reshape(-1, WIDTH)
     rows = LabelRows(np.array(names, str), values, np.repeat(np.arange(len(counts)), counts))
+    not_finite = ~np.isfinite(values[:, :SCORE]).all(axis=1) | np.isinf(values[:, SCORE])
     for broken, fault in (
-        (
-            ~np.isfinite(values[:, :SCORE]).all(axis=1) | np.isinf(values[:, SCORE]),
-            "a value that is not finite",
-        ),
+        (not_finite, "a value that is not finite"),
         (rows.real & (values[:, SIZE] <= 0).any(axis=1), "a height, width or length that is not above 0"),
     ):
         if broken.any():

@@ -12,8 +12,8 @@ from askance.lidar.classes import find_class
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, frames_of
 from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.camera import Camera, upright_boxes
-from askance.lidar.datasets.kitti.figures import kitti_evaluation
 from askance.lidar.datasets.kitti.labels import LabelRows
+from askance.lidar.datasets.kitti.result_table import kitti_evaluation
 from askance.metrics.kitti import CLASSES, Comparison, KittiBoxes
 
 _ROWS_AT_ONCE = 4096
@@ -61,11 +61,8 @@ class KittiScorer:
         # Each benchmark class takes only the label name that is closest to it.
         present = set(labels.names.tolist())
         names = renamed(labels.names, {find_class(name, present) or name: name for name in CLASSES})
-        self._labels, self._frame_count, self._intervals = (
-            replace(labels, names=names),
-            frame_count,
-            intervals,
-        )
+        self._labels = replace(labels, names=names)
+        self._frame_count, self._intervals = frame_count, intervals
         numbers: dict[Camera, int] = {}
         self._camera_numbers = np.array([numbers.setdefault(camera, len(numbers)) for camera in cameras])
         self._cameras = list(numbers)

@@ -26,10 +26,8 @@ def _is_count(cell: str) -> bool:
 
 def read_image_sizes(root: Path, frame_ids: Sequence[str]) -> dict[str, tuple[int, int]]:
     """For roots that leave the images out."""
-    sizes = {}
-    for frame_id, (width, height) in by_frame(
-        read_rows(root / IMAGE_SIZES, "id width height"), frame_ids
-    ).items():
+    sizes, rows = {}, read_rows(root / IMAGE_SIZES, "id width height")
+    for frame_id, (width, height) in by_frame(rows, frame_ids).items():
         if not (_is_count(width) and _is_count(height)):
             raise InputError(f"{root / IMAGE_SIZES}: {width} by {height} is no size for frame {frame_id}")
         sizes[frame_id] = int(width), int(height)
@@ -39,10 +37,8 @@ def read_image_sizes(root: Path, frame_ids: Sequence[str]) -> dict[str, tuple[in
 def read_devkit_drives(root: Path, frame_ids: Sequence[str]) -> dict[str, str]:
     """From the devkit's `mapping` folder, if it is there."""
     for folder in (root / "mapping", root / "devkit_object/mapping"):
-        recordings, order = (
-            read_rows(folder / "train_mapping.txt", "day drive frame"),
-            folder / "train_rand.txt",
-        )
+        recordings = read_rows(folder / "train_mapping.txt", "day drive frame")
+        order = folder / "train_rand.txt"
         if recordings and order.is_file():
             # The nth number is the line, from 1, of frame n's recording.
             lines = [cell for _, cells in read_cells(order) for cell in cells]

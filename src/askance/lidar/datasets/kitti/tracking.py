@@ -156,10 +156,8 @@ class KittiTrackingDataset(KittiDataset):
         return _Written(source, sequence, "".join(lines))
 
     def finish_writing(self, out: Path, records: Sequence[Any]) -> None:
-        sequences = []
-        for (source, sequence), frames in groupby(
-            sorted(records, key=lambda row: (row.sequence, row.source)), lambda row: row[:2]
-        ):
+        sequences, in_order = [], sorted(records, key=lambda row: (row.sequence, row.source))
+        for (source, sequence), frames in groupby(in_order, lambda row: (row.source, row.sequence)):
             sequences.append(sequence)
             labels = "".join(frame.lines for frame in frames)
             new_file(out, self._LABELS, f"{sequence}.txt").write_text(labels, "utf-8")

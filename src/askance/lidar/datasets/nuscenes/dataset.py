@@ -123,8 +123,7 @@ class NuScenesDataset(Dataset):
     def _score(
         self, found: WorldBoxes, boxes: Floats | None, intervals: FrameResampling | None
     ) -> Evaluation:
-        if not self.labelled:
-            raise InputError(f"{self._tables.folder} has no annotations to score against")
+        self._require_labels()
         samples = np.array([self._samples[frame_id] for frame_id in self.frame_ids])
         labels, has_points = labelled_boxes(self._tables, samples)
         if boxes is not None:
@@ -135,9 +134,8 @@ class NuScenesDataset(Dataset):
 
     def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
         def score(found: Detections, starts: Ints, boxes: Floats | None) -> Evaluation:
-            return self._score(
-                results.as_world_boxes(found, starts, self._poses(self.frame_ids)), boxes, intervals
-            )
+            placed = results.as_world_boxes(found, starts, self._poses(self.frame_ids))
+            return self._score(placed, boxes, intervals)
 
         return score
 

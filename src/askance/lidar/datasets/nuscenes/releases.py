@@ -49,11 +49,9 @@ def choose_scenes(tables: Path, names: list[str], options: DatasetOptions) -> tu
     """The split to read and its scenes, among the release's scene `names`. None stands for every scene."""
     scenes, prefix = set(names), "mini_" if tables.name.endswith("mini") else ""
     val = scenes & (_MINI_VAL_SCENES if prefix else VAL_SCENES)
-    known = (
-        {"test": scenes}
-        if tables.name.endswith("test")
-        else {f"{prefix}train": scenes - val, f"{prefix}val": val}
-    )
+    known = {f"{prefix}train": scenes - val, f"{prefix}val": val}
+    if tables.name.endswith("test"):
+        known = {"test": scenes}
     if (custom := tables / CUSTOM_SPLITS).is_file():
         listed = validated(dict[str, list[str]], read_json(custom, MAX_LIST_BYTES), custom)
         known |= {name: scenes.intersection(members) for name, members in listed.items()}

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pydantic_core import from_json
 
 from askance.arrays import Floats, Ints
-from askance.errors import InputError
+from askance.errors import InputError, as_input_error
 from askance.io.files import read_text, visible_names
 from askance.io.json_tables import require_complete, vectors
 from askance.lidar.boxes import Detections
@@ -154,12 +154,10 @@ def read_results(path: Path, frame_ids: Sequence[str]) -> StoredPredictions:
     listed = {token: boxes for token, boxes in results.items() if token in wanted}
     counts = list(map(len, listed.values()))
     check_limit(max(counts, default=0), MAX_BOXES_PER_FRAME, "boxes in one frame", path)
-    try:
-        table = pa.Table.from_struct_array(
-            pa.array([box for boxes in listed.values() for box in boxes], _RECORD)
-        )
-    except (pa.ArrowException, ValueError, OverflowError) as error:
-        raise InputError(f"{path}: a box is not in the benchmark's form: {error}") from error
+    records = [box for boxes in listed.values() for box in boxes]
+    message = f"{path}: a box is not in the benchmark's form"
+    with as_input_error(message, pa.ArrowException, ValueError, OverflowError):
+        table = pa.Table.from_struct_array(pa.array(records, _RECORD))
     require_complete(table, path)
     names, attributes = (
         table[column].combine_chunks().dictionary_encode() for column in ("detection_name", "attribute_name")

@@ -50,12 +50,12 @@ class WrittenSample(NamedTuple):
     files: list[tuple[str, str]]
 
 
-def _derived(*parts: object) -> str:
+def _hashed_token(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def copied_token(token: str, copy: int) -> str:
-    return _derived(token, copy) if copy else token
+    return _hashed_token(token, copy) if copy else token
 
 
 def write_sample(
@@ -66,7 +66,8 @@ def write_sample(
         name = source = tables.scans.files[scan].as_py()
         if age or copy:
             stem = PurePosixPath(source).name.partition(".")[0]
-            name = f"{'sweeps' if age else 'samples'}/{CHANNEL}/{stem}__{_derived(token, age)[:12]}.pcd.bin"
+            folder = "sweeps" if age else "samples"
+            name = f"{folder}/{CHANNEL}/{stem}__{_hashed_token(token, age)[:12]}.pcd.bin"
         path = path_within(out, name, tables.folder)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_raw_scan(path, cloud)
@@ -88,6 +89,7 @@ def _table_writer(path: Path) -> Iterator[Callable[[list[Record]], None]]:
 
 
 def _link(records: list[Record]) -> None:
+    """Set each record's `prev` and `next` to the tokens of its neighbours in the list."""
     tokens = ["", *(record["token"] for record in records), ""]
     for record, before, after in zip(records, tokens, tokens[2:], strict=False):
         record.update(prev=before, next=after)
@@ -118,10 +120,9 @@ class _Rewriter:
         self._data = data.filter(key_frames | np.asarray(among("filename", files)(data))).combine_chunks()
         self._data_by_file = {name: row for row, name in enumerate(self._data["filename"].to_pylist())}
         self._key_frames = defaultdict(list)
-        for row, (token, is_key) in enumerate(
-            zip(self._data["sample_token"].to_pylist(), self._data["is_key_frame"].to_pylist(), strict=True)
-        ):
-            if is_key:
+        is_key = self._data["is_key_frame"].to_pylist()
+        for row, token in enumerate(self._data["sample_token"].to_pylist()):
+            if is_key[row]:
                 self._key_frames[token].append(row)
 
     def ego_poses(self) -> Iterator[list[Record]]:
@@ -131,32 +132,26 @@ class _Rewriter:
 
     def sample_data(self, written: WrittenSample) -> list[Record]:
         source = self._tables.sample_tokens[written.sample]
-        token, rows = (
-            copied_token(source, written.copy),
-            [self._data_by_file[file] for file, _ in written.files],
-        )
+        token = copied_token(source, written.copy)
+        rows = [self._data_by_file[file] for file, _ in written.files]
         chain: list[Record] = self._data.take(rows).to_pylist()
         for age, (record, (_, name)) in enumerate(zip(chain, written.files, strict=True)):
-            own = _derived(token, age) if age else copied_token(record["token"], written.copy)
+            own = _hashed_token(token, age) if age else copied_token(record["token"], written.copy)
             record.update(token=own, sample_token=token, filename=name, is_key_frame=age == 0)
         _link(chain[::-1])
-        others = [
-            self._data.slice(row, 1).to_pylist()[0] for row in self._key_frames[source] if row != rows[0]
-        ]
+        # The key frames of the cameras and radars.
+        other_rows = [row for row in self._key_frames[source] if row != rows[0]]
+        others = [self._data.slice(row, 1).to_pylist()[0] for row in other_rows]
+        table = self._tables.folder / "sample_data.json"
         for record in others:
-            record.update(
-                token=copied_token(record["token"], written.copy), sample_token=token, prev="", next=""
-            )
-            _copy_if_present(
-                self._tables.root, self._out, record["filename"], self._tables.folder / "sample_data.json"
-            )
+            own = copied_token(record["token"], written.copy)
+            record.update(token=own, sample_token=token, prev="", next="")
+            _copy_if_present(self._tables.root, self._out, record["filename"], table)
         return chain + others
 
     def _sample_annotations(self, written: WrittenSample) -> list[Record]:
-        rows, pose = (
-            self._tables.annotation_rows(written.sample),
-            self._tables.world_from_lidar(written.sample),
-        )
+        rows = self._tables.annotation_rows(written.sample)
+        pose = self._tables.world_from_lidar(written.sample)
         records: list[Record] = self._annotations[rows].to_pylist()
         if not records:
             return []

@@ -1,7 +1,7 @@
 """Reading the Parquet files of one Waymo v2 segment: its poses, range images and boxes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +10,25 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from askance.arrays import Array, Floats
-from askance.errors import InputError
+from askance.errors import MISSHAPEN, InputError, as_input_error
 from askance.lidar.boxes import check_names
+from askance.lidar.datasets.waymo.base import FIELDS
 from askance.lidar.datasets.waymo.range_images import Laser, PixelPoses, range_image_points
-from askance.lidar.datasets.waymo.segments import FIELDS
 from askance.lidar.datasets.waymo.submissions import TYPES
 from askance.limits import MAX_POINTS_PER_SCAN, check_limit
 
 _TIME, _LASER, _TOP = "key.frame_timestamp_micros", "key.laser_name", 1
 _POSE = "[VehiclePoseComponent].world_from_vehicle.transform"
-_BOX = "[LiDARBoxComponent]."
+_BOX, _CALIBRATION = "[LiDARBoxComponent].", "[LiDARCalibrationComponent]."
 # For one column of one segment. Real ones have some 50,000 boxes, and 200,000,000 values of pixel poses.
 _MAX_TABLE_VALUES, _MAX_IMAGE_VALUES = 2_000_000, 1_000_000_000
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path) -> AbstractContextManager[None]:
     if not path.is_file():
         raise InputError(f"{path} is missing; download the {path.parent.name} component of this segment")
-    try:
-        yield
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"{path} is damaged, or is not Waymo's {path.parent.name} component: {error!r}"
-        ) from error
+    message = f"{path} is damaged, or is not Waymo's {path.parent.name} component"
+    return as_input_error(message, pa.ArrowException, OSError, *MISSHAPEN)
 
 
 def _opened(path: Path, max_values: int) -> pq.ParquetFile:
@@ -45,9 +38,8 @@ def _opened(path: Path, max_values: int) -> pq.ParquetFile:
     check_limit(sum(group.num_rows for group in groups), _MAX_TABLE_VALUES, "rows", path)
     for column in range(file.metadata.num_columns):
         count = sum(group.column(column).num_values for group in groups)
-        check_limit(
-            count, min(max_values, (file.metadata.num_rows + 1) * MAX_POINTS_PER_SCAN), "values", path
-        )
+        most = min(max_values, (file.metadata.num_rows + 1) * MAX_POINTS_PER_SCAN)
+        check_limit(count, most, "values", path)
     return file
 
 
@@ -71,10 +63,9 @@ class _Images:
         with _reading(path):
             self._file = _opened(path, _MAX_IMAGE_VALUES)
             keys = self._file.read([_TIME, _LASER], use_threads=False)
-            self.rows = {
-                key: row
-                for row, key in enumerate(zip(keys[_TIME].to_pylist(), keys[_LASER].to_pylist(), strict=True))
-            }
+            pairs = zip(keys[_TIME].to_pylist(), keys[_LASER].to_pylist(), strict=True)
+            #: Each image's row, by time and laser.
+            self.rows = {pair: row for row, pair in enumerate(pairs)}
         sizes = (self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups))
         self._group_starts = np.cumsum([0, *sizes])
         self._next, self._stop = 0, 0
@@ -127,13 +118,8 @@ def read_poses(path: Path) -> dict[int, Floats]:
 
 def _read_lasers(path: Path) -> dict[int, Laser]:
     def laser(row: dict[str, Any]) -> Laser:
-        names = (
-            "extrinsic.transform",
-            "beam_inclination.values",
-            "beam_inclination.min",
-            "beam_inclination.max",
-        )
-        mount, beams, low, high = (row[f"[LiDARCalibrationComponent].{name}"] for name in names)
+        mount = row[f"{_CALIBRATION}extrinsic.transform"]
+        beams, low, high = (row[f"{_CALIBRATION}beam_inclination.{key}"] for key in ("values", "min", "max"))
         return Laser(_matrix(mount), np.array(beams or (), float), (float(low), float(high)))
 
     with _reading(path):

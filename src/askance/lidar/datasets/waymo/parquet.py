@@ -8,9 +8,10 @@ import numpy as np
 from askance.arrays import Array
 from askance.io.files import visible_names
 from askance.lidar.datasets.base import DatasetOptions
-from askance.lidar.datasets.label_folders import has_labels
-from askance.lidar.datasets.open_files import LastOpened
+from askance.lidar.datasets.file_handle_cache import LastOpened
+from askance.lidar.datasets.missing_labels import has_labels
 from askance.lidar.datasets.splits import refuse_unknown
+from askance.lidar.datasets.waymo.base import Info, StoredCloud, WaymoDataset, frame_name, frame_parts
 from askance.lidar.datasets.waymo.components import (
     Segment,
     frame_count,
@@ -18,20 +19,15 @@ from askance.lidar.datasets.waymo.components import (
     read_annotations,
     read_poses,
 )
-from askance.lidar.datasets.waymo.segments import Info, StoredCloud, WaymoDataset, frame_name, frame_parts
 
 _SPLITS = {"training": "train", "validation": "val", "testing": "test"}
+# The first of these that a split has says which segments it holds.
+_COMPONENTS = ("lidar_box", "lidar", "vehicle_pose")
 
 
 def _split_folders(path: Path) -> list[Path]:
     candidates = [path, *(path / name for name in (visible_names(path) if path.is_dir() else ()))]
-    return [
-        folder
-        for folder in candidates
-        if any(
-            any(folder.glob(f"{component}/*.parquet")) for component in ("lidar", "lidar_box", "vehicle_pose")
-        )
-    ]
+    return [own for own in candidates if any(any(own.glob(f"{name}/*.parquet")) for name in _COMPONENTS)]
 
 
 def _has_boxes(split_folder: Path) -> bool:
@@ -51,17 +47,11 @@ class WaymoParquetDataset(WaymoDataset):
         self.labelled = all(map(_has_boxes, folders))
         self._files: dict[str, tuple[Path, str]] = {}
         for folder in folders:
-            listed_in = next(
-                folder / name for name in ("lidar_box", "lidar", "vehicle_pose") if (folder / name).is_dir()
-            )
+            listed_in = next(folder / name for name in _COMPONENTS if (folder / name).is_dir())
             for name in visible_names(listed_in, [".parquet"]):
                 # The name that the same segment has in OpenPCDet's lists.
                 self._files[f"segment-{Path(name).stem}_with_camera_labels"] = folder, name
-        scanned = [
-            sequence
-            for sequence, (folder, name) in self._files.items()
-            if (folder / "lidar" / name).is_file()
-        ]
+        scanned = [key for key, (folder, name) in self._files.items() if (folder / "lidar" / name).is_file()]
         used = scanned if scanned and not options.labels_only else self._files
         if absent := len(self._files) - len(used):
             self.notes += (

@@ -11,7 +11,7 @@ from askance.io.files import visible_names, visible_stems
 from askance.io.pickles import read_pickle
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
-from askance.lidar.datasets.waymo.segments import (
+from askance.lidar.datasets.waymo.base import (
     DEFAULT_ORIGIN,
     FIELDS,
     Info,
@@ -70,9 +70,8 @@ class WaymoProcessedDataset(WaymoDataset):
         if self.split is None:
             return stored
         by_short_name = {_short_name(name): name for name in stored}
-        listed = dict.fromkeys(
-            map(_short_name, splits.listed_ids(self._folder.parent / "ImageSets", self.split))
-        )
+        image_sets = self._folder.parent / "ImageSets"
+        listed = dict.fromkeys(map(_short_name, splits.listed_ids(image_sets, self.split)))
         # OpenPCDet ships the lists of the whole dataset, and skips what was not downloaded.
         present = [by_short_name[name] for name in listed if name in by_short_name]
         if absent := len(listed) - len(present):

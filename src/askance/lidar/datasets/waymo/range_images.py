@@ -72,12 +72,9 @@ def _points(
 def range_image_points(image: Floats, laser: Laser, motion: PixelPoses | None = None) -> Floats:
     """(P, 6) points from an (H, W, 4) image of range, intensity, elongation and the no-label-zone flag."""
     height, width, _ = image.shape
-    low, high = laser.span
-    inclinations = (
-        laser.inclinations
-        if len(laser.inclinations)
-        else low + (np.arange(height) + 0.5) / height * (high - low)
-    )
+    inclinations, (low, high) = laser.inclinations, laser.span
+    if len(inclinations) == 0:
+        inclinations = low + (np.arange(height) + 0.5) / height * (high - low)
     mount = laser.vehicle_from_sensor
     azimuths = np.pi * (1 - (2 * np.arange(width) + 1) / width) - math.atan2(mount[1, 0], mount[0, 0])
     motion = motion or PixelPoses(np.empty((0, 0, 6), np.float32), np.eye(4))

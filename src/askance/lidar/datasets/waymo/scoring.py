@@ -41,28 +41,22 @@ def _entries(comparison: ClassComparison, intervals: FrameResampling | None) -> 
 
 
 def score_frames(
-    every: SplitLabels,
+    split: SplitLabels,
     intervals: FrameResampling | None,
     found: Detections,
     starts: Ints,
     boxes: Floats | None,
 ) -> Evaluation:
     """The last three arguments are a `Scorer`'s."""
-    frames, labelled, types, levels = every if boxes is None else every._replace(boxes=boxes)
+    frames, labelled, types, levels = split if boxes is None else split._replace(boxes=boxes)
     found_frames, found_types = frames_of(starts), class_indices(TYPES, found.labels)
     scores, notes = found.scores, []
     if ((scores < 0) | (scores > 1)).any():
         scores = np.searchsorted(np.sort(scores), scores) / len(scores)
         notes.append("Waymo's cutoffs need scores in 0..1, so each score was replaced by its rank.")
     document: dict[str, Any] = {}
-    table = [
-        [
-            "Class",
-            "IoU",
-            "Objects",
-            *(f"{measure.upper()} {level}" for level in LEVELS for measure in MEASURES),
-        ]
-    ]
+    columns = [(measure, level) for level in LEVELS for measure in MEASURES]
+    table = [["Class", "IoU", "Objects", *(f"{measure.upper()} {level}" for measure, level in columns)]]
     for name, min_iou in MIN_IOU.items():
         own, rows = (types == TYPES.index(name)) & (levels > 0), found_types == TYPES.index(name)
         labels = Labels(frames[own], labelled[own], levels[own] == 1)
@@ -72,8 +66,7 @@ def score_frames(
             document.setdefault(key, {})[name] = entry
         cells = (
             percent_cell(entries[measure][level], entries.get(f"{measure}_ci", {}).get(level))
-            for level in LEVELS
-            for measure in MEASURES
+            for measure, level in columns
         )
         table.append([name, f"{min_iou:.2f}", f"{own.sum():,}", *cells])
     headlines, headline_intervals = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from askance.errors import InputError
+from askance.errors import MISSHAPEN, as_input_error
 from askance.lidar.boxes import Detections
 
 #: Class names as OpenPCDet spells them, at the index of Waymo's type number.
@@ -50,7 +50,7 @@ def message_fields(message: bytes) -> Iterator[tuple[int, Any]]:
 def read_submission(path: Path) -> dict[tuple[str, int], Detections]:
     """Detections by segment name and timestamp."""
     frames = defaultdict(list)
-    try:
+    with as_input_error(f"{path} is not a file of Waymo's Objects", struct.error, *MISSHAPEN):
         for number, content in message_fields(path.read_bytes()):
             if number == 1:
                 entry = dict(message_fields(content))
@@ -60,8 +60,6 @@ def read_submission(path: Path) -> dict[tuple[str, int], Detections]:
                 frames[entry[4].decode(), entry[5]].append(row)
         tables = {key: np.array(rows, float) for key, rows in frames.items()}
         names = {key: [TYPES[row[8]] for row in rows] for key, rows in frames.items()}
-    except (LookupError, TypeError, ValueError, AttributeError, struct.error) as error:
-        raise InputError(f"{path} is not a file of Waymo's Objects: {error!r}") from error
     return {
         key: Detections.checked(rows[:, :7], rows[:, 7], names[key], source=path)
         for key, rows in tables.items()

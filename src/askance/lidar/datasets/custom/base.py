@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
-from askance.errors import InputError
 from askance.io.clouds import CloudFile
 from askance.io.documents import read_json, validated
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.box_files import BoxFileDataset, write_box_file
-from askance.lidar.datasets.custom import records
+from askance.lidar.datasets.custom import point_fields
 from askance.lidar.datasets.custom.scoring import score_frames
 from askance.lidar.datasets.drives import write_drives
 from askance.lidar.datasets.evaluation import FrameResampling, Scorer, frames_of
@@ -54,9 +53,8 @@ class Settings:
             (root / _SETTINGS_FILE).write_text(json.dumps(stated), "utf-8")
 
 
-class _Written(NamedTuple):
-    frame_id: str
-    drive_id: str | None
+#: A written frame's id, and its drive.
+_Written = tuple[str, str | None]
 
 
 class CloudDataset(BoxFileDataset):
@@ -69,14 +67,14 @@ class CloudDataset(BoxFileDataset):
 
     def scene(self, frame_id: str) -> Scene:
         cloud, _ = self._cloud(frame_id)
-        fields = records.field_sources(cloud.records, f"frame {frame_id} of {self.root}")
+        fields = point_fields.field_sources(cloud.records, f"frame {frame_id} of {self.root}")
         stated = self.options.intensity_max or self._settings.intensity_max
         return Scene(
             frame_id,
-            records.as_points(cloud.records, fields),
+            point_fields.as_points(cloud.records, fields),
             self.objects(frame_id),
             tuple(fields),
-            intensity_max=stated or records.stated_intensity_max(cloud.records, fields),
+            intensity_max=stated or point_fields.stated_intensity_max(cloud.records, fields),
             origin=np.array(self._settings.origin or cloud.viewpoint or (0, 0, 0), float),
             drive_id=self.drive_id(frame_id),
         ).without_invalid_points()
@@ -91,22 +89,21 @@ class CloudDataset(BoxFileDataset):
 
         frame_id = self.copy_id(scene.frame_id, copy)
         cloud, suffix = self._read_once(out, scene.frame_id, self._cloud)
-        target("points", suffix).write_bytes(cloud.encode(records.records_of(scene, cloud.records)))
+        target("points", suffix).write_bytes(cloud.encode(point_fields.records_of(scene, cloud.records)))
         write_box_file(target("labels"), scene.objects)
         if scene.objects.track_ids is not None:
             target("tracks").write_text("".join(f"{track}\n" for track in scene.objects.track_ids), "utf-8")
-        return _Written(frame_id, scene.drive_id)
+        return frame_id, scene.drive_id
 
     def finish_writing(self, out: Path, records: Sequence[_Written]) -> None:
         split = self.split or self.options.usual_split
-        splits.write_splits(out, split, [row.frame_id for row in records], self.root)
+        splits.write_splits(out, split, [frame_id for frame_id, _ in records], self.root)
         write_drives(out, records)
         top = self.options.intensity_max or self._settings.intensity_max
         replace(self._settings, intensity_max=top).write(out)
 
     def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
-        if not self.labelled:
-            raise InputError(f"{self.root} has no labels to score against")
+        self._require_labels()
         labels = list(map(self.objects, self.frame_ids))
         frames = frames_of(np.cumsum([0, *map(len, labels)]))
         return partial(score_frames, Objects.joined(labels), frames, intervals)

@@ -1,10 +1,28 @@
 """KITTI's benchmark figures as a document and a table."""
 
+from itertools import product
 from typing import Any
 
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, percent_cell
 from askance.metrics import kitti as benchmark
 from askance.metrics.kitti import CLASSES, DIFFICULTIES, OVERLAPS, RECALL_STEPS, Comparison, Curve
+
+_TIERS = {"ap": benchmark.STRICT_IOU, "ap_loose": benchmark.LOOSE_IOU}
+
+
+def curve_figures(curve: Curve, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
+    """A curve's `Figures` by name, under the key "". With `intervals`, those are under the key "_ci"."""
+    names, figures = benchmark.Figures._fields, curve.figures()
+    if figures is None:
+        return {suffix: dict.fromkeys(names) for suffix in (["", "_ci"] if intervals else [""])}
+    entries = {"": figures._asdict()}
+    if intervals is not None:
+        replicated = curve.replicated(intervals.frame_units, intervals.resampling.draws)
+        entries["_ci"] = {
+            name: intervals.percent_interval(column, value, curve.object_frames)
+            for name, column, value in zip(names, replicated.T, figures, strict=True)
+        }
+    return entries
 
 
 def _put(document: dict[str, Any], path: tuple[str, ...], value: object) -> None:
@@ -13,42 +31,24 @@ def _put(document: dict[str, Any], path: tuple[str, ...], value: object) -> None
     document[path[-1]] = value
 
 
-def _curve_entries(curve: Curve, intervals: FrameResampling | None) -> dict[str, dict[str, Any]]:
-    """Each of `Figures` by name: its value under "" and, if asked for, its interval under "_ci"."""
-    figures = curve.figures()
-    if figures is None:
-        return {name: dict.fromkeys(["", "_ci"] if intervals else [""]) for name in benchmark.Figures._fields}
-    entries: dict[str, dict[str, Any]] = {name: {"": value} for name, value in figures._asdict().items()}
-    if intervals is not None:
-        replicated = curve.replicated(intervals.frame_units, intervals.resampling.draws)
-        for entry, column in zip(entries.values(), replicated.T, strict=True):
-            entry["_ci"] = intervals.percent_interval(column, entry[""], curve.object_frames)
-    return entries
-
-
 def _document(
     comparison: Comparison, in_image: bool, oriented: bool, intervals: FrameResampling | None
 ) -> dict[str, Any]:
     document: dict[str, Any] = {}
-    for name in CLASSES:
-        for difficulty in DIFFICULTIES:
-            for overlap in OVERLAPS:
-                for tier, ious in (("ap", benchmark.STRICT_IOU), ("ap_loose", benchmark.LOOSE_IOU)):
-                    if tier == "ap" or overlap != "2d":
-                        curve = comparison.curve(name, difficulty, overlap, ious[name])
-                        entries = _curve_entries(curve, intervals)
-                    places = {(overlap, rule): rule.lower() for rule in ("R11", "R40", "all_point", "recall")}
-                    if overlap == "2d":
-                        places |= {("aos", rule): f"orientation_{rule.lower()}" for rule in ("R11", "R40")}
-                    for (measure, rule), figure in places.items():
-                        known = {"2d": in_image, "aos": in_image and oriented}.get(measure, True)
-                        for suffix, value in entries[figure].items():
-                            _put(
-                                document,
-                                (tier + suffix, name, measure, rule, difficulty),
-                                value if known else None,
-                            )
-            _put(document, ("objects", name, difficulty), len(curve.object_frames))
+    known = {"2d": in_image, "aos": in_image and oriented, "bev": True, "3d": True}
+    for name, difficulty in product(CLASSES, DIFFICULTIES):
+        for overlap, (tier, ious) in product(OVERLAPS, _TIERS.items()):
+            # Both tiers have the same 2D figures.
+            if tier == "ap" or overlap != "2d":
+                curve = comparison.curve(name, difficulty, overlap, ious[name])
+                entries = curve_figures(curve, intervals)
+            places = {(overlap, rule): rule.lower() for rule in ("R11", "R40", "all_point", "recall")}
+            if overlap == "2d":
+                places |= {("aos", rule): f"orientation_{rule.lower()}" for rule in ("R11", "R40")}
+            for ((measure, rule), figure), suffix in product(places.items(), entries):
+                value = entries[suffix][figure] if known[measure] else None
+                _put(document, (tier + suffix, name, measure, rule, difficulty), value)
+        _put(document, ("objects", name, difficulty), len(curve.object_frames))
     return document
 
 
@@ -64,11 +64,10 @@ def _table(document: dict[str, Any]) -> list[list[str]]:
     table = [[*header, "All-point mod.", "Recall mod."]]
     for name in CLASSES:
         if document["objects"][name]["hard"]:
-            strict = [("ap", measure, benchmark.STRICT_IOU[name]) for measure in (*OVERLAPS, "aos")]
-            loose = [("ap_loose", measure, benchmark.LOOSE_IOU[name]) for measure in ("bev", "3d")]
-            for tier, measure, iou in strict + loose:
+            strict = [("ap", measure) for measure in (*OVERLAPS, "aos")]
+            for tier, measure in (*strict, ("ap_loose", "bev"), ("ap_loose", "3d")):
                 cells = (cell(tier, name, measure, *column) for column in columns)
-                table.append([name, measure.upper(), f"{iou:.2f}", *cells])
+                table.append([name, measure.upper(), f"{_TIERS[tier][name]:.2f}", *cells])
     return table
 
 

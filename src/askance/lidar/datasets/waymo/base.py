@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from askance.arrays import Array, Floats, Ints
-from askance.errors import InputError
+from askance.errors import MISSHAPEN, as_input_error
 from askance.io.clouds import write_npy
 from askance.io.portable_pickles import pickled_list
 from askance.lidar.boxes import Detections, Objects
@@ -21,7 +21,7 @@ from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.box_files import BoxFileDataset
 from askance.lidar.datasets.evaluation import FrameResampling, Scorer, frames_of
-from askance.lidar.datasets.open_files import LastOpened
+from askance.lidar.datasets.file_handle_cache import LastOpened
 from askance.lidar.datasets.waymo.scoring import SplitLabels, score_frames
 from askance.lidar.datasets.waymo.submissions import TYPES, read_submission
 from askance.lidar.scene import ADDED, Scene
@@ -80,9 +80,8 @@ def _labels_in(info: Info, source: str) -> _Labels:
         *(np.asarray(annos[key], int).reshape(len(objects)) for key in ("difficulty", "num_points_in_gt"))
     )
     tracks = np.array([str(track).encode() for track in annos["obj_ids"]], bytes)
-    return _Labels(
-        objects.boxes, np.array([types[name] for name in objects.labels.tolist()], np.int8), tracks, levels
-    )
+    codes = np.array([types[name] for name in objects.labels.tolist()], np.int8)
+    return _Labels(objects.boxes, codes, tracks, levels)
 
 
 class WaymoDataset(BoxFileDataset):
@@ -110,15 +109,9 @@ class WaymoDataset(BoxFileDataset):
         def read() -> dict[int, Info]:
             return {int(info["point_cloud"]["sample_idx"]): info for info in self._read_infos(sequence)}
 
-        try:
-            with self._last_infos.using(sequence, read) as infos:
-                yield infos
-        except InputError:
-            raise
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise InputError(
-                f"{self.root}: the infos of {sequence} lack a frame or are misshapen ({error!r})"
-            ) from error
+        message = f"{self.root}: the infos of {sequence} lack a frame or are misshapen"
+        with as_input_error(message, *MISSHAPEN), self._last_infos.using(sequence, read) as infos:
+            yield infos
 
     def _labels(self, frame_id: str) -> _Labels:
         """Training asks in random order, so a sequence is read once for all of its frames."""
@@ -225,10 +218,8 @@ class WaymoDataset(BoxFileDataset):
         return {keys[key]: boxes for key, boxes in read_submission(path).items() if key in keys}
 
     def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
-        if not self.labelled:
-            raise InputError(f"{self.root} has no labels to score against")
+        self._require_labels()
         boxes, types, _, levels = zip(*map(self._labels, self.frame_ids), strict=True)
         frames = frames_of(np.cumsum([0, *map(len, boxes)]))
-        return partial(
-            score_frames, SplitLabels(frames, *map(np.concatenate, (boxes, types, levels))), intervals
-        )
+        labels = SplitLabels(frames, *map(np.concatenate, (boxes, types, levels)))
+        return partial(score_frames, labels, intervals)

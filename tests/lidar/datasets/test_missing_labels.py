@@ -143,6 +143,16 @@ def test_predictions_that_a_stopped_run_left_are_not_scored(tmp_path, run_cli, m
     assert run_cli(*detect).status == run_cli("lidar", "evaluate", root, out).status == 0
 
 
+def test_a_partial_copy_of_our_own_predictions_is_not_scored(tmp_path, run_cli):
+    root, out = WRITERS["kitti"](tmp_path / "data", toy_drives(1, 4)), tmp_path / "found"
+    assert run_cli("lidar", "detect", root, *MODEL, "--out", out).status == 0
+    (lost := min(out.glob("*.txt"))).unlink()
+    audit = ("audit", root, "--predictions", f"clean={out}", "--out", tmp_path / "audit")
+    for command in (("evaluate", root, out), audit):
+        run = run_cli("lidar", *command)
+        assert (run.status, f"(first: {lost.name})" in run.err) == (2, True)
+
+
 def test_a_dataset_that_a_stopped_run_left_does_not_open(tmp_path, run_cli, monkeypatch):
     root, out = WRITERS["kitti"](tmp_path / "data", toy_drives(1, 1)), tmp_path / "out"
     out.mkdir()
