@@ -152,7 +152,7 @@ def test_a_log_is_audited_against_its_own_detections_and_written_as_a_custom_roo
         np.testing.assert_array_equal(dataset.scene(f"{number:06d}").points[:, :4], run[number].points)
     dataset = pickle.loads(pickle.dumps(dataset))
     rows = lidar.audit(dataset, ToyDetector(), ["blind:0.3"]).rows
-    assert [(row.objects, row.recall) for row in rows] == [(12, 100), (12, 0)]
+    assert [(row.objects, row.recall) for row in rows] == [(12, None), (12, 0)]
 
     objects = lidar.Objects.checked(run[0].boxes, ["Car"] * 3)
     scaled = lidar.scale_scene(replace(dataset.scene("000000"), objects=objects), 1.2)
