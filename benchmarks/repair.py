@@ -14,15 +14,15 @@ from timing import DATA
 from askance import lidar
 from askance.geometry import iou_3d, iou_bev
 from askance.lidar.detectors.inputs import cloud_for
-from askance.lidar.repair.fusion import OPENING_STEPS, Settings, closing_steps, fused
-from askance.lidar.repair.views import LOG_ZOOMS, UNZOOMED, Views, zoomed_cloud
+from askance.lidar.repair.fusion import FIRST_STEPS, Settings, fused, next_steps
+from askance.lidar.repair.zooms import LOG_ZOOMS, UNZOOMED, ZoomResults, zoomed_cloud
 from askance.metrics.intervals import Resampling
 
 MODELS, SIGMAS, FOLDS = ("pointpillar", "second"), (0, -0.2, 0.2), 3
 
 
 class Recording:
-    """One model's views of every predicted car, and each labelled car with the prediction that is on it."""
+    """Each predicted car at every zoom, and each labelled car with the prediction that is on it."""
 
     def __init__(self, dataset, detector):
         parts, cars = [], []
@@ -31,35 +31,37 @@ class Recording:
             is_car = clean.objects.labels == "Car"
             for sigma in SIGMAS if is_car.any() else ():
                 scene = lidar.scale_scene(clean, 1 + sigma * is_car)
-                views = self.views_of_cars(cloud_for(scene, detector.card), detector)
+                results = self.zoom_results_of_cars(cloud_for(scene, detector.card), detector)
                 start = sum(len(part.groups) for part in parts)
                 for box in scene.objects.boxes[is_car]:
-                    overlaps = iou_bev([box], views.boxes[:, UNZOOMED])[0]
+                    overlaps = iou_bev([box], results.boxes[:, UNZOOMED])[0]
                     cars.append(
                         (box, start + overlaps.argmax() if overlaps.any() else -1, sigma, scene.drive_id)
                     )
-                parts.append(replace(views, groups=np.full(len(views.groups), len(parts))))
-        self.views = Views(
-            *(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Views))
+                parts.append(replace(results, groups=np.full(len(results.groups), len(parts))))
+        self.results = ZoomResults(
+            *(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(ZoomResults))
         )
         self.labels, self.rows, self.sigmas, self.drives = map(np.array, zip(*cars, strict=True))
 
     @staticmethod
-    def views_of_cars(cloud, detector):
-        [seeds] = detector([cloud])
-        views = Views.of(cloud, seeds)
+    def zoom_results_of_cars(cloud, detector):
+        [initial] = detector([cloud])
+        results = ZoomResults.of(cloud, initial)
         for step in sorted(set(range(len(LOG_ZOOMS))) - {UNZOOMED}):
-            steps = np.full(len(seeds), step)
-            views.add(cloud, seeds, steps, *detector([zoomed_cloud(cloud, seeds, steps)]))
-        return Views(*(getattr(views, field.name)[seeds.labels == "Car"] for field in fields(Views)))
+            steps = np.full(len(initial), step)
+            results.add(cloud, initial, steps, *detector([zoomed_cloud(cloud, initial, steps)]))
+        return ZoomResults(
+            *(getattr(results, field.name)[initial.labels == "Car"] for field in fields(ZoomResults))
+        )
 
     def repaired(self, settings):
-        """The box on each labelled car, from the five views that these settings would ask for."""
-        views, asked = self.views, np.zeros_like(self.views.seen)
-        asked[:, [UNZOOMED, *OPENING_STEPS]] = True
-        for steps in closing_steps(replace(views, seen=views.seen & asked), settings):
+        """The box on each labelled car, from the five zooms that these settings would ask for."""
+        results, asked = self.results, np.zeros_like(self.results.seen)
+        asked[:, [UNZOOMED, *FIRST_STEPS]] = True
+        for steps in next_steps(replace(results, seen=results.seen & asked), settings):
             asked[np.arange(len(steps)), steps] = True
-        return fused(replace(views, seen=views.seen & asked), settings)[0][self.rows]
+        return fused(replace(results, seen=results.seen & asked), settings)[0][self.rows]
 
     def ious(self, boxes):
         chunks = np.array_split(np.arange(len(boxes)), 30)
@@ -79,7 +81,7 @@ def fitted(recordings, chosen):
         return total
 
     def slope(values):
-        # Wide steps, since the choice of views makes the loss jump.
+        # Wide steps, since the choice of zooms makes the loss jump.
         return (
             np.array([loss(values + step) - loss(values - step) for step in 0.05 * np.eye(len(values))]) / 0.1
         )
@@ -99,7 +101,7 @@ def main():
     by_fold = [fitted(recordings, folds != fold) for fold in range(FOLDS)]
     resampling = Resampling(len(counts))
     for name, own in zip(MODELS, recordings, strict=True):
-        plain = own.ious(own.views.boxes[own.rows, UNZOOMED]) >= 0.7
+        plain = own.ious(own.results.boxes[own.rows, UNZOOMED]) >= 0.7
         held_out = np.choose(folds, [own.ious(own.repaired(settings)) for settings in by_fold]) >= 0.7
         for sigma in SIGMAS:
             cars = own.sigmas == sigma

@@ -77,9 +77,9 @@ class Figures:
 
     def __init__(self, out, ending="json"):
         data = lidar.open_dataset(DATA / "kitti", "val")
-        census = LabelTable.of_labels(data)
-        units = ResamplingUnits.of(data, census, seed=0)
-        self.resampling, self.units = units.resampling, units.of_objects[census.objects.labels == "Car"]
+        labels = LabelTable.of_labels(data)
+        units = ResamplingUnits.of(data, labels, seed=0)
+        self.resampling, self.units = units.resampling, units.of_objects[labels.objects.labels == "Car"]
         self.audits = {}
         for name in MODELS:
             if (path := out / f"{name}.{ending}").exists():

@@ -47,7 +47,7 @@ def test_weights_that_change_before_a_worker_loads_them_are_refused(tmp_path):
     sent = pickle.dumps(lidar.load_detector(latest))
     assert pickle.loads(sent).card.name == "latest"
     shutil.copy(shipped / "hardened.safetensors", latest)
-    with pytest.raises(InputError, match="changed before a worker loaded them"):
+    with pytest.raises(InputError, match="a worker loaded different weights"):
         pickle.loads(sent)
 
 

@@ -15,7 +15,7 @@ import platformdirs
 from askance.arrays import Array
 from askance.execution.hashing import fingerprint
 from askance.execution.options import RunOptions
-from askance.execution.reuse_count import ReuseCount, record
+from askance.execution.reuse_count import ReuseCount, add_to_count
 from askance.models.metadata import is_user_code, stated_fingerprint
 
 
@@ -81,22 +81,28 @@ class AnswerCache:
     store: _ArrayStore
     detector_key: str
     generation: str
-    #: The generation of work without a fingerprint. It is new in every run that is not resumed.
+    #: The generation for user code that has no fingerprint. Only --resume keeps it from one run to the next.
     resumable_generation: str
     #: Tells this run's own answers from those of earlier runs, for the count.
     run_id: str
 
     @classmethod
     def open(
-        cls, folder: str, name: object, known: str | None, options: RunOptions, *, compress: bool = False
+        cls,
+        folder: str,
+        name: object,
+        detector_hash: str | None,
+        options: RunOptions,
+        *,
+        compress: bool = False,
     ) -> "AnswerCache":
-        """`known` is the detector's fingerprint. Without one, --resume finds its last run by `name`."""
+        """Without a `detector_hash` (its fingerprint), --resume finds the detector's last run by `name`."""
         # One name can load different weights in different runs, as in a CI matrix over a variable.
         run = Path.cwd(), options.resume_key
-        key = fingerprint(folder, known or (name, run))
+        key = fingerprint(folder, detector_hash or (name, run))
         resumable = _generation(fingerprint(key, run), keep=options.cache and options.resume)
-        generation = _generation(key, keep=options.cache) if known else resumable
-        record(ReuseCount(cache_opened=True, lacks_fingerprint=not known))
+        generation = _generation(key, keep=options.cache) if detector_hash else resumable
+        add_to_count(ReuseCount(cache_opened=True, lacks_fingerprint=not detector_hash))
         store = _ArrayStore.named(folder, compress=compress)
         return cls(store, key, generation, resumable, secrets.token_hex(8))
 
@@ -108,7 +114,7 @@ class AnswerCache:
         stated = [stated_fingerprint(part) for part in code if is_user_code(part)]
         if not stated:
             return self
-        record(ReuseCount(lacks_fingerprint=not all(stated)))
+        add_to_count(ReuseCount(lacks_fingerprint=not all(stated)))
         generation = self.generation if all(stated) else self.resumable_generation
         return replace(self, detector_key=fingerprint(self.detector_key, stated), generation=generation)
 
@@ -116,15 +122,15 @@ class AnswerCache:
         """The key of the entry that depends on `parts`: arrays, or values with a stable `repr`."""
         return fingerprint(self.detector_key, *parts)
 
-    def get(self, key: str, answers: int = 1) -> dict[str, Array] | None:
-        """The entry's arrays, or None. It counts as this many `answers` in the run's summary."""
+    def get(self, key: str, counts_as: int = 1) -> dict[str, Array] | None:
+        """The entry's arrays, or None. `counts_as` is its number of answers in "Reused N of M"."""
         entry = self.store.get(key)
         if entry is None or (stamp := entry.pop("_stamp").tolist())[0] != self.generation:
-            record(ReuseCount(answers))
+            add_to_count(ReuseCount(counts_as))
             return None
-        record(ReuseCount(answers, 0 if stamp[1] == self.run_id else answers, resumable=True))
+        add_to_count(ReuseCount(counts_as, 0 if stamp[1] == self.run_id else counts_as, resumable=True))
         return entry
 
     def put(self, key: str, arrays: Mapping[str, Array]) -> None:
         stored = self.store.put(key, {**arrays, "_stamp": np.array([self.generation, self.run_id])})
-        record(ReuseCount(resumable=stored))
+        add_to_count(ReuseCount(resumable=stored))

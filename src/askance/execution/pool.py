@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from askance.errors import InputError, needs_extra
-from askance.execution.reuse_count import ReuseCount, counting, record
+from askance.execution.reuse_count import ReuseCount, add_to_count, counting
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -109,7 +109,7 @@ def _cluster_variables(required: bool) -> dict[str, str | None]:
 
 def _counted(outcome: tuple[Result, ReuseCount]) -> Result:
     """A worker's result. Its count of reused answers is added to this process's."""
-    record(outcome[1])
+    add_to_count(outcome[1])
     return outcome[0]
 
 

@@ -29,7 +29,7 @@ _current: ContextVar[ReuseCount] = ContextVar("reuse_count")
 
 @contextmanager
 def counting() -> Iterator[ReuseCount]:
-    """Collect what is passed to `record` within the block."""
+    """Collect what is passed to `add_to_count` within the block."""
     token = _current.set(count := ReuseCount())
     try:
         yield count
@@ -41,5 +41,5 @@ def is_counting() -> bool:
     return _current.get(None) is not None
 
 
-def record(count: ReuseCount) -> None:
+def add_to_count(count: ReuseCount) -> None:
     _current.get(ReuseCount()).add(count)

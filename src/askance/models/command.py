@@ -125,7 +125,7 @@ class CommandModel:
     def __call__(self, inputs: Sequence[Array], /) -> list[Answer]:
         connection, self._connection = self._connection or _Connection(*self._start), None
         if connection.metadata != self.metadata:
-            raise InputError(f"{self.name} describes another detector than it did at first")
+            raise InputError(f"{self.name} reported different metadata after it was restarted")
         answers = connection.detect(inputs)
         self._connection = connection
         return answers

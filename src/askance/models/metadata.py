@@ -23,7 +23,7 @@ _CHECKED = {
 }
 
 
-def _listed(names: Any) -> Any:
+def _names_in_order(names: Any) -> Any:
     """Class names in the order of their numbers. A gap in a mapping is named by its number."""
     if isinstance(names, Mapping):
         if not all(str(number).isdecimal() for number in names):
@@ -37,7 +37,7 @@ class Metadata(BaseModel, frozen=True, coerce_numbers_to_str=True):
     """All of it is optional. `docs/bring-your-own-detector.md` describes each field."""
 
     name: str | None = None
-    classes: Annotated[tuple[str, ...] | None, BeforeValidator(_listed)] = Field(
+    classes: Annotated[tuple[str, ...] | None, BeforeValidator(_names_in_order)] = Field(
         default=None, validation_alias=AliasChoices("classes", "class_names")
     )
     weights_sha256: Annotated[str | None, BeforeValidator(str)] = Field(
@@ -68,7 +68,8 @@ class Metadata(BaseModel, frozen=True, coerce_numbers_to_str=True):
         for key in stated.keys() - _CHECKED[sensor]:
             with suppress(InputError):
                 one = validated(cls, {key: stated[key]}, source)
-                if stated[key] is not None and not all(map(str.isdecimal, one.classes or "-")):
+                is_filter = bool(one.classes) and all(map(str.isdecimal, one.classes or ()))
+                if stated[key] is not None and not is_filter:
                     others |= one.model_dump(exclude_unset=True)
         return cls.model_construct(**others | checked.model_dump(exclude_unset=True))
 

@@ -9,9 +9,11 @@ import pytest
 import torch
 
 from askance.geometry import nms_bev
+from askance.lidar.networks import suppression
 from askance.lidar.networks.encoders.voxels import voxelize_by_sorting, voxelize_clouds
 from askance.lidar.networks.network import Clouds
-from askance.lidar.networks.sparse import sites
+from askance.lidar.networks.settings import Suppression
+from askance.lidar.networks.sparse import convolution, sites
 from tests.support.networks import clustered_cloud
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -58,6 +60,37 @@ def test_triton_suppression_equals_the_cpus(iou, most):
         assert found == expected + [-1] * (most - len(expected))
 
 
+@on_gpu_or_interpreted
+def test_triton_suppression_as_the_networks_call_it_keeps_velocities(monkeypatch):
+    torch.manual_seed(0)
+    scored = torch.rand(2, 12, 9) * 4 + 0.5, torch.rand(2, 12), torch.randint(3, (2, 12))
+    rule = Suppression(min_score=0.2, most_before=10, iou=0.1, most_after=6)
+    expected = suppression.suppress(suppression.ScoredBoxes(*scored), rule)
+    monkeypatch.setattr(suppression, "has_triton", lambda device: True)
+    found = suppression.suppress(suppression.ScoredBoxes(*(part.to(KERNEL_DEVICE) for part in scored)), rule)
+    torch.testing.assert_close(found, expected, check_device=False)
+
+
+@on_gpu_or_interpreted
+def test_triton_convolution_as_the_layers_call_it_has_the_cpus_gradients(monkeypatch):
+    torch.manual_seed(0)
+    coords = (torch.rand(1, 4, 5, 6) < 0.3).nonzero()
+    inputs = torch.randn(len(coords), 4), torch.randn(3, 4, 6)
+
+    def outputs_and_gradients(device, dtype):
+        features, weights = (part.to(device, dtype, copy=True).requires_grad_() for part in inputs)
+        window = sites.Window((3, 1, 1), (2, 1, 1), (0, 0, 0))
+        rulebook = sites.Sites(coords.to(device), (4, 5, 6), 1).strided(window).source[1]
+        output = convolution.convolve(features, weights, rulebook)
+        output.sin().sum().backward()
+        return [part.float().cpu() for part in (output, features.grad, weights.grad)]
+
+    expected = outputs_and_gradients("cpu", torch.float32)
+    monkeypatch.setattr(convolution, "has_triton", lambda device: True)
+    found = outputs_and_gradients(KERNEL_DEVICE, torch.float16)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0.05)
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU itself")
 def test_the_kernels_pass_in_the_interpreter():
     pytest.importorskip("triton")
@@ -65,7 +98,7 @@ def test_the_kernels_pass_in_the_interpreter():
     done = subprocess.run(
         command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True
     )
-    assert "4 passed" in done.stdout, done.stdout + done.stderr
+    assert "6 passed" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("max_voxels", [30, 10_000])

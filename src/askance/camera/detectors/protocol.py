@@ -175,7 +175,9 @@ def _version(detector: Detector) -> str | None:
 def _load_again(load: Callable[[], Detector], version: str | None) -> Detector:
     detector = load()
     if _version(detector) != version:
-        raise InputError(f"a worker loaded other weights for {detector.name}; use a copy that stays as it is")
+        raise InputError(
+            f"a worker loaded different weights for {detector.name}; do not change them during a run"
+        )
     return detector
 
 

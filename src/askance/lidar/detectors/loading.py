@@ -56,7 +56,7 @@ def _version(detector: Detector) -> str | None:
 def _load_again(model: str, device: str | None, precision: str, version: str | None) -> LoadedDetector:
     loaded = load_detector(model, device, precision)
     if _version(loaded.detector) != version:
-        raise InputError(f"the weights of {model} changed before a worker loaded them; use a copy that stays")
+        raise InputError(f"a worker loaded different weights for {model}; do not change them during a run")
     return loaded
 
 

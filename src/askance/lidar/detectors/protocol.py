@@ -35,7 +35,8 @@ class DetectorCard:
     on_gpu: bool = False
     #: The most clouds that it gets in one call.
     batch_size: int = 1
-    #: True on the cards of loaded detectors. A wrapper that copies one does not inherit its fingerprint.
+    #: Set by Askance's loaders, so that a user's wrapper that copies this card does not pass for having
+    #: stated its fingerprint, and is not given the wrapped detector's cached answers.
     made_by_askance: bool = False
 
 

@@ -13,7 +13,7 @@ from askance.arrays import Array, Floats
 from askance.execution.answers import AnswerCache
 from askance.execution.hashing import fingerprint
 from askance.execution.options import RunOptions
-from askance.execution.reuse_count import ReuseCount, record
+from askance.execution.reuse_count import ReuseCount, add_to_count
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import find_class
 from askance.lidar.detectors.inputs import cloud_for
@@ -36,12 +36,12 @@ _Answers = dict[str, _Answer]
 
 def _packed(answers: _Answers) -> dict[str, Array]:
     found, run_ids = zip(*answers.values(), strict=True)
-    moving = [part.velocities is not None for part in found]
+    has_velocities = [part.velocities is not None for part in found]
     velocities = [np.zeros((len(part), 2)) if part.velocities is None else part.velocities for part in found]
     joined = Detections.joined(found)
     return {
         "index": np.array(
-            list(zip(answers, map(len, found), moving, run_ids, strict=True)), "S64, i8, ?, S16"
+            list(zip(answers, map(len, found), has_velocities, run_ids, strict=True)), "S64, i8, ?, S16"
         ),
         "numbers": np.column_stack([joined.boxes, joined.scores, np.concatenate(velocities)]),
         "labels": joined.labels,
@@ -50,11 +50,10 @@ def _packed(answers: _Answers) -> dict[str, Array]:
 
 def _unpacked(entry: dict[str, Array]) -> _Answers:
     answers, start = {}, 0
-    for key, count, moving, run_id in entry["index"].tolist():
+    for key, count, has_velocities, run_id in entry["index"].tolist():
         numbers, labels = entry["numbers"][start : start + count], entry["labels"][start : start + count]
-        found = Detections(
-            numbers[:, :7].copy(), numbers[:, 7].copy(), labels, numbers[:, 8:].copy() if moving else None
-        )
+        velocities = numbers[:, 8:].copy() if has_velocities else None
+        found = Detections(numbers[:, :7].copy(), numbers[:, 7].copy(), labels, velocities)
         answers[key.decode()] = _Answer(found, run_id.decode())
         start += count
     return answers
@@ -96,7 +95,7 @@ class DetectorRunner:
             yield FrameQueries(self, {scene.frame_id: {} for scene in scenes})
             return
         entries = {scene.frame_id: self.cache.entry(scene.frame_id, scene.points) for scene in scenes}
-        stored = {frame_id: self.cache.get(entry, answers=0) for frame_id, entry in entries.items()}
+        stored = {frame_id: self.cache.get(entry, counts_as=0) for frame_id, entry in entries.items()}
         answers = {frame_id: _unpacked(entry) if entry else {} for frame_id, entry in stored.items()}
         counts = {frame_id: len(known) for frame_id, known in answers.items()}
         try:
@@ -117,7 +116,10 @@ class FrameQueries:
         self.seconds = 0.0
 
     def ask(self, scenes: Sequence[Scene], attempt: int = 0) -> list[Detections]:
-        """Each scene's detections within its labelled view. A new `attempt` runs the detector again."""
+        """Run the detector on each scene that has no stored answer. Gives the boxes in the labelled view.
+
+        Each `attempt` has answers of its own, so a second one shows whether the detector repeats itself.
+        """
         card = self._runner.detector.card
         keys, unknown = [], {}
         for scene in scenes:
@@ -127,7 +129,7 @@ class FrameQueries:
                 unknown[scene.frame_id, keys[-1]] = cloud
         self._detect(unknown)
         answers = [self._answers[scene.frame_id][key] for scene, key in zip(scenes, keys, strict=True)]
-        record(ReuseCount(len(answers), sum(answer.run_id != self._run_id for answer in answers)))
+        add_to_count(ReuseCount(len(answers), sum(answer.run_id != self._run_id for answer in answers)))
         return [self._for_dataset(answer.found, scene) for answer, scene in zip(answers, scenes, strict=True)]
 
     def _detect(self, clouds: dict[tuple[str, str], Floats]) -> None:

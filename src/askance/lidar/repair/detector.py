@@ -11,8 +11,8 @@ from askance.execution.hashing import code_fingerprint, fingerprint
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.loading import AnyDetector, as_detector
 from askance.lidar.matching import MIN_SCORE
-from askance.lidar.repair.fusion import OPENING_STEPS, Settings, closing_steps, fused
-from askance.lidar.repair.views import Views, zoomed_cloud
+from askance.lidar.repair.fusion import FIRST_STEPS, Settings, fused, next_steps
+from askance.lidar.repair.zooms import ZoomResults, zoomed_cloud
 
 
 class RepairedDetector:
@@ -35,20 +35,20 @@ class RepairedDetector:
         if not frames:
             return answers
         scans = [np.ascontiguousarray(clouds[frame], np.float32) for frame in frames]
-        seeds = [answers[frame][answers[frame].scores >= MIN_SCORE] for frame in frames]
-        views = list(map(Views.of, scans, seeds))
+        initial = [answers[frame][answers[frame].scores >= MIN_SCORE] for frame in frames]
+        results = list(map(ZoomResults.of, scans, initial))
 
-        def ask(steps: Sequence[Ints]) -> None:
-            zoomed = self._detector(list(map(zoomed_cloud, scans, seeds, steps)))
-            for index, own in enumerate(views):
-                own.add(scans[index], seeds[index], steps[index], zoomed[index])
+        def detect_at(steps: Sequence[Ints]) -> None:
+            zoomed = self._detector(list(map(zoomed_cloud, scans, initial, steps)))
+            for index, own in enumerate(results):
+                own.add(scans[index], initial[index], steps[index], zoomed[index])
 
-        for step in OPENING_STEPS:
-            ask([np.full(len(own), step) for own in seeds])
-        for steps in zip(*(closing_steps(own, Settings()) for own in views), strict=True):
-            ask(steps)
-        for frame, own, first in zip(frames, views, seeds, strict=True):
+        for step in FIRST_STEPS:
+            detect_at([np.full(len(own), step) for own in initial])
+        for steps in zip(*(next_steps(own, Settings()) for own in results), strict=True):
+            detect_at(steps)
+        for frame, own, first in zip(frames, results, initial, strict=True):
             boxes, scores = fused(own, Settings())
-            faint = answers[frame][answers[frame].scores < MIN_SCORE]
-            answers[frame] = Detections.joined([replace(first, boxes=boxes, scores=scores), faint])
+            weak = answers[frame][answers[frame].scores < MIN_SCORE]
+            answers[frame] = Detections.joined([replace(first, boxes=boxes, scores=scores), weak])
         return answers

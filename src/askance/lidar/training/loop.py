@@ -115,7 +115,7 @@ def _prepared_network(job: Job, device: torch.device) -> Network:
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
             layer.to(memory_format=torch.channels_last)
         elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
-            # At OpenPCDet's 0.01, a short run would end with the statistics of weights long gone.
+            # With OpenPCDet's momentum of 0.01, a short run's statistics would lag far behind its weights.
             layer.momentum = max(layer.momentum or 0, min(20 / job.schedule.steps, 0.1))
     return network
 

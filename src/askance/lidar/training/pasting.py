@@ -49,7 +49,7 @@ def _range_image_cell(points: Floats, row: int, origin: Floats) -> tuple[int, fl
     """A point's cell in the range image, and its horizontal distance from the sensor."""
     x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]
     distance = math.sqrt(x * x + y * y) + 1e-6
-    # Around a diamond, not a circle: as good for binning, and far cheaper than an arc tangent.
+    # A pseudo-angle from the L1 norm. It sorts as the azimuth does, and is far cheaper than atan2.
     quarter = y / (abs(x) + abs(y) + 1e-6)
     azimuth = int(((quarter if x >= 0 else 2 - quarter) + 1) * (_AZIMUTHS / 4)) % _AZIMUTHS
     slope = int(min(max(z / distance / _SLOPE_STEP + _SLOPES / 2, 0), _SLOPES - 1))

@@ -16,7 +16,7 @@ from askance.lidar.scene import Scene
 #: The logarithms of the zooms that an object can be shown at, 0.76 to 1.31. A *step* indexes them.
 LOG_ZOOMS = 0.09 * np.arange(-3, 4)
 UNZOOMED = 3
-# The zoomed region is the first box, widened. It is widened more where the object may be larger than it.
+# The zoomed region is the initial box, widened. It is widened more where the object may be larger than it.
 _WIDENING_TO_ENLARGE, _WIDENING_TO_SHRINK = 1.1, 1.3
 # A box's fit is measured on the points in this region, in units of its sides. It leaves out the ground.
 _NEARBY_SIDES, _NEARBY_LIFT = (1.24, 1.36, 1.12), 0.24
@@ -24,13 +24,13 @@ _NEARBY_SIDES, _NEARBY_LIFT = (1.24, 1.36, 1.12), 0.24
 _HALF_WEIGHT_POINTS = 15
 
 
-def zoomed_cloud(cloud: Floats, seeds: Detections, steps: Ints) -> Floats:
-    """The cloud with the points about each seed scaled by its own zoom, standing on the same ground."""
+def zoomed_cloud(cloud: Floats, initial: Detections, steps: Ints) -> Floats:
+    """The cloud with each initial box's points scaled by its own zoom, standing on the same ground."""
     zooms = np.exp(LOG_ZOOMS[steps])[:, None] * np.ones(3)
     regions = scaled_boxes(
-        seeds.boxes, np.where(zooms > 1, _WIDENING_TO_ENLARGE, _WIDENING_TO_SHRINK), grounded=True
+        initial.boxes, np.where(zooms > 1, _WIDENING_TO_ENLARGE, _WIDENING_TO_SHRINK), grounded=True
     )
-    return stretch(Scene("", cloud, Objects(regions, seeds.labels)), zooms).points
+    return stretch(Scene("", cloud, Objects(regions, initial.labels)), zooms).points
 
 
 def _misfits(cloud: Floats, boxes: Floats) -> Floats:
@@ -51,11 +51,11 @@ def _misfits(cloud: Floats, boxes: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Views:
+class ZoomResults:
     """Arrays of (objects, steps, ...), of which `seen` says which entries hold an answer."""
 
     seen: Mask
-    #: At the objects' real size, with yaw within a quarter turn of the first answer's.
+    #: At the objects' real size, with yaw within a quarter turn of the initial box's.
     boxes: Floats
     scores: Floats
     misfits: Floats
@@ -63,28 +63,30 @@ class Views:
     groups: Ints
 
     @classmethod
-    def of(cls, cloud: Floats, seeds: Detections) -> "Views":
-        shape = len(seeds), len(LOG_ZOOMS)
-        groups = np.unique(seeds.labels, return_inverse=True)[1]
-        views = cls(
+    def of(cls, cloud: Floats, initial: Detections) -> "ZoomResults":
+        shape = len(initial), len(LOG_ZOOMS)
+        groups = np.unique(initial.labels, return_inverse=True)[1]
+        results = cls(
             np.zeros(shape, bool), np.zeros((*shape, 7)), np.zeros(shape), np.zeros((*shape, 2)), groups
         )
-        views._store(cloud, np.arange(len(seeds)), np.full(len(seeds), UNZOOMED), seeds.boxes, seeds.scores)
-        return views
+        results._store(
+            cloud, np.arange(len(initial)), np.full(len(initial), UNZOOMED), initial.boxes, initial.scores
+        )
+        return results
 
     def _store(self, cloud: Floats, rows: Ints, steps: Ints, boxes: Floats, scores: Floats) -> None:
         self.seen[rows, steps], self.boxes[rows, steps], self.scores[rows, steps] = True, boxes, scores
         self.misfits[rows, steps] = _misfits(cloud, boxes)
 
-    def add(self, cloud: Floats, seeds: Detections, steps: Ints, found: Detections) -> None:
-        """Record what was `found` in `zoomed_cloud(cloud, seeds, steps)`."""
+    def add(self, cloud: Floats, initial: Detections, steps: Ints, found: Detections) -> None:
+        """Record what was `found` in `zoomed_cloud(cloud, initial, steps)`."""
         if len(found) == 0:
             return
         best, _ = best_partners(
-            seeds.boxes, seeds.labels, found.boxes, found.labels, COVERING_IOU, solid=False
+            initial.boxes, initial.labels, found.boxes, found.labels, COVERING_IOU, solid=False
         )
         rows = np.flatnonzero(best >= 0)
-        answers, first = found[best[rows]], seeds.boxes[rows]
+        answers, first = found[best[rows]], initial.boxes[rows]
         zooms, feet = np.exp(LOG_ZOOMS[steps[rows], None]), first[:, :3] - first[:, 5:6] * [0, 0, 0.5]
         turns = (answers.boxes[:, 6] - first[:, 6] + np.pi / 2) % np.pi - np.pi / 2
         centres = feet + (answers.boxes[:, :3] - feet) / zooms
