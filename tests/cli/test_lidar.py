@@ -114,6 +114,8 @@ def test_the_offline_route(run_cli, data, tmp_path):
         assert "24 boxes in 8 frames" in run_cli("lidar", "detect", root, "--model", RIGID, "--out", out).out
     assert "100.00" in run_cli("lidar", "evaluate", data, clean, "--classes", "Car", "--intervals").out
     sets = ["--predictions", f"clean={clean}", "--predictions", f"{attacked}={found}"]
+    twice = run_cli("lidar", "audit", data, *sets[:3], f"{attacked}={clean}", "--out", tmp_path / "out")
+    assert (twice.status, "the same predictions" in twice.err) == (2, True)
     assert run_cli("lidar", "audit", data, *sets, "--name", "mine", "--out", tmp_path / "out").status == 0
     assert [(row.model, row.recall) for row in lidar.AuditResults.load(tmp_path / "out").rows] == [
         ("mine", 100),

@@ -82,6 +82,7 @@ def test_the_offline_route_gives_the_same_audit(audit, run_cli, data, tmp_path):
         "mean_abs_sigma": None,
         "realised_phi": None,
     }
+    assert "sigma" not in run_cli("lidar", "attack", data, "--attack", MIXED, "--out", attacked).out
     dataset = lidar.open_dataset(data)
     written, expected = (
         lidar.open_dataset(attacked).scene("000003"),
@@ -225,6 +226,8 @@ def test_a_detector_that_finds_a_few_cars_in_unlabelled_data_passes_no_gate(audi
     run = audit("out", *options, "--fail-under", "blind:0.2,0,0=50", data=bare)
     assert (run.status, "too few objects to judge" in run.err) == (1, True)
     results = lidar.AuditResults.load(tmp_path / "out")
+    assert results.verdict.gates[0].gate.endswith("against the detector's own boxes (there are no labels)")
+    assert "against its own boxes: too few" in run.err
     assert (results.rows[1].objects, results.rows[1].recall, results.verdict.passed) == (3, 100, False)
     assert "Did not pass its gates" in (tmp_path / "out/report.html").read_text("utf-8")
 

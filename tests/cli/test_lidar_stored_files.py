@@ -29,9 +29,10 @@ def test_version_1_results_without_labels_lose_their_clean_recall(tmp_path):
 @pytest.mark.parametrize(("sample", "cars", "sigma"), [("attacked-v1", 1, 0.2), ("attacked-v2", 3, None)])
 def test_a_stored_manifest_scores_prediction_files(run_cli, tmp_path, sample, cars, sigma):
     data = write_toy_kitti(tmp_path / "kitti", frames=2, cars=cars)
-    lidar.detect(lidar.open_dataset(data), rigid(), tmp_path / "found")
+    for out in ("found", "again"):
+        lidar.detect(lidar.open_dataset(data), rigid(), tmp_path / out)
     # The clean boxes miss the labels as the manifest has scaled or moved them.
-    sets = [f"--predictions={name}={tmp_path / 'found'}" for name in ("clean", SAMPLES / sample)]
+    sets = [f"--predictions=clean={tmp_path}/found", f"--predictions={SAMPLES / sample}={tmp_path}/again"]
     clean, attacked = json.loads(
         run_cli("lidar", "audit", data, *sets, "--out", tmp_path / "out", "--json").out
     )["rows"]

@@ -138,11 +138,11 @@ def attack(
         provenance = manifest.model_dump(include={"seed", "models"})
         print_json({"out": str(out), "frames": len(manifest.frames), **manifest.settings, **provenance})
         return
-    print_table(
-        ["Class", "Objects", "Mean |sigma|", "Realised phi"],
-        (
-            [name, f"{of['objects']:,}", _cell(of["mean_abs_sigma"], 4), _cell(of["realised_phi"], 3)]
-            for name, of in manifest.settings["classes"].items()
-        ),
-    )
+    rows = [
+        [name, f"{of['objects']:,}", _cell(of["mean_abs_sigma"], 4), _cell(of["realised_phi"], 3)]
+        for name, of in manifest.settings["classes"].items()
+        if of["mean_abs_sigma"] is not None
+    ]
+    if rows:
+        print_table(["Class", "Objects", "Mean |sigma|", "Realised phi"], rows)
     typer.echo(f"Wrote {len(manifest.frames):,} frames to {out}")

@@ -59,7 +59,9 @@ def _needed_detector(dataset: Dataset, attack: Attack, detector: AnyDetector | N
         return as_detector(detector)
     if dataset.labelled:
         raise InputError(f"{attack.name} queries a detector; name one with --model")
-    raise InputError("a detector's boxes must stand in for labels; name one with --model")
+    raise InputError(
+        "the data has no labels, so a detector's boxes must stand in for them; name one with --model"
+    )
 
 
 def _prepare(

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -76,10 +77,11 @@ def test_a_damaged_manifest_gives_only_input_errors(dataset, tmp_path):
     lidar.attack(dataset, "blind:0.2", tmp_path / "attacked")
     lidar.detect(dataset, rigid(), tmp_path / "found")
     path = tmp_path / "attacked/manifest.json"
+    sets = {"clean": tmp_path / "found", path.parent: shutil.copytree(tmp_path / "found", tmp_path / "again")}
     for text in damaged(path.read_text(), 120):
         path.write_text(text)
         try:
-            lidar.audit_predictions(dataset, dict.fromkeys(["clean", path.parent], tmp_path / "found"))
+            lidar.audit_predictions(dataset, sets)
         except InputError:
             refused += 1
     assert 0 < refused < 120

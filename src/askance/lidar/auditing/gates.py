@@ -50,7 +50,8 @@ def _failures(requirement: Requirement, results: AuditResults) -> list[str]:
         if requirement.key in _OF_FOUND_OBJECTS:
             [clean] = results.select(row.model, row.class_name, CLEAN)
             samples = int(clean.found.sum()), "objects found when clean"
-        measurements.append(Measurement(_row_name(row), getattr(row, requirement.key), *samples))
+        name = _row_name(row) if results.labelled else f"{_row_name(row)}, against its own boxes"
+        measurements.append(Measurement(name, getattr(row, requirement.key), *samples))
     # A model that does not know the class has no row, and must not pass on another model's.
     unscored = [
         f"{model.name} is not scored on {class_name}"
@@ -210,7 +211,8 @@ class Gates:
         return names
 
     def judge(self, audit: Audit, classes: Sequence[str] | None = None) -> AuditVerdict:
-        gates = {str(each): partial(_failures, each, audit.results) for each in self.requirements}
+        against = "" if audit.results.labelled else ", against the detector's own boxes (there are no labels)"
+        gates = {f"{each}{against}": partial(_failures, each, audit.results) for each in self.requirements}
         if self.baseline:
             compare = partial(regressions, audit, self.baseline, classes)
             gates["no significant drop from the baseline"] = compare

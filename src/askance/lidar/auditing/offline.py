@@ -130,6 +130,8 @@ def audit_predictions(
         if (attack := attacked.settings.attack) in paths:
             raise InputError(f"two of the sets hold the same attack, {attack}")
         sets[attack], paths[attack] = attacked, Path(predictions[folder])
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise InputError("two sets are given the same predictions; each needs those made on its own scans")
     protocol, scaling, scored = _shared_rules(list(sets.values()), labels, classes, dataset.usual_classes)
     rules = replace(Rules.checked(protocol, scaling, min_score, seed), classes=scored)
 
