@@ -1,8 +1,8 @@
 """The cache of a detector's answers on disk, and the rules for reusing them, on both sensors."""
 
+import functools
 import os
 import secrets
-import warnings
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,6 +17,9 @@ from askance.execution.hashing import fingerprint
 from askance.execution.options import RunOptions
 from askance.execution.reuse_count import ReuseCount, add_to_count
 from askance.models.metadata import is_user_code, stated_fingerprint
+from askance.text import print_note
+
+_note_once = functools.cache(print_note)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class _ArrayStore:
             return None
 
     def put(self, key: str, arrays: Mapping[str, Array]) -> bool:
-        """Whether the entry could be written. A run goes on without its cache, with a warning."""
+        """Whether the entry could be written. A run goes on without its cache, with a note."""
         save = np.savez_compressed if self.compress else np.savez
         path = self._path(key)
         partial = path.with_suffix(f".{secrets.token_hex(6)}.partial")
@@ -52,8 +55,9 @@ class _ArrayStore:
         except OSError as error:
             with suppress(OSError):
                 partial.unlink()
-            advice = f"nothing is being cached in {self.folder} ({error.strerror}); set ASKANCE_CACHE"
-            warnings.warn(advice, stacklevel=1)
+            _note_once(
+                f"nothing is being cached in {self.folder.parent} ({error.strerror}); set ASKANCE_CACHE"
+            )
             return False
         return True
 

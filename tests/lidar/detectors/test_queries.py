@@ -62,10 +62,12 @@ def test_a_damaged_entry_is_worked_out_again(dataset, cache_folder):
     assert calls(dataset, Counting()) == 1
 
 
-def test_a_cache_that_cannot_be_written_does_not_stop_the_work(dataset, cache_folder):
-    (cache_folder / "lidar-detections").touch()
-    with pytest.warns(UserWarning, match="nothing is being cached"):
-        assert calls(dataset, Counting()) == 4
+def test_a_cache_that_cannot_be_written_does_not_stop_the_work(dataset, cache_folder, capsys):
+    for name in ("generations", "lidar-detections"):
+        (cache_folder / name).touch()
+    assert calls(dataset, Counting()) == 4
+    [note] = capsys.readouterr().err.splitlines()
+    assert note.startswith(f"Note: nothing is being cached in {cache_folder} ")
 
 
 def test_a_detector_without_a_fingerprint_is_reused_only_on_request_and_only_from_its_last_run(dataset):
