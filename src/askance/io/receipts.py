@@ -5,6 +5,7 @@ A folder's receipt lies in it, and a single file's lies beside it.
 
 import json
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterable
@@ -106,16 +107,26 @@ def refuse_unfinished(path: Path | str) -> None:
             )
 
 
-def refuse_missing_files(folder: Path) -> None:
-    """Refuse an output that lacks some of the files in its receipt, as after an interrupted copy."""
+def refuse_incomplete(folder: Path) -> None:
+    """Refuse an output whose files are missing or cut short, or that a killed run was about to replace."""
     if (receipt := Receipt.read(folder / RECEIPT)) is None:
         return
-    listed = receipt.files.keys() - os.listdir(folder)  # noqa: PTH208
-    if missing := sorted(name for name in listed if not (folder / name).exists()):
+    if (folder / STAGING).exists():
         raise InputError(
-            f"{folder} lacks {len(missing):,} of the {len(receipt.files):,} files that '{receipt.kind}' "
-            f"wrote (first: {missing[0]}). Copy it again, or run that command again"
+            f"{folder} holds an earlier output: the run that replaces it was killed, or is still going. "
+            f"Let that command finish, or run it again. To use the earlier output, delete {folder / STAGING}"
         )
+    for name, signature in receipt.files.items():
+        size = re.match(r"\d{1,18}", str(signature))
+        try:
+            whole = os.stat(f"{folder}/{name}").st_size >= int(size[0] if size else 0)  # noqa: PTH116
+        except (FileNotFoundError, ValueError):
+            whole = False
+        if not whole:
+            raise InputError(
+                f"{folder / name} is missing, or shorter than '{receipt.kind}' wrote it. Copy or write "
+                f"the folder again. If you made the change yourself, delete {folder / RECEIPT}"
+            )
 
 
 def _is_unfinished(folder: Path, *, asked_for: bool) -> bool:

@@ -34,6 +34,8 @@ def root(tmp_path):
 @pytest.fixture
 def predictions(root, tmp_path):
     lidar.detect(lidar.open_dataset(root), perfect(), tmp_path / "predictions")
+    # The tests change these files, so they must count as another program's.
+    (tmp_path / "predictions/.askance-output.json").unlink()
     return tmp_path / "predictions"
 
 

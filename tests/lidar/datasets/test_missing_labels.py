@@ -70,6 +70,13 @@ def test_kitti_labels_in_another_place_are_named(place, tmp_path, run_cli):
     assert f"but there is {root / place}." in run_cli("lidar", "sizes", root).err
 
 
+def test_kitti_labels_that_were_not_unpacked_are_named(tmp_path, run_cli):
+    root = WRITERS["kitti"](tmp_path, toy_drives(1, 1))
+    shutil.make_archive(str(root / "data_object_label_2"), "zip", root, "training/label_2")
+    shutil.rmtree(root / "training/label_2")
+    assert f"but there is {root}/data_object_label_2.zip." in run_cli("lidar", "sizes", root).err
+
+
 def test_a_broken_training_folder_does_not_give_way_to_testing(tmp_path, run_cli):
     root = WRITERS["kitti"](tmp_path, toy_drives(1, 1))
     shutil.rmtree(root / "training/label_2")
@@ -143,14 +150,26 @@ def test_predictions_that_a_stopped_run_left_are_not_scored(tmp_path, run_cli, m
     assert run_cli(*detect).status == run_cli("lidar", "evaluate", root, out).status == 0
 
 
-def test_a_partial_copy_of_our_own_predictions_is_not_scored(tmp_path, run_cli):
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        (Path.unlink, "000000.txt is missing"),
+        (lambda path: path.write_text(""), "shorter than"),
+        (lambda path: (path.parent / ".askance-partial/new").mkdir(parents=True), "was killed"),
+    ],
+)
+def test_our_own_predictions_are_scored_only_if_whole_and_current(damage, named, tmp_path, run_cli):
     root, out = WRITERS["kitti"](tmp_path / "data", toy_drives(1, 4)), tmp_path / "found"
     assert run_cli("lidar", "detect", root, *MODEL, "--out", out).status == 0
-    (lost := min(out.glob("*.txt"))).unlink()
+    damage(min(out.glob("*.txt")))
     audit = ("audit", root, "--predictions", f"clean={out}", "--out", tmp_path / "audit")
     for command in (("evaluate", root, out), audit):
         run = run_cli("lidar", *command)
-        assert (run.status, f"(first: {lost.name})" in run.err) == (2, True)
+        assert (run.status, named in run.err) == (2, True)
+    # The message says what to delete in order to score the files as they are.
+    hidden = Path(run.err.rpartition("delete ")[2].strip())
+    (shutil.rmtree if hidden.is_dir() else Path.unlink)(hidden)
+    assert run_cli("lidar", "evaluate", root, out).status == 0
 
 
 def test_a_dataset_that_a_stopped_run_left_does_not_open(tmp_path, run_cli, monkeypatch):

@@ -13,7 +13,7 @@ import numpy as np
 from askance.arrays import Ints
 from askance.errors import InputError
 from askance.io.files import require_utf8, visible_stems
-from askance.io.receipts import refuse_missing_files, refuse_unfinished
+from askance.io.receipts import refuse_incomplete, refuse_unfinished
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
@@ -182,7 +182,7 @@ class Dataset(ABC):
 
     def _stored_predictions(self, path: Path) -> StoredPredictions:
         refuse_unfinished(path)
-        refuse_missing_files(path)
+        refuse_incomplete(path)
         return self._read_prediction_files(path)
 
     def _detections(self, stored: StoredPredictions) -> Mapping[str, Detections]:

@@ -31,11 +31,11 @@ def has_labels(
     """
     if not os.path.lexists(folder):
         for place in filter(None, (folder.parent, also_in)):
-            for other in sorted(place.glob("[!.]*/")):
+            for other in sorted([*place.glob("[!.]*/"), *place.glob("[!.]*.zip"), *place.glob("[!.]*.tar*")]):
                 if ("label" in other.name.lower() or holds_labels(other)) and written_by(other) is None:
                     raise InputError(
-                        f"{folder} is missing, but there is {other}. If that holds the labels, rename it; "
-                        "if the data has none, move it away"
+                        f"{folder} is missing, but there is {other}. If that holds the labels, rename or "
+                        "unpack it; if the data has none, move it away"
                     )
         return False
     if not folder.exists():

@@ -33,6 +33,8 @@ _IMAGE_SIZES = {
 # The camera has x right, y down and z forward.
 _CAMERA_AXES = np.array([[0.0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
 _NEAREST_DEPTH_M = 0.1
+# The columns of a box that scaling leaves alone: x, y and yaw.
+_PLACE = [0, 1, 6]
 # The sine of the angle by which a camera may be turned from those axes, as roadside ones are.
 _MAX_TURN = 0.35
 _USE_CUSTOM_LAYOUT = "Scans without such a camera belong in the layout for your own clouds"
@@ -137,26 +139,27 @@ class Camera:
 
         An annotated image box is tighter than a projected one, so its edges move as the projection's do.
         """
-        rows = np.flatnonzero(labels.real)
-        changed = (np.abs(self.boxes(labels.values[rows]) - boxes) > 1e-9).any(axis=1)
-        rows, values = rows[changed], labels.values.copy()
+        rows, values = np.flatnonzero(labels.real), labels.values.copy()
+        differing = np.abs(self.boxes(values[rows]) - boxes) > 1e-9
+        changed = differing.any(axis=1)
+        rows, displaced = rows[changed], differing[changed][:, _PLACE].any(axis=1)
         old, new = values[rows], self.rows(labels.names[rows], boxes[changed]).values
         moved = self._clipped(old[:, kitti.IMAGE_BOX] + new[:, kitti.IMAGE_BOX] - self.image_boxes(old))
         usable = (moved[:, 2:] > moved[:, :2]).all(axis=1) & ~labels.lacking_image_box[rows]
         values[rows, kitti.IMAGE_BOX] = np.where(usable[:, None], moved, new[:, kitti.IMAGE_BOX])
         for columns in (kitti.SIZE, kitti.LOCATION):
             values[rows, columns] = new[:, columns]
-        # Alpha is the yaw as seen from the camera. Its annotation is not exact, so the change is added to it.
-        displaced = self.displaced(old, boxes[changed])
-        rows, old, new = rows[displaced], old[displaced], new[displaced]
-        alpha = _wrapped(old[:, kitti.ALPHA] + new[:, kitti.ALPHA] - _alpha(old))
-        values[rows, kitti.ALPHA] = np.where(old[:, kitti.ALPHA] == kitti.NO_ALPHA, kitti.NO_ALPHA, alpha)
-        values[rows, kitti.ROTATION] = new[:, kitti.ROTATION]
+        if displaced.any():
+            # Alpha is the yaw as seen from the camera. Its annotation is not exact, so the change is added.
+            rows, old, new = rows[displaced], old[displaced], new[displaced]
+            alpha = _wrapped(old[:, kitti.ALPHA] + new[:, kitti.ALPHA] - _alpha(old))
+            values[rows, kitti.ALPHA] = np.where(old[:, kitti.ALPHA] == kitti.NO_ALPHA, kitti.NO_ALPHA, alpha)
+            values[rows, kitti.ROTATION] = new[:, kitti.ROTATION]
         return replace(labels, values=values)
 
     def displaced(self, values: Floats, boxes: Floats) -> Mask:
         """Which of the LiDAR `boxes` are turned, or stand elsewhere, compared with label `values`."""
-        return np.asarray((np.abs(self.boxes(values) - boxes)[:, [0, 1, 6]] > 1e-9).any(axis=1))
+        return np.asarray((np.abs(self.boxes(values) - boxes)[:, _PLACE] > 1e-9).any(axis=1))
 
     def text(self) -> str:
         """The calibration in the order that readers who go by line number expect."""

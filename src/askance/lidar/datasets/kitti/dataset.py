@@ -60,9 +60,11 @@ class _Source(NamedTuple):
 
 def new_file(out: Path, folder: str, name: str) -> Path:
     """The path `out/training/FOLDER/NAME`. Its folder is created."""
-    if not (parent := out / f"training/{folder}").is_dir():
-        parent.mkdir(parents=True, exist_ok=True)
-    return parent / name
+    # Making a Path costs about as much as writing a small file, so only one is made.
+    path = out / f"training/{folder}/{name}"
+    if not os.path.isdir(f"{out}/training/{folder}"):  # noqa: PTH112
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def written_labels(scene: Scene, camera: Camera, stored: LabelRows | None) -> LabelRows:
