@@ -105,16 +105,18 @@ def test_edited_files_are_named_but_a_copied_or_touched_output_is_replaced(tmp_p
         write(tmp_path / "out", {}, error=AssertionError("the work began"))
 
 
-def test_scans_are_known_by_size_and_time_without_being_read(tmp_path, monkeypatch):
-    out, scans = tmp_path / "out", {"scans/1.bin": "old", "scans/2.npy": "old"}
-    monkeypatch.setattr("zlib.crc32", lambda *_: pytest.fail("a scan was read"))
+def test_an_edit_late_in_a_scan_is_known_by_its_time_and_receipts_are_reproducible(tmp_path):
+    out, scans = tmp_path / "out", {"scans/1.bin": "a" * 10_000, "scans/2.npy": "old"}
     write(out, scans)
+    first = (out / RECEIPT).read_bytes()
     write(out, scans)
+    assert (out / RECEIPT).read_bytes() == first
     write(shutil.copytree(out, tmp_path / "copy with times"), scans)
-    written_ns = (out / "scans/1.bin").stat().st_mtime_ns
-    (out / "scans/1.bin").write_text("odd")
-    os.utime(out / "scans/1.bin", ns=(written_ns, written_ns + 10**7))
-    with pytest.raises(InputError, match=r"edited.*\n.*scans/1.bin$"):
+    saved_ns = (out / RECEIPT).stat().st_mtime_ns
+    for name, text, time_ns in (("1.bin", "a" * 9_999 + "b", saved_ns + 10**7), ("2.npy", "odd", 0)):
+        (out / "scans" / name).write_text(text)
+        os.utime(out / "scans" / name, ns=(time_ns, time_ns))
+    with pytest.raises(InputError, match=r"edited.*\n.*scans/1.bin\n.*scans/2.npy$"):
         write(out, scans)
 
 

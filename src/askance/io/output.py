@@ -176,12 +176,7 @@ class _EarlierOutput:
         """Refuse if any of these files was edited, else give their signatures."""
         folder = self._receipt_path.parent
         found = signatures(folder, names)
-        if self._receipt.version == 1:
-            # It has no signatures, but was written after all of its files.
-            written_ns = self._receipt_path.stat().st_mtime_ns
-            edited = [name for name in names if os.lstat(f"{folder}/{name}").st_mtime_ns > written_ns]
-        else:
-            edited = [name for name in names if not self._receipt.vouches_for(name, found[name])]
+        edited = self._receipt.edited(self._receipt_path, found)
         _refuse(folder, edited, "edited or copied since Askance wrote there, and would be lost")
         return found
 

@@ -22,7 +22,9 @@ STAGING = ".askance-partial"
 _STAGING_V1 = f"{STAGING}-*-{'[0-9a-f]' * 12}"
 _VERSION = 2
 _BLOCK_BYTES = 1 << 20
+# Only the start of these is checksummed: reading them back would take a fifth as long as making them.
 _SCANS_AND_IMAGES = (".bin", ".npy", ".pcd", ".ply", ".png", ".jpg")
+_SAMPLE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,20 @@ class Receipt:
     def names(self) -> set[str]:
         return {*self.files, *(self.replacing or ())}
 
-    def vouches_for(self, name: str, signature: str) -> bool:
-        return signature in (self.files.get(name), (self.replacing or {}).get(name))
+    def edited(self, path: Path, found: dict[str, str]) -> list[str]:
+        """Those of the files `found`, with their signatures, that have changed since it was saved at `path`.
+
+        A receipt is saved after its files. So a file that has no whole checksum must not be newer than it.
+        """
+        saved_ns, earlier = path.stat().st_mtime_ns if found else 0, self.replacing or {}
+
+        def is_edited(name: str) -> bool:
+            if self.version > 1 and found[name] not in (self.files.get(name), earlier.get(name)):
+                return True
+            by_time = self.version == 1 or name.endswith(_SCANS_AND_IMAGES)
+            return by_time and os.lstat(f"{path.parent}/{name}").st_mtime_ns > saved_ns
+
+        return list(filter(is_edited, found))
 
 
 def file_receipt(path: Path) -> Path:
@@ -72,20 +86,17 @@ def _signature(path: str) -> str:
     status, crc = os.lstat(path), 0
     if not stat.S_ISREG(status.st_mode):
         return "not a regular file"
-    # Reading these back would take a fifth as long as making them.
-    if path.endswith(_SCANS_AND_IMAGES):
-        return f"{status.st_size}@{status.st_mtime_ns}"
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        while block := file.read(min(status.st_size, _BLOCK_BYTES)):
-            crc = zlib.crc32(block, crc)
+        if path.endswith(_SCANS_AND_IMAGES):
+            crc = zlib.crc32(file.read(_SAMPLE_BYTES))
+        else:
+            while block := file.read(min(status.st_size, _BLOCK_BYTES)):
+                crc = zlib.crc32(block, crc)
     return f"{status.st_size}-{crc:08x}"
 
 
 def signatures(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """For some files below `folder`, a text that any edit changes.
-
-    It is the size and the CRC-32, or for scans and images the size and the time of modification.
-    """
+    """The size and CRC-32 of some files below `folder`, by name."""
     return {name: _signature(f"{folder}/{name}") for name in names}
 
 
