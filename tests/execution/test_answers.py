@@ -119,11 +119,12 @@ def test_an_interrupted_run_says_how_to_resume(audit, monkeypatch, stop):
     whole = audit()
     monkeypatch.setenv("STOP_AT", str(2 * whole.calls - 1))
     monkeypatch.setenv("STOP_WITH", str(int(stop)))
-    before = signal.signal(signal.SIGUSR1, lambda *_: 1 / 0)
+    # A shell starts its background jobs with SIGINT ignored.
+    before = signal.signal(stop, signal.default_int_handler if stop == signal.SIGINT else lambda *_: 1 / 0)
     try:
         stopped = audit()
     finally:
-        signal.signal(signal.SIGUSR1, before)
+        signal.signal(stop, before)
     assert (stopped.status in (2, 130), "with --resume to continue" in stopped.err) == (True, True)
     resumed = audit("--resume")
     assert (resumed.figures, resumed.needed) == (whole.figures, whole.needed)

@@ -72,3 +72,18 @@ def test_two_models_cannot_each_have_their_own_helper_of_one_name(two_releases, 
 def test_a_factory_that_exits_is_an_error():
     with pytest.raises(InputError, match="SystemExit"):
         call_factory("sys:exit")
+
+
+@pytest.mark.parametrize("helper", ["shared_name.py", "shared_name/__init__.py"])
+def test_a_model_is_not_given_the_helper_module_of_another(tmp_path, monkeypatch, helper):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for name in ("first", "second"):
+        (tmp_path / name / helper).parent.mkdir(parents=True)
+        (tmp_path / name / helper).write_text(f"def load(): return {name!r}")
+        (tmp_path / name / "model.py").write_text("from shared_name import load")
+    try:
+        assert call_factory(f"{tmp_path}/first/model.py:load")[0] == "first"
+        with pytest.raises(InputError, match="another model has loaded its own 'shared_name'"):
+            call_factory(f"{tmp_path}/second/model.py:load")
+    finally:
+        del sys.modules["shared_name"]

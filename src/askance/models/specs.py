@@ -80,16 +80,23 @@ def _import(name: str) -> ModuleType:
     return _import_file(Path(name).resolve()) if name.endswith(".py") else importlib.import_module(name)
 
 
+def _refuse_shadowed_modules(path: Path) -> None:
+    """Refuse a file whose `import utils` would get the `utils` that a model in another folder has loaded."""
+    others = _model_folders - {path.parent}
+    for neighbour in (*path.parent.glob("*.py"), *path.parent.glob("*/__init__.py")):
+        relative = neighbour.relative_to(path.parent)
+        name = relative.parts[0].removesuffix(".py")
+        loaded = getattr(sys.modules.get(name), "__file__", None)
+        if loaded and name != path.stem and any(Path(loaded) == other / relative for other in others):
+            raise ImportError(f"another model has loaded its own '{name}'; run one of them with cmd:")
+
+
 def _import_file(path: Path) -> ModuleType:
     """Import the file at `path`, even if another module of the same name is already loaded."""
-    for name, module in list(sys.modules.items()):
-        source = Path(getattr(module, "__file__", None) or path.anchor)
-        if source == path:
+    for module in list(sys.modules.values()):
+        if getattr(module, "__file__", None) == str(path):
             return module
-        for home in _model_folders - {path.parent}:
-            for entry in (f"{name}.py", f"{name}/__init__.py"):
-                if source == home / entry and name != path.stem and (path.parent / entry).exists():
-                    raise ImportError(f"another model has loaded its own '{name}'; run one of them with cmd:")
+    _refuse_shadowed_modules(path)
     _model_folders.add(path.parent)
     name = f"{path.stem}_{len(sys.modules)}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
