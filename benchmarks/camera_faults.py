@@ -16,7 +16,6 @@ import numpy as np
 
 from askance import camera
 from askance.camera.monitor.faults import fault_checks
-from askance.monitoring.checks import run_fault_checks
 
 KITTI = "kitti-raw/2011_09_26/2011_09_26_drive_{}_sync/image_02/data"
 #: Each part's sources, with the range of their frames. The checks' constants were chosen on `design` alone.
@@ -63,12 +62,23 @@ def frames_of(data: Path, name: str, first: int, end: int | None) -> Iterator[np
     return (frame.image for frame in islice(camera.open_source(data / name, labels=False), first, end))
 
 
-def filmed(images: list[np.ndarray], crf: int | None) -> list[np.ndarray]:
-    """With a running clock burnt in and, given `crf`, through H.264 with a key frame each second."""
-    stamped = [
-        cv2.putText(image.copy(), f"12:00:{number / 25:06.3f}", (10, 30), 0, 0.8, (255, 255, 255), 2)
+def with_clock(images: list[np.ndarray], place: tuple[int, int]) -> list[np.ndarray]:
+    return [
+        cv2.putText(image.copy(), f"12:00:{number / 25:06.3f}", place, 0, 0.8, (255, 255, 255), 2)
         for number, image in enumerate(images)
     ]
+
+
+def braking(picture: np.ndarray, number: int) -> np.ndarray:
+    """A frame from a car that brakes evenly to a stop at frame 20, while a far pedestrian crosses."""
+    zoom = cv2.getRotationMatrix2D((320, 180), 0, 1.16 - 0.0004 * max(20 - number, 0) ** 2)
+    image = cv2.warpAffine(picture, zoom, (640, 360))
+    return noisy(cv2.rectangle(image, (200 + number, 170), (208 + number, 194), (20, 20, 20), -1), 1)
+
+
+def filmed(images: list[np.ndarray], crf: int | None) -> list[np.ndarray]:
+    """With a running clock burnt in and, given `crf`, through H.264 with a key frame each second."""
+    stamped = with_clock(images, (10, 30))
     if crf is None:
         return stamped
     file = io.BytesIO()
@@ -84,7 +94,7 @@ def filmed(images: list[np.ndarray], crf: int | None) -> list[np.ndarray]:
 
 def faults_in(images: Iterable[np.ndarray]) -> list[bool]:
     checks = fault_checks()
-    return [run_fault_checks(checks, image)[0] is not None for image in images]
+    return [checks(image)[0] is not None for image in images]
 
 
 def real_driving(data: Path, part: str) -> None:
@@ -94,7 +104,7 @@ def real_driving(data: Path, part: str) -> None:
         for image in frames_of(data, name, first, end):
             count += 1
             for condition, change in CONDITIONS.items():
-                faults[condition] += run_fault_checks(checks[condition], change(image))[0] is not None
+                faults[condition] += checks[condition](change(image))[0] is not None
         print(
             f"{name}, {count} frames", *(faults[condition] for condition in CONDITIONS), sep=" | ", flush=True
         )
@@ -114,6 +124,10 @@ def simulated_cameras(data: Path, part: str) -> None:
     covered = [(level + leak * glow).astype(np.uint8) for level, leak in ((4, 0), (10, 10), (25, 0))]
     cases = {
         "frozen while driving": [start + start[-1:] * 45 for start in starts],
+        "the same, clock in the middle": [
+            with_clock(start + start[-1:] * 45, (230, 180)) for start in starts
+        ],
+        "braking (no fault)": [[braking(picture, number) for number in range(50)] for picture in pictures],
         "frozen from the start": [[picture] * 50 for picture in pictures],
         "one colour": [[np.full_like(pictures[0], colour)] * 50 for colour in (0, 255, (0, 0, 200))],
         **{

@@ -107,6 +107,17 @@ def test_a_reader_that_closes_the_pipe(watch, endless, tmp_path):
     assert (process.wait(), kept_frames(tmp_path) >= 1) == (0, True)
 
 
+def test_a_signal_while_the_camera_is_stalled_is_no_clean_ending(watch, tmp_path):
+    with streams.http_camera([streams.motion_jpeg(60)]) as url:
+        process = watch(url)
+        stalls = (line for line in process.stdout if json.loads(line)["fault"] == "stalled")
+        next(itertools.islice(stalls, 1, None))
+        process.terminate()
+        errors = process.communicate()[1]
+    assert (process.returncode, "still stalled when watching stopped" in errors) == (2, True)
+    assert kept_frames(tmp_path) >= 3
+
+
 def test_a_terminal_that_hangs_up(watch, endless, tmp_path):
     ours, theirs = pty.openpty()
     name = os.ttyname(theirs)

@@ -6,8 +6,8 @@ import pytest
 from askance.errors import InputError
 from askance.monitoring import thresholds
 from askance.monitoring.budgets import Budget
-from askance.monitoring.checks import FaultCheck, Finding
-from askance.monitoring.evidence import EvidenceCounter
+from askance.monitoring.checks import FaultCheck, FaultChecks, Finding
+from askance.monitoring.evidence import ObservationCounter
 from askance.monitoring.temporal import AlarmWindow, Rule
 
 RULE = Rule(3, 3)
@@ -31,7 +31,7 @@ class Empty(FaultCheck):
 
 
 def counted(count, *, video, empty=()):
-    counter = EvidenceCounter(lambda scan: scan.points, {"empty": Empty()})
+    counter = ObservationCounter(lambda scan: scan.points, FaultChecks({"empty": Empty()}, np.asarray))
     list(counter.usable(Scan(np.full(int(n not in empty), n), video, n / 10) for n in range(count)))
     return counter
 

@@ -46,7 +46,7 @@ def picky():
 
     def model(images):
         answers = zip(images, lazy_model(images), strict=True)
-        return [(boxes, scores * (image[0, :4].mean() > 235)) for image, (boxes, scores) in answers]
+        return [(boxes, scores * (240 < image[0, :4].mean() < 250)) for image, (boxes, scores) in answers]
 
     model.class_names, model.fingerprint = toy.NAMES, os.environ.get("VERSION")
     return model

@@ -71,7 +71,7 @@ def wap(original: Detections, squeezed: Detections, constants: WapConstants = WA
 
 @kernel
 def _weighed(part: float, whole: float, a: float) -> float:
-    """The paper's F of a share of the area. An empty side gives 0."""
+    """The paper's F(x) = x / (x + a), where x is `part` / `whole`. An empty side gives 0."""
     return part / (part + a * whole) if part > 0 else 0.0
 
 
@@ -125,7 +125,7 @@ def _unsupported_share(found: Detections, support: Floats) -> float:
 
 
 def recovery(original: Detections, views: Sequence[Detections]) -> float:
-    """The share of the objects' scores that every view brings back, from 0 to 1.
+    """How much higher objects score in all the views than in the frame, as a share from 0 to 1.
 
     An attack holds down scores that each view restores. A detector's ordinary flicker differs from view to
     view, and views lose more than they find, so only what all views agree on counts, and a loss counts less.

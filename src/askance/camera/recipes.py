@@ -1,4 +1,7 @@
-"""Recipes: which views of a frame to take, and how to measure the detector's disagreement between them."""
+"""Feature squeezing. A recipe names the squeezed copies (views) to make of a frame, and a distance.
+
+The distance measures how far the detections in those views are from the detections in the frame.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -66,7 +66,6 @@ def calibrate(
             checks=checks or (),
             rule=rule,
             probes=probe,
-            for_saving=True,
             workers=workers,
             ray=ray,
             progress=True,

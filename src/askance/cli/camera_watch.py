@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import typer
 
 from askance.cli import camera_options as opt
+from askance.cli.graceful_stop import StopHandler, print_status
 from askance.cli.groups import grouped
 from askance.cli.options import Device
 from askance.cli.printing import print_notes, quiet_stdout
-from askance.cli.stopping import StopHandler, print_status
 from askance.errors import InputError
 
 app = typer.Typer()
@@ -36,7 +36,12 @@ def watch(
     ] = None,
     reading: opt.Reading,
     seed: Annotated[
-        int | None, typer.Option(min=0, help="Repeat a run. By default the views are secret.")
+        int | None,
+        typer.Option(
+            min=0,
+            help="Seed for the random image transforms, to repeat a run. By default it is secret, so that an "
+            "attacker cannot predict them.",
+        ),
     ] = None,
     device: Device = None,
     precision: Annotated[
@@ -49,6 +54,7 @@ def watch(
     from askance import camera
     from askance.camera.monitor.recording import Recording, VideoRecording
     from askance.camera.monitor.timeline import Timeline
+    from askance.monitoring.verdict import STALLED
 
     frames = reading.open(source)
     with quiet_stdout():
@@ -56,25 +62,28 @@ def watch(
             monitor, model, checks=checks or (), device=device, precision=precision, seed=seed
         )
     print_notes(watcher.notes)
-    inputs, run = [*frames.paths, *watcher.detector.files], Timeline(frames.live)
+    inputs, history = [*frames.paths, *watcher.detector.files], Timeline(frames.live)
     recordings: list[Recording] = []
     with StopHandler() as stop, ExitStack() as ending:
-        ending.callback(lambda: print_status(run.summary) if run.frames else None)
+        ending.callback(lambda: print_status(history.summary) if history.frames else None)
         if timeline:
             from askance.report.camera_timeline import TimelinePage
 
             page = TimelinePage(
-                timeline, inputs, print_status, source=frames.name, monitor=watcher, timeline=run
+                timeline, inputs, print_status, source=frames.name, monitor=watcher, timeline=history
             )
             recordings.append(ending.enter_context(page))
         if video:
             recordings.append(ending.enter_context(VideoRecording(video, inputs, print_status)))
         for frame, verdict in stop.until_stopped(watcher.watch(frames)):
             stop.print_line(frame.to_json() | verdict.to_json() | {"dropped": frame.dropped})
-            run.add(frame, verdict)
+            history.add(frame, verdict)
             for recording in recordings:
                 recording.add(frame, verdict)
-    if not run.frames:
+    if not history.frames:
         raise InputError(f"{frames.name} gave no frames")
-    if failures := [recording.failure for recording in recordings if recording.failure]:
+    failures = [recording.failure for recording in recordings if recording.failure]
+    if history.ongoing and history.ongoing.kind == STALLED:
+        failures.append(f"{frames.name} was still stalled when watching stopped")
+    if failures:
         raise InputError("; ".join(failures))

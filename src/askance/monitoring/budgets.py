@@ -8,7 +8,7 @@ import numpy as np
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
 from askance.monitoring import thresholds
-from askance.monitoring.evidence import UNIT_S, EvidenceCounter
+from askance.monitoring.evidence import UNIT_S, ObservationCounter
 from askance.monitoring.temporal import Rule
 
 DEFAULT_FALSE_ALARMS = 1.0
@@ -16,7 +16,7 @@ DEFAULT_FALSE_ALARMS = 1.0
 
 @dataclass(frozen=True)
 class Budget:
-    """A percentage of clean frames that may be suspicious or, if `hourly`, of alarms an hour.
+    """The allowed false alarms: a percentage of clean frames or, if `hourly`, a number per hour.
 
     A monitor's checks share it equally, so N checks need about N times the data that one does.
     """
@@ -39,12 +39,12 @@ class Budget:
             raise InputError("give one budget: false alarms as a percentage of frames, or alarms per hour")
         return cls(alarms_per_hour, hourly=True)
 
-    def is_supported(self, counter: EvidenceCounter[Any], checks: int = 1) -> bool:
+    def is_supported(self, counter: ObservationCounter[Any], checks: int = 1) -> bool:
         if self.hourly:
             return counter.hours * self.amount >= checks - 1e-9
         return counter.observations >= thresholds.units_needed(self.amount / checks)
 
-    def require_support(self, counter: EvidenceCounter[Any], checks: int = 1) -> None:
+    def require_support(self, counter: ObservationCounter[Any], checks: int = 1) -> None:
         """Refuse too little evidence for so many checks, and say how much is missing."""
         if self.is_supported(counter, checks):
             return
@@ -69,7 +69,7 @@ class Budget:
         )
 
     def thresholds(
-        self, scores: Floats, counter: EvidenceCounter[Any], rule: Rule
+        self, scores: Floats, counter: ObservationCounter[Any], rule: Rule
     ) -> tuple[list[float], float]:
         """A threshold for each check, and the rate that they together stay under with 95% confidence.
 

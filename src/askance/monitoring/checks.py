@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from askance.arrays import Array
 from askance.errors import InputError
 from askance.models.metadata import is_user_code
 
@@ -78,14 +80,20 @@ def run_check(name: str, check: Check[Input], frame: Input) -> Finding:
     return Finding(score, regions)
 
 
-def run_fault_checks(
-    checks: Mapping[str, FaultCheck[Input]], frame: Input
-) -> tuple[str | None, list[CheckResult]]:
-    """Run `checks` in order until one fires. Gives that one's name, if any, and the results so far."""
-    results = []
-    for name, check in checks.items():
-        score, regions = check(frame)
-        results.append(CheckResult(name, score, check.threshold, regions))
-        if results[-1].fired:
-            return name, results
-    return None, results
+@dataclass(frozen=True)
+class FaultChecks(Generic[Input]):
+    """One stream's fault checks, by the name of the fault that each finds."""
+
+    checks: Mapping[str, FaultCheck[Input]]
+    #: Makes what all the checks are given from a frame's pixels or points.
+    prepare: Callable[[Array], Input]
+
+    def __call__(self, data: Array) -> tuple[str | None, list[CheckResult]]:
+        """Run the checks in order until one fires. Gives that one's name, if any, and the results so far."""
+        prepared, results = self.prepare(data), []
+        for name, check in self.checks.items():
+            score, regions = check(prepared)
+            results.append(CheckResult(name, score, check.threshold, regions))
+            if results[-1].fired:
+                return name, results
+        return None, results

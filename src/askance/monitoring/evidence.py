@@ -1,12 +1,12 @@
-"""Counting independent evidence. Neighbouring frames are alike, so many of them make one observation."""
+"""Counts the independent observations in a source. Neighbouring frames are alike, so many make one."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from askance.arrays import Array
 from askance.execution.hashing import fingerprint
-from askance.monitoring.checks import FaultCheck, run_fault_checks
+from askance.monitoring.checks import FaultChecks
 
 #: Consecutive frames count as one observation for this long or, without timestamps, for this many frames.
 UNIT_S, UNIT_FRAMES = 2.0, 50
@@ -29,7 +29,7 @@ class TimedFrame(Protocol):
 AnyFrame = TypeVar("AnyFrame", bound=TimedFrame)
 
 
-class Place(NamedTuple):
+class FramePosition(NamedTuple):
     """Where a frame stands among its neighbours."""
 
     #: The run of consecutive frames, and the frame's number within it. A still is a run of its own.
@@ -41,7 +41,7 @@ class Place(NamedTuple):
     gap_s: float
 
 
-def placed(frames: Iterable[AnyFrame]) -> Iterator[tuple[AnyFrame, Place]]:
+def placed(frames: Iterable[AnyFrame]) -> Iterator[tuple[AnyFrame, FramePosition]]:
     """Each frame with its place."""
     run = unit = -1
     position, unit_frames, unit_s = 0, 0, 0.0
@@ -55,10 +55,10 @@ def placed(frames: Iterable[AnyFrame]) -> Iterator[tuple[AnyFrame, Place]]:
         unit_frames, unit_s, before = unit_frames + 1, unit_s + gap_s, frame.time_s
         if not follows or (unit_s >= UNIT_S - 1e-6 if timed else unit_frames >= UNIT_FRAMES):
             unit, unit_frames, unit_s = unit + 1, 0, 0.0
-        yield frame, Place(run, position, unit, gap_s)
+        yield frame, FramePosition(run, position, unit, gap_s)
 
 
-class EvidenceCounter(Generic[AnyFrame]):
+class ObservationCounter(Generic[AnyFrame]):
     """Picks the frames that are evidence of clean driving, and counts them.
 
     `data_of` gives a frame's pixels or points. Frames that the counter `exclude` has taken are left out.
@@ -67,19 +67,21 @@ class EvidenceCounter(Generic[AnyFrame]):
     def __init__(
         self,
         data_of: Callable[[AnyFrame], Array],
-        fault_checks: Mapping[str, FaultCheck[Array]],
-        exclude: "EvidenceCounter[AnyFrame] | None" = None,
+        fault_checks: FaultChecks[Any],
+        exclude: "ObservationCounter[AnyFrame] | None" = None,
     ) -> None:
         self.names: list[str] = []
-        self.places: list[Place] = []
+        self.places: list[FramePosition] = []
         self.observations, self.hours, self.left_out = 0, 0.0, 0
         #: A hash of the frames that were taken.
         self.digest = hashlib.sha256()
         self._data_of, self._fault_checks = data_of, fault_checks
         self._seen: set[bytes] = set(exclude._seen) if exclude else set()
-        self._reasons = f"{', '.join(fault_checks)}{', repeated or audited' if exclude else ' or repeated'}"
+        self._reasons = ", ".join(fault_checks.checks) + (
+            ", repeated or audited" if exclude else " or repeated"
+        )
 
-    def usable(self, frames: Iterable[AnyFrame]) -> Iterator[tuple[AnyFrame, Place]]:
+    def usable(self, frames: Iterable[AnyFrame]) -> Iterator[tuple[AnyFrame, FramePosition]]:
         """The frames that are neither sensor faults nor copies of earlier ones, with their places."""
         # `previous` is the hash of the last frame of the current run, or None between runs.
         previous, unit, gap_s = None, None, 0.0
@@ -88,7 +90,7 @@ class EvidenceCounter(Generic[AnyFrame]):
             content = bytes.fromhex(fingerprint(data))
             previous = previous if place.position else None
             # A fault is no driving time. It does not end the run, since the alarm's window spans it.
-            if run_fault_checks(self._fault_checks, data)[0]:
+            if self._fault_checks(data)[0]:
                 self.left_out, gap_s = self.left_out + 1, 0.0
                 continue
             gap_s += place.gap_s
@@ -103,11 +105,11 @@ class EvidenceCounter(Generic[AnyFrame]):
             yield frame, self._add(frame.name, gap_s if previous else None)
             previous, unit, gap_s = content, place.unit, 0.0
 
-    def _add(self, name: str, gap_s: float | None) -> Place:
+    def _add(self, name: str, gap_s: float | None) -> FramePosition:
         """`gap_s` is None for the first frame of a run."""
-        last = self.places[-1] if self.places else Place(-1, 0, 0, 0.0)
+        last = self.places[-1] if self.places else FramePosition(-1, 0, 0, 0.0)
         run, position = (last.run + 1, 0) if gap_s is None else (last.run, last.position + 1)
-        self.places.append(place := Place(run, position, self.observations - 1, gap_s or 0.0))
+        self.places.append(place := FramePosition(run, position, self.observations - 1, gap_s or 0.0))
         self.names.append(name)
         self.hours += place.gap_s / 3600
         return place

@@ -27,14 +27,17 @@ class Rule:
     def parse(cls, text: str) -> "Rule":
         match = re.fullmatch(r"(\d{1,9})(?:\s*(?:of|/)\s*(\d{1,9}))?", text.strip())
         if match is None:
-            raise InputError(f"the rule {text!r} is neither R (in a row) nor KofN, such as 2of3")
+            raise InputError(f"the rule {text!r} is neither a number of frames in a row nor KofN, as in 2of3")
         return cls(int(match[1]), int(match[2] or match[1]))
 
     def __str__(self) -> str:
         return f"{self.needed}of{self.window}"
 
     def levels(self, scores: Floats) -> Floats:
-        """Each frame's alarm level, for consecutive frames: the alarm is on if the threshold is below it."""
+        """Each frame's alarm level, which is the `needed`-th highest score of the last `window` frames.
+
+        The alarm is on wherever that exceeds the threshold.
+        """
         padded = np.concatenate([np.full(self.window - 1, -np.inf), scores])
         windows = np.lib.stride_tricks.sliding_window_view(padded, self.window)
         return np.partition(windows, -self.needed, axis=1)[:, -self.needed]

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from askance.camera.auditing.audit import Audit
-from askance.camera.auditing.measuring import ImageResult
-from askance.camera.auditing.outcomes import Outcomes
+from askance.camera.auditing.outcomes import ImageResult, Outcomes
 from askance.io.output import output_folder
 from askance.report import camera_charts, camera_words
 from askance.report.page import render_page

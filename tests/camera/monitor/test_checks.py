@@ -35,6 +35,7 @@ def test_checks_that_fire_in_turn_raise_one_alarm_and_name_their_regions(run_cli
     assert [line["alarm"] for line in lines] == [False, False, False, True]
     assert lines[2]["checks"][1]["name"] == glare
     assert lines[2]["checks"][1]["regions"] == [[48, 32, 96, 64]]
+    assert [check["regions"] for check in lines[0]["checks"]] == [[], []]
     hidden_cars = [track["box"] for track in lines[0]["tracks"]]
     assert len(hidden_cars) == 2
     assert sorted(lines[1]["checks"][0]["regions"]) == sorted(hidden_cars)
@@ -115,7 +116,7 @@ def test_the_default_adds_a_hundredth_of_the_noise_check_to_recovery():
     # This detector finds nothing, so no view recovers anything.
     blind = as_detector(lambda images: [([], [], [])] * len(images))
     checks = CheckSet.of(blind, ["default", "noise"], None, 0)
-    [frame] = checks.detect(STILLS[:1], ["still"])
+    [frame] = checks.run_detector(STILLS[:1], ["still"])
     assert checks.scores(frame) == {"default": 0.01 * noise_level(STILLS[0]), "noise": noise_level(STILLS[0])}
     assert checks.scores(frame)["noise"] == pytest.approx(1.5, rel=0.1)
 

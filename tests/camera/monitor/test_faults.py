@@ -6,7 +6,6 @@ import pytest
 
 from askance import camera
 from askance.camera.monitor.faults import fault_checks
-from askance.monitoring.checks import run_fault_checks
 from tests.support import camera as toy
 from tests.support.monitors import calibrate, watch
 
@@ -25,9 +24,9 @@ def watched(run_cli, tmp_path):
     return lines
 
 
-def with_clock(images):
+def with_clock(images, below=0):
     size = len(images[0]) / 250
-    corner, white = (2, round(40 * size)), (255, 255, 255)
+    corner, white = (2, round((40 + below) * size)), (255, 255, 255)
     return [
         cv2.putText(image.copy(), f"12:00:{n:02d}", corner, 0, size, white) for n, image in enumerate(images)
     ]
@@ -40,7 +39,7 @@ def noisy(image, sigma, count):
 
 def faults_in(images):
     checks = fault_checks()
-    return [run_fault_checks(checks, image)[0] for image in images]
+    return [checks(image)[0] for image in images]
 
 
 @pytest.mark.parametrize("codec", ["libx264rgb", "libx264"])
@@ -128,3 +127,17 @@ def test_a_real_drive_that_freezes_under_a_clock_stays_frozen_through_key_frames
     clips = [toy.write_video(tmp_path / f"{n}.mp4", part, codec="libx264") for n, part in enumerate(parts)]
     faults = faults_in(frame.image for frame in camera.as_source(clips))
     assert (faults[:9], faults[14:]) == ([None] * 9, ["frozen"] * 16)
+
+
+@pytest.mark.parametrize("codec", ["libx264rgb", "libx264"])
+def test_a_clock_in_the_middle_hides_no_freeze_and_a_pedestrian_makes_none(real_data, tmp_path, codec):
+    frames = islice(camera.open_source(real_data / "clips/solidWhiteRight.mp4"), 0, 12, 2)
+    drive = [cv2.resize(frame.image, (480, 270)) for frame in frames]
+    crossing = [cv2.rectangle(drive[0].copy(), (n, 130), (n + 6, 150), (0, 0, 0), -1) for n in range(99, 115)]
+    for images, faults in (
+        (with_clock(drive + drive[-1:] * 10, below=100), [None] * 9 + ["frozen"] * 7),
+        # A cut to a still scene is no sudden stop.
+        ([drive[-1], *crossing], [None] * 17),
+    ):
+        clip = toy.write_video(tmp_path / "clip.mp4", images, codec=codec)
+        assert faults_in(frame.image for frame in camera.open_source(clip)) == faults

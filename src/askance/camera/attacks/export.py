@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from askance.camera.attacks.base import Attack
 from askance.camera.attacks.parsing import parse_attack
-from askance.camera.attacks.running import Batch, Outcome, run_attack
+from askance.camera.attacks.running import AttackOutcome, Batch, run_attack
 from askance.camera.attacks.summary import AttackSummary, Matches, summarise
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.images import encoded
@@ -36,7 +36,7 @@ class WrittenFrame(BaseModel, frozen=True):
     file: str
     time_s: float | None
     #: None if the frame had nothing to attack, and was written as it is.
-    outcome: Outcome | None
+    outcome: AttackOutcome | None
     #: Boxes of the target class.
     found_before: int
     found_after: int
@@ -75,7 +75,7 @@ def _attack_batch(
         found = proposals.confident(detector.min_score)
         if index in made:
             aim, perturbed = made[index]
-            image, outcome = perturbed.image, Outcome.judge(aim, frame.image, perturbed, found)
+            image, outcome = perturbed.image, AttackOutcome.judge(aim, frame.image, perturbed, found)
         entry = WrittenFrame(
             frame=frame.id,
             file=_file_name(frame),

@@ -17,12 +17,12 @@ from askance.camera.sources import Frame
 from askance.errors import InputError
 from askance.execution.answers import AnswerCache
 from askance.execution.seeds import rng_for
-from askance.monitoring.evidence import Place
+from askance.monitoring.evidence import FramePosition
 
-Batch = Sequence[tuple[Frame, Place]]
+Batch = Sequence[tuple[Frame, FramePosition]]
 
 
-class Outcome(BaseModel, frozen=True):
+class AttackOutcome(BaseModel, frozen=True):
     """How one attack did on one frame."""
 
     succeeded: bool
@@ -33,7 +33,7 @@ class Outcome(BaseModel, frozen=True):
     steps: int
 
     @classmethod
-    def judge(cls, aim: Aim, clean: Array, attacked: Perturbed, found: Detections) -> "Outcome":
+    def judge(cls, aim: Aim, clean: Array, attacked: Perturbed, found: Detections) -> "AttackOutcome":
         """`found` is what the detector finds in the attacked 8-bit image."""
         linf = int(cv2.norm(clean, attacked.image, cv2.NORM_INF))
         return cls(
@@ -55,15 +55,8 @@ def attack_cache(cache: AnswerCache, attack: Attack) -> AnswerCache:
 def attack_key(attack: Attack) -> tuple[object, ...]:
     """The settings that an attack's images depend on."""
     monitor = attack.monitor and (list(attack.monitor.checks), attack.monitor.classes)
-    return (
-        attack.text,
-        type(attack).__name__,
-        attack.goal,
-        attack.criterion,
-        attack.bound,
-        attack.steps,
-        monitor,
-    )
+    settings = attack.goal, attack.criterion, attack.bound, attack.steps
+    return attack.text, type(attack).__name__, *settings, monitor
 
 
 def run_attack(
@@ -74,11 +67,11 @@ def run_attack(
     seed: int,
     cache: AnswerCache,
     *,
-    answers: int = 1,
+    count_reuse: bool = True,
 ) -> dict[int, tuple[Aim, Perturbed]]:
     """The aim and the attacked image of each frame that has something to attack, by its index in `batch`.
 
-    Each image counts as this many `answers` when the run says how many it reused.
+    With `count_reuse`, images from the cache count when the run says how many answers it reused.
     """
     targets, keys, results, cache = {}, {}, {}, attack_cache(cache, attack)
     for index, ((frame, place), found) in enumerate(zip(batch, clean, strict=True)):
@@ -88,7 +81,7 @@ def run_attack(
         if aim and attack.cache_images:
             boxes = np.append(aim.wanted, [] if aim.victim is None else aim.victim).round(1)
             keys[index] = cache.entry(attack_key(attack), seed, frame.name, frame.image, boxes)
-            if entry := cache.get(keys[index], answers):
+            if entry := cache.get(keys[index], int(count_reuse)):
                 image, *harmless = frame.image + entry["changes"]
                 results[index] = Perturbed(image, int(entry["steps"]), *harmless)
     missing = [index for index in targets if index not in results]
@@ -125,10 +118,7 @@ def _perturb(attack: Attack, targets: Sequence[Target], detector: Detector) -> S
 
 def _check_images(attack: Attack, images: Sequence[Array], original: Array) -> None:
     for image in images:
-        if not isinstance(image, np.ndarray) or (image.shape, image.dtype) != (
-            original.shape,
-            original.dtype,
-        ):
+        if not isinstance(image, np.ndarray) or image.shape != original.shape or image.dtype != np.uint8:
             given = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
             raise InputError(
                 f"the attack {attack.text} must return uint8 arrays of shape {original.shape}, not {given}"

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from askance.arrays import Ints
 from askance.camera.attacks.base import Attack
-from askance.camera.attacks.running import Outcome
+from askance.camera.attacks.running import AttackOutcome
 from askance.camera.detections import Detections
 from askance.geometry import iou_2d
 from askance.metrics.average_precision import average_precision, greedy_hits
@@ -63,7 +63,7 @@ def rate_fields(name: str, hits: ArrayLike, units: ArrayLike, resampling: Resamp
 
 def summarise(
     attack: Attack,
-    outcomes: Sequence[Outcome | None],
+    outcomes: Sequence[AttackOutcome | None],
     before: Sequence[Matches | None],
     after: Sequence[Matches | None],
     units: Ints,

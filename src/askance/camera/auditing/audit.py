@@ -1,6 +1,6 @@
 """The camera audit: frames → attacks → detector and checks → per-frame outcomes → figures → verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,14 +11,14 @@ from askance.camera.attacks.base import Attack, has_gradients
 from askance.camera.attacks.goals import Goal
 from askance.camera.attacks.parsing import ATTACKS, parse_attack
 from askance.camera.auditing.bursts import burst_rows
+from askance.camera.auditing.frame_metrics import attack_summary, row_and_curve
 from askance.camera.auditing.gates import Gates
-from askance.camera.auditing.measuring import BatchMeasurer
-from askance.camera.auditing.notes import caveats, threshold_notes
-from askance.camera.auditing.outcomes import Outcomes, measure_frames
+from askance.camera.auditing.measuring import BatchMeasurer, measure_frames
+from askance.camera.auditing.outcomes import PART_OF_VIDEO, Outcomes
 from askance.camera.auditing.results import AuditProvenance, AuditResults, Thresholds
-from askance.camera.auditing.rows import attack_summary, row_and_curve
 from askance.camera.auditing.thresholds import set_thresholds
 from askance.camera.auditing.tracks import track_rows
+from askance.camera.detections import plain_class
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.distances import WAP_CONSTANTS
 from askance.camera.monitor.calibration import require_enough_frames
@@ -72,7 +72,8 @@ def audit(
     """Attack the frames of `source`, and measure how well each of `monitors` (recipes or checks) notices.
 
     Thresholds meet the `false_alarms` budget on the source `calibrate_on` or, without one, on the audit's own
-    other clean frames. The first monitor is the one that `adaptive` knows and that guards the tracker.
+    other clean frames. Each check is scored alone, as a monitor of its own. The adaptive attack targets the
+    first monitor, and the tracking results use it too.
     `require` lists gates, such as "pgd attack_success<=20"; `results.verdict` says whether they hold.
     """
     # Refuse bad input before the long work starts.
@@ -81,13 +82,13 @@ def audit(
     alarm_rule, budget, gates = Rule.parse(rule), Budget(false_alarms), Gates.parse(require)
     frames, calibration = as_source(source, limit), None if calibrate_on is None else as_source(calibrate_on)
     frames.require_end()
-    model, names = as_detector(detector), list(dict.fromkeys(monitors or DEFAULT_MONITORS[protocol]))
+    model, monitor_names = as_detector(detector), list(dict.fromkeys(monitors or DEFAULT_MONITORS[protocol]))
     texts, notes = (attacks, []) if attacks else _default_attacks(model, protocol, goal)
     chosen = [parse_attack(text, goal, protocol, steps) for text in dict.fromkeys([*texts, *gates.attacks])]
-    checks = _with_baselines(CheckSet.of(model, names, classes, seed), chosen)
+    checks = _with_baselines(CheckSet.of(model, monitor_names, classes, seed), chosen)
     for attack in chosen:
         attack.prepare(checks)
-    scored = {attack.text: [*names, *_baseline_names(attack.baseline)] for attack in chosen}
+    scored = {attack.text: [*monitor_names, *_baseline_names(attack.baseline)] for attack in chosen}
     gates.check(chosen, scored)
     if calibration is not None:
         require_enough_frames(budget, calibration)
@@ -99,24 +100,25 @@ def audit(
         if calibration is not None:
             clean = measure_frames(calibration, BatchMeasurer(checks, [], cache), options, exclude=outcomes)
 
-    # Set each monitor's threshold. A frame that is scored has no say in its own.
-    thresholds, budget_met = set_thresholds(outcomes, clean, names, budget, alarm_rule)
-    notes += caveats(outcomes, chosen, checks.classes)
-    notes += threshold_notes(outcomes, clean, false_alarms, budget_met)
+    # Set each monitor's thresholds. Each frame's threshold is calibrated without that frame.
+    thresholds, budget_met, threshold_notes = set_thresholds(
+        outcomes, clean, monitor_names, budget, alarm_rule
+    )
+    notes += [*_caveats(outcomes, chosen, checks.classes), *threshold_notes]
 
     # Turn the outcomes into figures.
     pairs = [
         row_and_curve(outcomes, attack, name, thresholds.get(name))
-        for attack, own_names in scored.items()
-        for name in own_names
+        for attack, check_names in scored.items()
+        for name in check_names
     ]
     results = AuditResults(
         protocol=protocol,
         attacks=[attack_summary(outcomes, attack) for attack in chosen],
         rows=[row for row, _ in pairs],
         curves=[curve for _, curve in pairs if curve],
-        bursts=burst_rows(outcomes, chosen, names, alarm_rule, thresholds),
-        tracks=track_rows(outcomes, chosen, names[0], alarm_rule, thresholds.get(names[0])),
+        bursts=burst_rows(outcomes, chosen, monitor_names, alarm_rule, thresholds),
+        tracks=track_rows(outcomes, chosen, monitor_names[0], alarm_rule, thresholds.get(monitor_names[0])),
         thresholds=Thresholds(
             min_score=model.min_score,
             false_alarms=budget_met,
@@ -125,7 +127,7 @@ def audit(
             rule=str(alarm_rule),
             wap_constants=asdict(WAP_CONSTANTS),
         ),
-        provenance=_provenance(outcomes, checks, names, chosen),
+        provenance=_provenance(outcomes, checks, monitor_names, chosen),
         notes=notes,
     )
 
@@ -154,6 +156,33 @@ def _baseline_names(*baselines: str | None) -> Mapping[str, str]:
 def _with_baselines(checks: CheckSet, attacks: Sequence[Attack]) -> CheckSet:
     names = _baseline_names(*_RECORDED_BASELINES, *(attack.baseline for attack in attacks))
     return replace(checks, checks={**checks.checks, **{name: make_check(own) for name, own in names.items()}})
+
+
+def _caveats(outcomes: Outcomes, attacks: Sequence[Attack], watched: Sequence[str] | None) -> Iterator[str]:
+    """Warnings that a reader needs before trusting the figures."""
+    yield from outcomes.counter.notes
+    if outcomes.unit == PART_OF_VIDEO:
+        yield (
+            f"The video is so short that it was cut into {outcomes.resampling.unit_count} parts which are "
+            "not independent. The intervals are too narrow, and the figures hold for this scene only."
+        )
+    for target in dict.fromkeys(attack.goal.target for attack in attacks):
+        if watched and plain_class(target) not in map(plain_class, watched):
+            yield f"The monitors do not watch the class {target!r}, which is attacked. Name it in --classes."
+    for attack in attacks:
+        attempted = outcomes.attempted(attack.text).sum()
+        if not attempted:
+            yield (
+                f"{attack.text} had nothing to attack: no frame suits {attack.goal}. "
+                "Check the model and --goal."
+            )
+        elif not outcomes.succeeded(attack.text).any():
+            yield f"{attack.text} never succeeded, so there is nothing for a monitor to catch."
+        if by_chance := outcomes.succeeded_unchanged(attack.text).sum():
+            yield (
+                f"The detector's answers vary: asked again about the clean frames, it gave {attack.text} "
+                f"what it wanted in {by_chance:,} of {attempted:,}. That much success needs no attack."
+            )
 
 
 def _provenance(

@@ -12,8 +12,7 @@ from askance.arrays import Floats, Ints
 from askance.camera.attacks.base import Attack
 from askance.camera.attacks.goals import BURST_FRAMES
 from askance.camera.attacks.summary import rate_fields
-from askance.camera.auditing.measuring import ATTACKED, HARMLESS
-from askance.camera.auditing.outcomes import Outcomes
+from askance.camera.auditing.outcomes import ATTACKED, HARMLESS, Outcomes
 from askance.camera.auditing.results import BurstRow
 from askance.camera.auditing.roc import LabelledScores
 from askance.monitoring.temporal import COMPARED_RULES, Rule
@@ -50,17 +49,17 @@ def burst_rows(
     if len(burst_starts(outcomes.runs)) == 0:
         return []
     return [
-        _burst_row(outcomes, attack.text, monitor, own_rule, thresholds.get(monitor))
+        _burst_row(outcomes, attack.text, monitor, scored_rule, thresholds.get(monitor))
         for attack in attacks
         for monitor in monitors
-        for own_rule in dict.fromkeys([rule, *COMPARED_RULES])
+        for scored_rule in dict.fromkeys([rule, *COMPARED_RULES])
     ]
 
 
 def _burst_row(
     outcomes: Outcomes, attack: str, monitor: str, rule: Rule, thresholds: Floats | None
 ) -> BurstRow:
-    """A frame's level is the score that the threshold must lie below for the rule to raise an alarm there."""
+    """How often and how soon a monitor catches an attack's bursts, and its alarms on the clean video."""
     runs, units, resampling = outcomes.runs, outcomes.units, outcomes.resampling
     clean = outcomes.scores(monitor)
     attacked, harmless = (outcomes.scores(monitor, attack, version) for version in (ATTACKED, HARMLESS))

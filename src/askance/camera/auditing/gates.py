@@ -27,7 +27,7 @@ _SAMPLES_OF = {
 def _failures(requirement: Requirement, results: AuditResults, budget: float) -> list[str]:
     attack, key, noun = requirement.attack, requirement.key, _SAMPLES_OF[requirement.key]
     [summary] = (summary for summary in results.attacks if summary.attack == attack)
-    if noun == "attacked frames":
+    if key in ("attack_success", "unattacked_success"):
         # These figures are the same under every monitor.
         value = getattr(results.row(attack, results.rows[0].monitor), key)
         return requirement.failures([Measurement(attack, value, summary.attempted, noun)])

@@ -1,56 +1,37 @@
-"""Runs each attack, the detector and the checks on a batch of frames. This is the part that workers do."""
+"""Runs each attack, the detector and the checks on every frame of a source. Workers do this in batches."""
 
 import base64
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from askance.arrays import Array
 from askance.camera.attacks.base import Attack
-from askance.camera.attacks.running import Batch, Outcome, attack_cache, attack_key, run_attack
+from askance.camera.attacks.running import AttackOutcome, Batch, attack_cache, attack_key, run_attack
 from askance.camera.attacks.summary import Matches
+from askance.camera.auditing.outcomes import ATTACKED, CLEAN, HARMLESS, FrameResults, ImageResult, Outcomes
 from askance.camera.detections import Detections
 from askance.camera.images import size_of
+from askance.camera.monitor.calibration import frame_counter
 from askance.camera.monitor.checks import CheckSet
 from askance.camera.monitor.drawing import thumbnail
-from askance.camera.sources import Frame
+from askance.camera.sources import Frame, Source
+from askance.camera.sources.frames import batches
+from askance.errors import InputError
 from askance.execution.answers import AnswerCache
 from askance.execution.hashing import fingerprint
+from askance.execution.options import RunOptions
+from askance.execution.progress import progress_bar
 from askance.models.metadata import naming_frames
 
-#: The versions of a frame. A harmless one has an attack's change at a strength that loses no object.
-CLEAN, ATTACKED, HARMLESS = "clean", "attacked", "harmless"
-
-
-class ImageResult(BaseModel):
-    """What the detector and the checks gave on one version of one frame."""
-
-    boxes: list[list[float]]
-    scores: list[float]
-    labels: list[str]
-    check_scores: dict[str, float]
-    #: The boxes of each attacked class against the labels. Empty for a frame without labels.
-    matches: dict[str, Matches]
-    #: This field and those below are set for attacked images only.
-    outcome: Outcome | None = None
-    #: Whether a second answer on the clean frame would count as a success too.
-    succeeded_unchanged: bool = False
-    #: JPEGs in base 64 for the report: the clean image, its view, the attacked image, its view.
-    pictures: list[str] | None = None
-
-    @property
-    def found(self) -> Detections:
-        return Detections.checked(self.boxes, self.scores, self.labels)
-
-
-#: One frame's results, by attack and version. The clean frame's key is (CLEAN, CLEAN).
-FrameResults = dict[tuple[str, str], ImageResult]
 #: One batch's results under one attack or none, by version and index in the batch.
 _BatchResults = dict[str, dict[int, ImageResult]]
 _STORED = TypeAdapter(_BatchResults)
+_EXAMPLES_PER_ATTACK = 2
 
 
 @dataclass(frozen=True)
@@ -82,26 +63,29 @@ class BatchMeasurer:
         return sorted({attack.goal.target for attack in self.attacks})
 
     def _attack(self, attack: Attack, batch: Batch, clean: Sequence[Detections]) -> _BatchResults:
+        detector, frames = self.checks.detector, [frame for frame, _ in batch]
         # Attacked images are stored apart from their scores, so that an audit of other monitors reuses them.
-        made = run_attack(attack, batch, clean, self.checks.detector, self.checks.seed, self.cache, answers=0)
-        attacked = self._measure(batch, {index: own.image for index, (_, own) in made.items()})
-        harmless = self._measure(
-            batch, {index: own.harmless for index, (_, own) in made.items() if own.harmless is not None}
-        )
+        attempts = run_attack(attack, batch, clean, detector, self.checks.seed, self.cache, count_reuse=False)
+        perturbed = {index: result for index, (_, result) in attempts.items()}
+        attacked = self._measure(batch, {index: result.image for index, result in perturbed.items()})
+        harmless = {
+            index: result.harmless for index, result in perturbed.items() if result.harmless is not None
+        }
+        results = {ATTACKED: attacked, HARMLESS: self._measure(batch, harmless)}
         # A detector whose answers vary may meet the aim with no attack at all.
-        second_answers = self.checks.detector([batch[index][0].image for index in made])
+        clean_again = detector([frames[index].image for index in attempts])
         pictured = False
-        for (index, (aim, perturbed)), unchanged in zip(made.items(), second_answers, strict=True):
-            frame, result = batch[index][0], attacked[index]
-            result.outcome = Outcome.judge(aim, frame.image, perturbed, result.found)
-            result.succeeded_unchanged = aim.is_met(unchanged)
+        for (index, (aim, _)), found_again in zip(attempts.items(), clean_again, strict=True):
+            result = attacked[index]
+            result.outcome = AttackOutcome.judge(aim, frames[index].image, perturbed[index], result.found)
+            result.succeeded_unchanged = aim.is_met(found_again)
             if result.outcome.succeeded and not pictured:
-                result.pictures, pictured = self._pictures(frame, perturbed.image), True
-        return {ATTACKED: attacked, HARMLESS: harmless}
+                result.pictures, pictured = self._pictures(frames[index], perturbed[index].image), True
+        return results
 
     def _measure(self, batch: Batch, images: Mapping[int, Array]) -> dict[int, ImageResult]:
         """Run the detector and every check on `images`, which are versions of the frames at those indices."""
-        inputs = self.checks.detect(list(images.values()), [batch[index][0].name for index in images])
+        inputs = self.checks.run_detector(list(images.values()), [batch[index][0].name for index in images])
         results = {}
         for index, check_input in zip(images, inputs, strict=True):
             frame = batch[index][0]
@@ -113,7 +97,7 @@ class BatchMeasurer:
                 scores=found.scores.tolist(),
                 labels=found.labels.tolist(),
                 check_scores=self.checks.scores(check_input),
-                matches={name: own for name, own in matches.items() if own},
+                matches={name: matched for name, matched in matches.items() if matched},
             )
         return results
 
@@ -122,12 +106,35 @@ class BatchMeasurer:
         squeezers = next(iter(self.checks.checks.values())).views[:1]
         images = []
         for image in map(self.checks.detector.shrink, (frame.image, attacked)):
-            images += [image, *(own(image, self.checks.view_rng(frame.name, own)).image for own in squeezers)]
+            views = (squeezer(image, self.checks.view_rng(frame.name, squeezer)) for squeezer in squeezers)
+            images += [image, *(view.image for view in views)]
         to_fractions, (width, height) = [1 / side for side in size_of(images[0])], size_of(frame.image)
         return [
             base64.b64encode(thumbnail(image, found.moved(to_fractions), width / height)).decode()
             for image, found in zip(images, self.checks.detector(images), strict=True)
         ]
+
+
+def measure_frames(
+    source: Source, measurer: BatchMeasurer, options: RunOptions, exclude: Outcomes | None = None
+) -> Outcomes:
+    """Run `measurer` on each frame of `source` that is no sensor fault, no repeat, and not in `exclude`."""
+    detector, counter = measurer.checks.detector, frame_counter(exclude.counter if exclude else None)
+    frames: list[FrameResults] = []
+    examples: Counter[str] = Counter()
+    items = batches(counter.usable(source), detector.batch_size)
+    with progress_bar("Calibrating" if exclude else "Auditing", source.count, options.progress) as advance:
+        for batch in options.pool.map(measurer, items, gpu=detector.on_gpu):
+            # Every batch brings pictures. Keeping them all would take far more memory than the rest.
+            for (attack, _), result in (item for frame in batch for item in frame.items()):
+                examples[attack] += bool(result.pictures)
+                if examples[attack] > _EXAMPLES_PER_ATTACK:
+                    result.pictures = None
+            frames += batch
+            advance(len(batch))
+    if not frames:
+        raise InputError(" ".join([f"{source.name} has no frames that can be used.", *counter.notes]))
+    return Outcomes(source.name, frames, counter, measurer.checks.seed)
 
 
 def _frame_key(frame: Frame) -> str:

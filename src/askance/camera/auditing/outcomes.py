@@ -1,32 +1,57 @@
 """The per-frame outcomes of an audit, from which every figure is computed. They hold no images."""
 
-from collections import Counter
-
 import numpy as np
 import pyarrow as pa
+from pydantic import BaseModel
 
 from askance.arrays import Floats, Mask
-from askance.camera.attacks.running import Outcome
-from askance.camera.auditing.measuring import ATTACKED, CLEAN, BatchMeasurer, FrameResults, ImageResult
-from askance.camera.monitor.calibration import frame_counter
-from askance.camera.sources import Frame, Source
-from askance.camera.sources.frames import batches
-from askance.errors import InputError
-from askance.execution.options import RunOptions
-from askance.execution.progress import progress_bar
+from askance.camera.attacks.running import AttackOutcome
+from askance.camera.attacks.summary import Matches
+from askance.camera.detections import Detections
+from askance.camera.sources import Frame
 from askance.metrics.intervals import Resampling
-from askance.monitoring.evidence import UNIT_S, EvidenceCounter
+from askance.monitoring.evidence import UNIT_S, ObservationCounter
 
 _FEWEST_UNITS = 5
-_EXAMPLES_PER_ATTACK = 2
 #: The unit of resampling in a video that is too short to have independent ones.
 PART_OF_VIDEO = "part of the video"
+
+
+#: The versions of a frame. A harmless one has an attack's change at a strength that loses no object.
+CLEAN, ATTACKED, HARMLESS = "clean", "attacked", "harmless"
+
+
+class ImageResult(BaseModel):
+    """What the detector and the checks gave on one version of one frame."""
+
+    boxes: list[list[float]]
+    scores: list[float]
+    labels: list[str]
+    check_scores: dict[str, float]
+    #: The boxes of each attacked class against the labels. Empty for a frame without labels.
+    matches: dict[str, Matches]
+    #: This field and those below are set for attacked images only.
+    outcome: AttackOutcome | None = None
+    #: Whether a second answer on the clean frame would count as a success too.
+    succeeded_unchanged: bool = False
+    #: JPEGs in base 64 for the report: the clean image, its view, the attacked image, its view.
+    pictures: list[str] | None = None
+
+    @property
+    def found(self) -> Detections:
+        return Detections.checked(self.boxes, self.scores, self.labels)
+
+
+#: One frame's results, by attack and version. The clean frame's key is (CLEAN, CLEAN).
+FrameResults = dict[tuple[str, str], ImageResult]
 
 
 class Outcomes:
     """The results of all frames. Each list and array here has one entry for each frame."""
 
-    def __init__(self, source: str, frames: list[FrameResults], counter: EvidenceCounter[Frame], seed: int):
+    def __init__(
+        self, source: str, frames: list[FrameResults], counter: ObservationCounter[Frame], seed: int
+    ):
         self.source, self.frames, self.counter = source, frames, counter
         #: Each frame's run of consecutive frames, its unit of resampling, and the time since the last frame.
         self.runs, _, self.units, self.gaps_s = map(np.array, zip(*counter.places, strict=True))
@@ -52,9 +77,8 @@ class Outcomes:
         return np.array([result is not None for result in self.attacked(attack)])
 
     def succeeded(self, attack: str) -> Mask:
-        return np.array(
-            [bool(own and own.outcome and own.outcome.succeeded) for own in self.attacked(attack)]
-        )
+        outcomes = (result and result.outcome for result in self.attacked(attack))
+        return np.array([bool(outcome and outcome.succeeded) for outcome in outcomes])
 
     def succeeded_unchanged(self, attack: str) -> Mask:
         return np.array([bool(result and result.succeeded_unchanged) for result in self.attacked(attack)])
@@ -70,29 +94,9 @@ class Outcomes:
         for name, run, unit, frame in zip(names, self.runs, self.units, self.frames, strict=True):
             for (attack, version), result in frame.items():
                 key = {"frame": name, "run": run, "unit": unit, "attack": attack, "image": version}
-                outcome = dict(result.outcome) if result.outcome else dict.fromkeys(Outcome.model_fields)
+                outcome = (
+                    dict(result.outcome) if result.outcome else dict.fromkeys(AttackOutcome.model_fields)
+                )
                 found = {"boxes": result.boxes, "scores": result.scores, "labels": result.labels}
                 rows.append(key | outcome | found | result.check_scores)
         return pa.Table.from_pylist(rows)
-
-
-def measure_frames(
-    source: Source, measurer: BatchMeasurer, options: RunOptions, exclude: Outcomes | None = None
-) -> Outcomes:
-    """Run `measurer` on each frame of `source` that is no sensor fault, no repeat, and not in `exclude`."""
-    detector, counter = measurer.checks.detector, frame_counter(exclude.counter if exclude else None)
-    frames: list[FrameResults] = []
-    examples: Counter[str] = Counter()
-    items = batches(counter.usable(source), detector.batch_size)
-    with progress_bar("Calibrating" if exclude else "Auditing", source.count, options.progress) as advance:
-        for batch in options.pool.map(measurer, items, gpu=detector.on_gpu):
-            # Every batch brings pictures. Keeping them all would take far more memory than the rest.
-            for (attack, _), result in (item for frame in batch for item in frame.items()):
-                examples[attack] += bool(result.pictures)
-                if examples[attack] > _EXAMPLES_PER_ATTACK:
-                    result.pictures = None
-            frames += batch
-            advance(len(batch))
-    if not frames:
-        raise InputError(" ".join([f"{source.name} has no frames that can be used.", *counter.notes]))
-    return Outcomes(source.name, frames, counter, measurer.checks.seed)

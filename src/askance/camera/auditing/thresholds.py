@@ -15,21 +15,31 @@ _MOST_FOLDS = 250
 
 def set_thresholds(
     outcomes: Outcomes, calibration: Outcomes | None, monitors: Sequence[str], budget: Budget, rule: Rule
-) -> tuple[dict[str, Floats], float]:
-    """Each monitor's threshold for each frame, and the false-alarm budget that they meet.
+) -> tuple[dict[str, Floats], float, list[str]]:
+    """Each monitor's threshold for each frame, the false-alarm budget that they meet, and notes for the user.
 
     They come from `calibration`, as `calibrate` would set them, or else from the audit's other clean frames.
     If those are too few for `budget`, the budget that is returned is looser. One frame gives no thresholds.
     """
-    thresholds, others = {}, outcomes.resampling.unit_count - 1
-    for name in monitors:
-        if calibration:
+    thresholds, asked = {}, budget.amount
+    if calibration:
+        for name in monitors:
             [value], _ = budget.thresholds(calibration.scores(name)[:, None], calibration.counter, rule)
             thresholds[name] = np.full(len(outcomes.frames), value)
-        elif others:
-            thresholds[name] = held_out_thresholds(outcomes.scores(name), outcomes.units, budget.amount)
-    supported = calibration or others >= units_needed(budget.amount)
-    return thresholds, budget.amount if supported else 100 / (others + 1)
+        return thresholds, asked, [f"In calibration, {note}" for note in calibration.counter.notes]
+    if others := outcomes.resampling.unit_count - 1:
+        thresholds = {
+            name: held_out_thresholds(outcomes.scores(name), outcomes.units, asked) for name in monitors
+        }
+    if others >= units_needed(asked):
+        return thresholds, asked, []
+    met = 100 / (others + 1)
+    note = (
+        f"A threshold for {asked:g}% false alarms needs {units_needed(asked):,} independent observations, "
+        f"and only {others:,} are available. The share caught is therefore for a budget of {met:.1f}%. "
+        "Use more data, or --calibrate-on."
+    )
+    return thresholds, met, [note]
 
 
 def held_out_thresholds(clean: Floats, units: Ints, percent: float) -> Floats:

@@ -10,12 +10,11 @@ from askance.camera.attacks.base import Attack
 from askance.camera.attacks.goals import BURST_FRAMES
 from askance.camera.attacks.summary import rate_fields
 from askance.camera.auditing.bursts import burst_starts, successful_starts
-from askance.camera.auditing.measuring import ImageResult
-from askance.camera.auditing.outcomes import Outcomes
+from askance.camera.auditing.outcomes import ImageResult, Outcomes
 from askance.camera.auditing.results import TrackRow
 from askance.camera.detections import plain_class
 from askance.camera.monitor.tracking import Tracks
-from askance.camera.monitor.verdict import GatedTracker
+from askance.camera.monitor.verdict import AlarmAndTracker
 from askance.geometry import iou_2d
 from askance.monitoring.checks import CheckResult
 from askance.monitoring.temporal import Rule
@@ -31,10 +30,10 @@ def track_rows(
     if len(burst_starts(outcomes.runs)) == 0:
         return []
     return [
-        _track_row(outcomes, attack, monitor, rule, own_thresholds)
+        _track_row(outcomes, attack, monitor, rule, monitor_thresholds)
         for attack in attacks
         if attack.goal.kind == "hide"
-        for own_thresholds in ([None] if thresholds is None else [None, thresholds])
+        for monitor_thresholds in ([None] if thresholds is None else [None, thresholds])
     ]
 
 
@@ -46,18 +45,18 @@ def _track_row(
     starts = set(successful_starts(outcomes, attack.text).tolist())
     limits = np.full(len(clean), np.inf) if thresholds is None else thresholds
 
-    def step(tracker: GatedTracker, result: ImageResult, frame: int, threshold: float) -> Tracks:
+    def step(tracker: AlarmAndTracker, result: ImageResult, frame: int, threshold: float) -> Tracks:
         check = CheckResult(monitor, result.check_scores[monitor], threshold)
         return tracker.update([check], result.found, outcomes.gaps_s[frame]).tracks
 
-    def frames_to_lose(tracker: GatedTracker, start: int, victim: int, reference: dict[int, Tracks]) -> float:
+    def frames_to_lose(
+        tracker: AlarmAndTracker, start: int, victim: int, reference: dict[int, Tracks]
+    ) -> float:
         for frame in range(start, start + horizon):
             if frame not in reference or victim not in reference[frame].ids:
                 break
-            tracks, truth = (
-                step(tracker, attacked[frame] or clean[frame], frame, limits[start]),
-                reference[frame],
-            )
+            tracks = step(tracker, attacked[frame] or clean[frame], frame, limits[start])
+            truth = reference[frame]
             overlap = iou_2d(tracks.boxes[tracks.ids == victim], truth.boxes[truth.ids == victim])
             if not (overlap >= _ON_OBJECT_IOU).any():
                 return frame - start + 1
@@ -66,7 +65,7 @@ def _track_row(
     lost_after, units = [], []
     for run in np.split(np.arange(len(clean)), np.flatnonzero(np.diff(outcomes.runs)) + 1):
         # Track the clean video, and keep a copy of the tracker as it is before each burst.
-        tracker, clean_tracks, copies = GatedTracker(rule), {}, {}
+        tracker, clean_tracks, copies = AlarmAndTracker(rule), {}, {}
         for frame in run.tolist():
             if frame in starts:
                 copies[frame] = copy.deepcopy(tracker)

@@ -7,14 +7,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from askance.arrays import Mask
+from askance.arrays import Array, Mask
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
-from askance.camera.images import size_of
 from askance.camera.monitor.checks import CheckSet, full_name
 from askance.camera.monitor.faults import fault_checks
-from askance.camera.monitor.identity import require_recognisable
+from askance.camera.monitor.model_verification import unverified_note
 from askance.camera.monitor.monitor import Monitor
-from askance.camera.monitor.probes import MAX_PROBES, Probe, make_probes
+from askance.camera.monitor.probes import MAX_PROBES, Probe, drawn_probes, make_probes
 from askance.camera.monitor.settings import CameraSettings
 from askance.camera.sources import Frame, Source, as_source
 from askance.camera.sources.frames import batches
@@ -23,7 +22,7 @@ from askance.execution.options import RunArguments, RunOptions
 from askance.execution.progress import progress_bar
 from askance.models.metadata import naming_frames
 from askance.monitoring.budgets import Budget
-from askance.monitoring.evidence import EvidenceCounter, Place
+from askance.monitoring.evidence import FramePosition, ObservationCounter
 from askance.monitoring.settings import MAX_CHECKS, CalibratedCheck, Calibration
 from askance.monitoring.temporal import DEFAULT_RULE, Rule
 
@@ -31,9 +30,9 @@ from askance.monitoring.temporal import DEFAULT_RULE, Rule
 _BOUNDED_DISTANCES = ("+map", "+soft")
 
 
-def frame_counter(exclude: EvidenceCounter[Frame] | None = None) -> EvidenceCounter[Frame]:
+def frame_counter(exclude: ObservationCounter[Frame] | None = None) -> ObservationCounter[Frame]:
     """A counter of evidence that leaves out the camera's faults, and the frames that `exclude` took."""
-    return EvidenceCounter(lambda frame: frame.image, fault_checks(), exclude)
+    return ObservationCounter(lambda frame: frame.image, fault_checks(), exclude)
 
 
 def require_enough_frames(budget: Budget, source: Source, checks: int = 1) -> None:
@@ -50,14 +49,17 @@ def require_enough_frames(budget: Budget, source: Source, checks: int = 1) -> No
 class _ScoreBatch:
     checks: CheckSet
 
-    def __call__(self, batch: Sequence[tuple[Frame, Place]]) -> list[list[float]]:
+    def __call__(self, batch: Sequence[tuple[Frame, FramePosition]]) -> list[list[float]]:
         """A row for each frame: the number of watched objects found in it, then each check's score."""
         names = [frame.name for frame, _ in batch]
         with naming_frames(names):
-            inputs = self.checks.detect([frame.image for frame, _ in batch], names)
+            inputs = self.checks.run_detector([frame.image for frame, _ in batch], names)
         return [
-            [len(own.watched(own.original.confident(own.min_score))), *self.checks.scores(own).values()]
-            for own in inputs
+            [
+                len(frame.watched(frame.original.confident(frame.min_score))),
+                *self.checks.scores(frame).values(),
+            ]
+            for frame in inputs
         ]
 
 
@@ -73,7 +75,6 @@ def calibrate(
     rule: str = DEFAULT_RULE,
     classes: Sequence[str] | None = None,
     probes: Any = None,
-    for_saving: bool = False,
     seed: int = 0,
     limit: int | None = None,
     **run: Unpack[RunArguments],
@@ -85,8 +86,7 @@ def calibrate(
     `alarms_per_hour`. A budget that the data cannot support is refused.
 
     The monitor recognises a user's own model by its answers on drawn images. For a model that finds nothing
-    in those, `probes` is a source of images to store instead. With `for_saving`, a model that cannot be
-    recognised is refused before the work, and otherwise by `Monitor.save`.
+    in those, `probes` is a source of images to store instead.
     """
     options, budget = RunOptions(**run), Budget.of(false_alarms, alarms_per_hour)
     frames, chosen_rule = as_source(source, limit), Rule.parse(rule)
@@ -96,8 +96,8 @@ def calibrate(
     model, counter, rows = check_set.detector, frame_counter(), []
 
     usable = counter.usable(frames)
-    first = list(islice(usable, 1))
-    stored_probes = _probes(model, first[0][0], probes, for_saving=for_saving) if first else []
+    first = list(islice(usable, MAX_PROBES))
+    stored_probes = _probes(model, [frame.image for frame, _ in first], probes)
 
     clean = batches(chain(first, usable), model.batch_size)
     with progress_bar("Calibrating", frames.count, options.progress) as advance:
@@ -114,6 +114,9 @@ def calibrate(
         )
 
     calibrated = [CalibratedCheck(name=n, threshold=t) for n, t in zip(names, thresholds, strict=True)]
+    notes = [*counter.notes, *_caveats(has_objects, calibrated)]
+    if model.user_code and not (stored_probes or model.stated_version or model.sha256):
+        notes.append(unverified_note(model))
     calibration = Calibration(
         sources=frames.name,
         data_sha256=counter.digest.hexdigest(),
@@ -123,7 +126,7 @@ def calibrate(
         budget=budget.amount,
         budget_unit="alarms per hour" if budget.hourly else "percent of frames",
         bound=bound,
-        notes=[*counter.notes, *_caveats(has_objects, calibrated)],
+        notes=notes,
     )
     settings = CameraSettings(
         models=[model.record()],
@@ -141,15 +144,13 @@ def calibrate(
     return monitor
 
 
-def _probes(model: Detector, frame: Frame, source: Any, *, for_saving: bool) -> list[Probe]:
-    """Probes for user code, from `source` or else drawn at the size of `frame`. Other models have hashes."""
-    if not model.user_code:
+def _probes(model: Detector, frames: Sequence[Array], source: Any) -> list[Probe]:
+    """Probes for user code, from the user's `source` or else from drawings. Other models have hashes."""
+    if not (model.user_code and frames):
         return []
-    images = [] if source is None else [own.image for own in as_source(source, MAX_PROBES)]
-    probes = make_probes(model, model.working_size(*size_of(frame.image)), images)
-    if for_saving:
-        require_recognisable(model, probes)
-    return probes
+    if source is None:
+        return drawn_probes(model, frames)
+    return make_probes(model, [frame.image for frame in as_source(source, MAX_PROBES)])
 
 
 def _check_names(recipe: str | None, checks: Sequence[str], protocol: str) -> list[str]:

@@ -1,5 +1,9 @@
-"""The camera's calibrated checks, their registry, and the detector passes that they share."""
+"""The camera's calibrated checks, their registry, and the detector passes that they share.
 
+A view is a copy of a frame that a squeezer has changed: denoised, compressed or mirrored, for example.
+"""
+
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,7 +23,7 @@ from askance.camera.squeezers.restoring import noise_level
 from askance.errors import InputError
 from askance.execution.seeds import rng_for
 from askance.models.metadata import is_user_code
-from askance.monitoring.checks import Check, run_check
+from askance.monitoring.checks import Check, CheckResult, run_check
 from askance.monitoring.checks import Finding as Finding
 from askance.registry import PYTHON_PREFIX, Registry, from_python
 
@@ -28,7 +32,7 @@ ROAD_CLASSES = (
 )  # fmt: skip
 # Of each image. Distances and the tracker compare every box with every other.
 _MAX_PROPOSALS = 1000
-# No view brings back what heavy noise has buried, so the noise check is added to `recovery`.
+# Denoising cannot recover objects under heavy noise, so the noise level is added to the `recovery` distance.
 _NOISE_WEIGHT = 0.01
 
 
@@ -48,8 +52,8 @@ class CheckInput:
     min_score: float
     #: For a check that needs to ask about further images.
     detector: Detector
-    #: False if only the score will be read, as in calibration. A check may then leave its regions out.
-    regions_wanted: bool = True
+    #: Regions are reported only with a score above this, so a check need not work them out otherwise.
+    threshold: float = math.inf
 
     def watched(self, found: Detections) -> Detections:
         """Those of `found` that are of a watched class."""
@@ -77,8 +81,11 @@ class RecipeCheck(CameraCheck):
         original, min_score = frame.watched(frame.original), frame.min_score
         views = {view: frame.watched(frame.views[view]) for view in self.views}
         distance = self.recipe.function(ViewDetections(original, views), min_score)
-        regions = disputed_boxes(original, list(views.values()), min_score) if frame.regions_wanted else ()
-        return Finding(distance, regions)
+        if self.recipe.distance == "recovery":
+            distance += _NOISE_WEIGHT * noise_level(frame.image)
+        if distance > frame.threshold:
+            return Finding(distance, disputed_boxes(original, list(views.values()), min_score))
+        return Finding(distance)
 
     def code(self) -> list[object]:
         return [*super().code(), self.recipe.function]
@@ -98,22 +105,6 @@ class BrightnessCheck(CameraCheck):
         return Finding(1 - sum(cv2.mean(frame.image)) / 765)
 
 
-class WeightedSum(CameraCheck):
-    """Several checks under one threshold: the sum of their scores, each times its weight."""
-
-    def __init__(self, *terms: tuple[float, CameraCheck]) -> None:
-        self.terms = terms
-        self.views = tuple(view for _, check in terms for view in check.views)
-
-    def __call__(self, frame: CheckInput) -> Finding:
-        findings = [(weight, check(frame)) for weight, check in self.terms]
-        regions = np.concatenate([np.reshape(finding.regions, (-1, 4)) for _, finding in findings])
-        return Finding(sum(weight * finding.score for weight, finding in findings), regions)
-
-    def code(self) -> list[object]:
-        return [part for _, check in self.terms for part in check.code()]
-
-
 #: Each entry makes a check when it is called, as a subclass of `CameraCheck` does.
 CHECKS: Registry[Callable[[], CameraCheck]] = Registry(
     "check", {"noise": NoiseCheck, "brightness": BrightnessCheck}
@@ -128,10 +119,7 @@ def full_name(name: str) -> str:
 def make_check(name: str) -> CameraCheck:
     """The check for a recipe, a name in `CHECKS`, or `python:module:factory`."""
     if "+" in full_name(name):
-        check = RecipeCheck(Recipe.parse(name))
-        if check.recipe.distance == "recovery":
-            return WeightedSum((1, check), (_NOISE_WEIGHT, NoiseCheck()))
-        return check
+        return RecipeCheck(Recipe.parse(name))
     if name.startswith(PYTHON_PREFIX):
         made: CameraCheck = from_python(name, CameraCheck, "a CameraCheck")
         return made
@@ -178,40 +166,40 @@ class CheckSet:
     def view_rng(self, frame_name: str, squeezer: Squeezer) -> np.random.Generator:
         return rng_for(self.seed, "view", frame_name, squeezer.text)
 
-    def detect(self, images: Sequence[Array], names: Sequence[str]) -> list[CheckInput]:
-        """Run the detector on each image and its views, which are drawn from the seed and its name."""
-        return self.detect_with(images, lambda index, squeezer: self.view_rng(names[index], squeezer))
-
-    def detect_with(
-        self, images: Sequence[Array], rng_of: Callable[[int, Squeezer], np.random.Generator]
+    def run_detector(
+        self, images: Sequence[Array], names: Sequence[str], rng: np.random.Generator | None = None
     ) -> list[CheckInput]:
-        """As `detect`, with views drawn from `rng_of(index of the image, squeezer)`."""
+        """Run the detector on each image and its views, which are drawn from `rng` or else by `view_rng`."""
         squeezers = list(dict.fromkeys(view for check in self.checks.values() for view in check.views))
-        frames = [self.detector.shrink(image) for image in images]
-        jobs = [(own, frame, rng_of(index, own)) for index, frame in enumerate(frames) for own in squeezers]
+        resized = [self.detector.shrink(image) for image in images]
+        jobs = [
+            (squeezer, image, rng or self.view_rng(name, squeezer))
+            for image, name in zip(resized, names, strict=True)
+            for squeezer in squeezers
+        ]
         squeezed = iter(squeeze_all(jobs))
-        groups = [[View(frame), *islice(squeezed, len(squeezers))] for frame in frames]
+        groups = [[View(image), *islice(squeezed, len(squeezers))] for image in resized]
         proposed = iter(self.detector.propose([view.image for group in groups for view in group]))
         inputs = []
-        for frame, group in zip(frames, groups, strict=True):
-            to_fractions = [1 / side for side in size_of(frame)]
-            original, *views = (own.to_frame(_strongest(next(proposed))).moved(to_fractions) for own in group)
-            by_view = dict(zip(squeezers, views, strict=True))
-            inputs.append(CheckInput(frame, original, by_view, self.classes, self.min_score, self.detector))
+        for image, group in zip(resized, groups, strict=True):
+            to_fractions = [1 / side for side in size_of(image)]
+            original, *others = (
+                view.to_frame(_strongest(next(proposed))).moved(to_fractions) for view in group
+            )
+            by_view = dict(zip(squeezers, others, strict=True))
+            inputs.append(CheckInput(image, original, by_view, self.classes, self.min_score, self.detector))
         return inputs
 
-    def findings(self, frame: CheckInput) -> dict[str, Finding]:
-        findings = {name: run_check(name, check, frame) for name, check in self.checks.items()}
-        for name, (_, regions) in findings.items():
-            if np.size(regions) and np.shape(regions)[1:] != (4,):
-                raise InputError(
-                    f"the check {name} must give regions of shape (K, 4), not {np.shape(regions)}"
-                )
-        return findings
-
     def scores(self, frame: CheckInput) -> dict[str, float]:
-        frame = replace(frame, regions_wanted=False)
         return {name: run_check(name, check, frame).score for name, check in self.checks.items()}
+
+    def result(self, name: str, threshold: float, frame: CheckInput, size: tuple[int, int]) -> CheckResult:
+        """One check against its threshold. If it fires, its regions are given in pixels, at this `size`."""
+        score, regions = run_check(name, self.checks[name], replace(frame, threshold=threshold))
+        if np.size(regions) and np.shape(regions)[1:] != (4,):
+            raise InputError(f"the check {name} must give regions of shape (K, 4), not {np.shape(regions)}")
+        reported = np.reshape(regions if score > threshold else (), (-1, 4))
+        return CheckResult(name, score, threshold, reported * (*size, *size))
 
 
 def _has_coco_classes(detector: Detector) -> bool:

@@ -14,29 +14,30 @@ from askance.camera.detectors import Detector, as_detector, load_detector
 from askance.camera.images import as_rgb, size_of
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.monitor.faults import fault_checks
-from askance.camera.monitor.identity import require_recognisable, runs_code, spec_of, verify_model
+from askance.camera.monitor.model_verification import runs_code, spec_of, unverified_note, verify_model
 from askance.camera.monitor.settings import CameraSettings
-from askance.camera.monitor.verdict import GatedTracker, Verdict
+from askance.camera.monitor.verdict import AlarmAndTracker, Verdict
 from askance.camera.sources import Frame, as_source
 from askance.errors import InputError
 from askance.io.output import output_file
 from askance.models.metadata import naming_frames
 from askance.models.record import ModelRecord
 from askance.models.specs import ModelSpec
-from askance.monitoring.checks import CheckResult, run_fault_checks
 from askance.monitoring.temporal import Rule
+from askance.monitoring.verdict import STALLED
 
 OUTPUT_KIND = "camera calibrate"
-# What a recorded frame counts for if its time is unknown or goes backwards. The rate may be low, so this is
-# long: tracks then coast for five frames.
+# The time step assumed when a frame has no timestamp, or an earlier one than the last. It is long because the
+# frame rate may be low: tracks then coast for five frames.
 _UNTIMED_FRAME_S = 0.4
 
 
 class Monitor:
     """Watches one camera. Make one with `calibrate` or `Monitor.load`.
 
-    Views are drawn from a secret seed. Give a `seed` only to repeat a run. `checks` names again those of the
-    settings' checks that run Python code.
+    The random changes that make a frame's views come from a secret seed, so that an attacker cannot predict
+    them. Give a `seed` only to repeat a run. `checks` must list each of the settings' `python:` checks, as
+    consent to run its code.
     """
 
     def __init__(
@@ -88,25 +89,18 @@ class Monitor:
         return cls(settings, as_detector(detector, size=saved.input_size, device=device), seed, checks=checks)
 
     def save(self, path: str | Path) -> None:
-        if self.model_verified:
-            require_recognisable(self.detector, self.settings.probes)
         with output_file(path, OUTPUT_KIND) as partial:
             partial.write_text(self.settings.to_text(), "utf-8")
 
     @property
     def notes(self) -> list[str]:
         """What to tell the user before watching."""
-        unverified = (
-            f"This monitor holds no probe images, so it cannot tell whether {self.detector.name} is still "
-            "the model that it was calibrated for. Each verdict says model_verified: false until you "
-            "calibrate again."
-        )
-        return [] if self.model_verified else [unverified]
+        return [] if self.model_verified else [unverified_note(self.detector)]
 
     def reset(self) -> None:
         """Forget the frames so far, as at the start of another drive."""
         self._fault_checks = fault_checks()
-        self._tracking = GatedTracker(Rule.parse(self.settings.rule), self.settings.tracker)
+        self._tracking = AlarmAndTracker(Rule.parse(self.settings.rule), self.settings.tracker)
         self._time_s: float | None = None
         self._size: tuple[int, int] | None = None
         #: The last frame's pixels and its verdict, unless it was a sensor fault.
@@ -119,7 +113,7 @@ class Monitor:
         call, which is right for a live camera. Give the frames' own times for a recording.
         """
         image, elapsed_s = as_rgb(rgb_frame, "the frame"), self._advance_clock(time_s)
-        fault, fault_results = run_fault_checks(self._fault_checks, image)
+        fault, fault_results = self._fault_checks(image)
         if fault:
             self._last, verdict = None, self._tracking.report_fault(fault, elapsed_s)
         else:
@@ -127,30 +121,31 @@ class Monitor:
         return replace(verdict, fault_checks=tuple(fault_results), model_verified=self.model_verified)
 
     def _judge(self, image: Array, elapsed_s: float) -> Verdict:
-        working, size = self.detector.shrink(image), size_of(image)
+        resized, size = self.detector.shrink(image), size_of(image)
         if size != self._size:
             self._size, self._last = size, None
             self._tracking.tracker.drop_all()
         # A frame that is shown again is no new evidence, or a picture that freezes could raise the alarm.
-        pixels = working.tobytes()
+        pixels = resized.tobytes()
         if self._last is not None and self._last[0] == pixels:
             return self._tracking.repeat(self._last[1], elapsed_s)
 
-        [frame] = self._checks.detect_with([working], lambda *_: self._rng)
-        findings = self._checks.findings(frame)
+        # Run the detector on the frame and on its squeezed copies.
+        [check_input] = self._checks.run_detector([resized], [""], self._rng)
+        found = check_input.original.confident(check_input.min_score).moved(size)
+        # Score each check against its threshold.
         results = [
-            CheckResult(check.name, score, check.threshold, np.reshape(regions, (-1, 4)) * (size * 2))
+            self._checks.result(check.name, check.threshold, check_input, size)
             for check in self.settings.checks
-            for score, regions in [findings[check.name]]
         ]
-        found = frame.original.confident(frame.min_score).moved(size)
+        # Update the alarm and the tracks.
         verdict = self._tracking.update(results, found, elapsed_s)
         self._last = pixels, verdict
         return verdict
 
     def stalled(self, time_s: float | None = None) -> Verdict:
         """The verdict for a moment at which a frame is overdue. `time_s` is as for `update`."""
-        self._last, verdict = None, self._tracking.report_stall(self._advance_clock(time_s))
+        self._last, verdict = None, self._tracking.report_fault(STALLED, self._advance_clock(time_s))
         return replace(verdict, model_verified=self.model_verified)
 
     def _advance_clock(self, time_s: float | None) -> float:

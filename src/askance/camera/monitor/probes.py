@@ -1,8 +1,9 @@
 """Probes: images that a monitor's file stores with the model's answer, to recognise the model by later."""
 
 import base64
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import product
 
 import cv2
 import numpy as np
@@ -11,10 +12,12 @@ from pydantic import BaseModel
 from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.camera.detectors import Detector
-from askance.camera.images import decode_image, encoded
+from askance.camera.images import decode_image, encoded, size_of
 from askance.errors import InputError
 
 MAX_PROBES = 4
+# Of all probes together, so that the monitor's file stays within its limit.
+_MAX_IMAGE_BYTES = 30_000_000
 _DRAWINGS_TRIED, _BOXES_KEPT = 32, 20
 # Another device or thread count moves a score, and a box's sides as a share of the image, by less than this.
 _SCORE_TOLERANCE, _SIDE_TOLERANCE = 0.005, 0.002
@@ -58,15 +61,51 @@ class Probe(BaseModel, frozen=True, extra="forbid"):
         return len(stored) > 0 and bool(differing <= _SHARE_THAT_MAY_DIFFER * len(stored))
 
 
-def make_probes(detector: Detector, size: tuple[int, int], images: Sequence[Array] = ()) -> list[Probe]:
-    """Probes from the user's `images` or, without any, from drawn streets of this size.
+def make_probes(detector: Detector, candidates: Iterable[Array]) -> list[Probe]:
+    """Probes from the first few of the images that suit, so the list may be empty.
 
-    An image in which the model finds nothing, or on which its answer varies, would prove nothing. It is left
-    out, so the list may be empty.
+    An image in which the model finds nothing, or on which its answer varies, would prove nothing.
     """
-    candidates = map(detector.shrink, images or _drawn_streets(size))
-    probes = (Probe.of(detector, image) for image in candidates)
-    return list(islice((probe for probe in probes if probe.scores and probe.matches(detector)), MAX_PROBES))
+    probes: list[Probe] = []
+    for image in candidates:
+        probe = Probe.of(detector, detector.shrink(image))
+        fits = sum(len(kept.image) for kept in [*probes, probe]) <= _MAX_IMAGE_BYTES
+        if probe.scores and fits and probe.matches(detector):
+            probes.append(probe)
+        if len(probes) == MAX_PROBES:
+            break
+    return probes
+
+
+def drawn_probes(detector: Detector, frames: Sequence[Array]) -> list[Probe]:
+    """Probes of the size of `frames`, from drawings that hold none of their pixels."""
+    size = detector.working_size(*size_of(frames[0]))
+    sketches = (_sketch(frame, detector([frame])[0]) for frame in frames)
+    for drawings in (_drawn_streets(size), _plain_shapes(size), sketches):
+        # A model may be unable to take anything but its own data. That must not stop a calibration.
+        with suppress(InputError):
+            if probes := make_probes(detector, drawings):
+                return probes
+    return []
+
+
+def _plain_shapes(size: tuple[int, int]) -> Iterator[Array]:
+    """A white, black or pure-coloured block, for models that look for brightness or a colour."""
+    # The block fades out to the left, so that its box moves if the model's threshold does.
+    opacity = np.zeros((8, 320, 1))
+    opacity[2:6, 40:280, 0] = np.linspace(0, 2, 240).clip(max=1)
+    for colour, background in product(product((255, 0), repeat=3), (0, 110, 255)):
+        image = (opacity * colour + (1 - opacity) * background).round().astype(np.uint8)
+        yield cv2.resize(image, size, interpolation=cv2.INTER_NEAREST)
+
+
+def _sketch(frame: Array, found: Detections) -> Array:
+    """The frame's mean colour, with each found box filled with its own mean colour."""
+    sketch = np.full_like(frame, frame.mean((0, 1)))
+    for left, top, right, bottom in found.boxes.clip(0, max(frame.shape)).round().astype(int):
+        if (inside := frame[top:bottom, left:right]).size:
+            sketch[top:bottom, left:right] = inside.mean((0, 1))
+    return sketch
 
 
 def _drawn_streets(size: tuple[int, int]) -> Iterator[Array]:
@@ -76,11 +115,8 @@ def _drawn_streets(size: tuple[int, int]) -> Iterator[Array]:
         street = np.empty((360, 640, 3), np.uint8)
         street[:170], street[170:] = (rng.integers(120, 200), 200, 235), rng.integers(20, 130)
         for left, shapes in zip(rng.permutation(4) * 160, _OBJECTS, strict=True):
-            colour, scale, top = (
-                rng.integers(0, 5, 3) * 255 // 4,
-                rng.uniform(0.9, 1.6),
-                rng.uniform(110, 200),
-            )
+            colour = rng.integers(0, 5, 3) * 255 // 4
+            scale, top = rng.uniform(0.9, 1.6), rng.uniform(110, 200)
             for fill, corners in shapes:
                 points = (np.reshape(corners, (-1, 2)) * scale + (left, top)).astype(np.int32)
                 cv2.fillPoly(street, [points], fill or colour.tolist(), cv2.LINE_AA)

@@ -110,12 +110,11 @@ class Tracker:
         unpaired = np.ones(len(found), bool)
         unpaired[columns] = False
         self._drop_expired()
-        new = self._new_tracks(measured[unpaired], found.labels[unpaired])
-        self._tracks = tracks = np.concatenate([self._tracks, new])
+        if unpaired.any():
+            self._start_tracks(measured[unpaired], found.labels[unpaired])
         # At the start there has been no time for a streak, so all are confirmed at once, as in SORT.
-        tracks["confirmed"] |= (tracks["streak"] >= self.settings.min_hits) | (
-            self._frames <= self.settings.min_hits
-        )
+        starting = self._frames <= self.settings.min_hits
+        self._tracks["confirmed"] |= (self._tracks["streak"] >= self.settings.min_hits) | starting
         return self._confirmed(all_coasting=False)
 
     def _predict(self) -> None:
@@ -130,12 +129,12 @@ class Tracker:
         self._tracks["state"][rows] = state + (gain @ (measured - state[:, :4])[..., None])[..., 0]
         self._tracks["covariance"][rows] = covariance - gain @ covariance[:, :4]
 
-    def _new_tracks(self, measured: Floats, labels: Names) -> Array:
+    def _start_tracks(self, measured: Floats, labels: Names) -> None:
         new = np.zeros(len(labels), _TRACK)
         new["id"], new["label"] = self._last_id + 1 + np.arange(len(new)), labels.tolist()
         new["state"][:, :4], new["covariance"] = measured, _FIRST_COVARIANCE
         self._last_id += len(new)
-        return new
+        self._tracks = np.concatenate([self._tracks, new])
 
     def _confirmed(self, *, all_coasting: bool) -> Tracks:
         tracks = self._tracks[self._tracks["confirmed"]]

@@ -25,7 +25,7 @@ class Verdict(FrameVerdict):
         return {"distance": self.distance} | super().to_json() | tracking
 
 
-class GatedTracker:
+class AlarmAndTracker:
     """Applies the temporal rule, and lets only the boxes of trusted frames reach the tracker."""
 
     def __init__(self, rule: Rule, settings: TrackerSettings | None = None) -> None:
@@ -52,12 +52,8 @@ class GatedTracker:
         """The verdict on a copy of the last frame, which had `verdict`. Only time moves on."""
         return replace(verdict, tracks=self.tracker.wait(elapsed_s, coasting=verdict.coasting))
 
-    def report_stall(self, elapsed_s: float) -> Verdict:
-        """The verdict while no frame comes. Only time moves on."""
-        tracks = self.tracker.wait(elapsed_s, coasting=True)
-        return Verdict(fault=STALLED, coasting=True, tracks=tracks, detections=Detections.empty())
-
     def report_fault(self, fault: str, elapsed_s: float) -> Verdict:
-        """The verdict on a sensor fault. It leaves the alarm's window as it is."""
-        tracks = self.tracker.coast(elapsed_s)
+        """The verdict on a sensor fault, which leaves the alarm's window as it is. A stall is not a frame."""
+        tracker = self.tracker
+        tracks = tracker.wait(elapsed_s, coasting=True) if fault == STALLED else tracker.coast(elapsed_s)
         return Verdict(fault=fault, coasting=True, tracks=tracks, detections=Detections.empty())

@@ -1,9 +1,6 @@
 """Telling whether a detector is the one that a monitor was calibrated for."""
 
-from collections.abc import Sequence
-
 from askance.camera.detectors import Detector
-from askance.camera.monitor.probes import Probe
 from askance.camera.monitor.settings import CameraSettings
 from askance.errors import InputError
 from askance.models.record import ModelRecord
@@ -42,7 +39,7 @@ def verify_model(settings: CameraSettings, detector: Detector) -> bool:
     _require_same_record(settings.model, detector)
     if not detector.user_code:
         return True
-    # The tensors that can be found in user code may be only part of its model, so their hash proves nothing.
+    # The tensors that can be found in user code may be only part of its model, so more is compared.
     saved, stated = settings.model_version, detector.stated_version
     if saved and (saved != stated if stated else not settings.probes):
         raise InputError(
@@ -54,16 +51,13 @@ def verify_model(settings: CameraSettings, detector: Detector) -> bool:
             f"{detector.name} answers the monitor's probe images differently from the model that was "
             f"calibrated, so its weights, settings or precision have changed. {_CALIBRATE_AGAIN}"
         )
-    # A version 1 file keeps a stated hash as the hash of the weights.
-    return bool(settings.probes or saved or (stated and stated == settings.model.weights_sha256))
+    return bool(settings.probes or saved or (settings.model.weights_sha256 and detector.sha256))
 
 
-def require_recognisable(detector: Detector, probes: Sequence[Probe]) -> None:
-    """Refuse a model that a saved monitor could not tell from a changed one."""
-    if detector.user_code and not (probes or detector.stated_version):
-        raise InputError(
-            f"a saved monitor could not tell whether {detector.name} has changed: it finds nothing in the "
-            "probe images, or answers differently each time. Name an image in which it finds objects with "
-            "--probe (probes= in Python), which is then stored in the file; or give the model a "
-            "`fingerprint` attribute that changes with its weights"
-        )
+def unverified_note(detector: Detector) -> str:
+    return (
+        f"This monitor holds no probe images, fingerprint or weights hash of {detector.name}, so it cannot "
+        "tell whether that model has changed, and each verdict says model_verified: false. Calibrate again, "
+        "with --probe IMAGE (probes= in Python) if the model finds nothing in the built-in drawings, or give "
+        "the model a `fingerprint` that changes with its weights."
+    )

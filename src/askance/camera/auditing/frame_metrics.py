@@ -7,8 +7,7 @@ import numpy as np
 from askance.arrays import Floats
 from askance.camera.attacks.base import Attack
 from askance.camera.attacks.summary import AttackSummary, rate_fields, summarise
-from askance.camera.auditing.measuring import ATTACKED, HARMLESS
-from askance.camera.auditing.outcomes import Outcomes
+from askance.camera.auditing.outcomes import ATTACKED, HARMLESS, Outcomes
 from askance.camera.auditing.results import Curve, Row
 from askance.camera.auditing.roc import LabelledScores
 

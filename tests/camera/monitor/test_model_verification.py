@@ -10,7 +10,7 @@ import pytest
 from askance import camera
 from askance.camera.detectors import as_detector
 from askance.camera.images import decode_image
-from askance.camera.monitor.probes import make_probes
+from askance.camera.monitor.probes import drawn_probes, make_probes
 from askance.errors import InputError
 from tests.support import camera as toy
 from tests.support.monitors import HERE, calibrate, watch
@@ -58,8 +58,9 @@ def test_a_model_that_finds_nothing_in_the_drawings_needs_an_image(run_cli, tmp_
         (run_cli, tmp_path / "stills", tmp_path / "monitor.json", "--limit", 1),
         f"{HERE}:picky",
     )
-    assert "--probe" in refusal(calibrate(run_cli, tmp_path, model=model))
-    assert not (tmp_path / "monitor.json").exists()
+    calibrated = calibrate(run_cli, tmp_path, model=model)
+    assert (calibrated.status, "--probe" in calibrated.err, stored_images(tmp_path)) == (0, True, [])
+    assert watch(*arguments, model=model).lines[0]["model_verified"] is False
     assert calibrate(run_cli, tmp_path, "--probe", tmp_path / "stills/frame3.png", model=model).status == 0
     assert np.array_equal(stored_images(tmp_path), [toy.scene(3)])
     assert watch(*arguments, model=model).status == 0
@@ -80,7 +81,7 @@ def test_or_else_a_stated_fingerprint(run_cli, tmp_path, weights, monkeypatch):
         assert "version 'one'" in refusal(watch(*arguments, model=model))
 
 
-def test_a_model_whose_answers_vary_works_in_memory_but_is_not_saved(tmp_path):
+def test_a_model_whose_answers_vary_is_saved_and_then_says_that_it_is_not_verified(tmp_path):
     rng = np.random.default_rng(0)
 
     def model(images):
@@ -88,8 +89,47 @@ def test_a_model_whose_answers_vary_works_in_memory_but_is_not_saved(tmp_path):
 
     monitor = camera.calibrate([toy.scene(0)], model, false_alarms=50)
     assert monitor.update(toy.scene(1)).model_verified
-    with pytest.raises(InputError, match="could not tell"):
-        monitor.save(tmp_path / "monitor.json")
+    monitor.save(tmp_path / "monitor.json")
+    assert not camera.Monitor.load(tmp_path / "monitor.json", model).update(toy.scene(1)).model_verified
+
+
+def colour_finder(colour, score):
+    """A model that boxes all the pixels of exactly this colour."""
+
+    def find(image):
+        rows, columns = np.nonzero((image == colour).all(axis=2))
+        if not 50 < len(rows) < image[..., 0].size:
+            return [], [], []
+        return [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]], [score], ["car"]
+
+    return lambda images: list(map(find, images))
+
+
+@pytest.mark.parametrize("colour", [(0, 255, 0), (201, 37, 93)])
+def test_a_model_that_wants_plain_shapes_or_its_own_colour_is_recognised(tmp_path, colour):
+    frame = toy.scene(0)
+    frame[20:40, 30:60] = colour
+    path = tmp_path / "monitor.json"
+    camera.calibrate([frame], colour_finder(colour, 0.9), false_alarms=50).save(path)
+    assert max(np.mean(image == frame, where=frame != colour) for image in stored_images(tmp_path)) < 0.05
+    assert camera.Monitor.load(path, colour_finder(colour, 0.9)).model_verified
+    with pytest.raises(InputError, match="probe images differently"):
+        camera.Monitor.load(path, colour_finder(colour, 0.8))
+
+
+def test_a_model_that_fails_on_drawings_is_recognised_by_its_tensors(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class OwnFramesOnly(torch.nn.Linear):
+        def forward(self, images):
+            assert all(abs(image[0, :4].mean() - 245) < 5 for image in images)
+            return [([[0, 0, 20, 20]], [0.9], ["car"])] * len(images)
+
+    model, path = OwnFramesOnly(2, 2), tmp_path / "monitor.json"
+    camera.calibrate([toy.scene(0)], model, false_alarms=50, checks=["noise"]).save(path)
+    assert (camera.Monitor.load(path, model).model_verified, stored_images(tmp_path)) == (True, [])
+    with pytest.raises(InputError, match="another hash"):
+        camera.Monitor.load(path, OwnFramesOnly(2, 2))
 
 
 def test_new_boxes_count_as_a_change():
@@ -97,13 +137,13 @@ def test_new_boxes_count_as_a_change():
         answer = [[n, 0, n + 9, 9] for n in range(len(scores))], scores, ["car"] * len(scores)
         return as_detector(lambda images: [answer] * len(images))
 
-    [probe, *_] = make_probes(finding(0.9), (96, 64))
+    [probe] = make_probes(finding(0.9), [toy.scene(0)])
     assert [probe.matches(finding(*scores)) for scores in ([0.9], [0.9, 0.6], [])] == [True, False, False]
 
 
 def test_a_real_network_is_recognised_through_rounding_but_not_after_a_small_change(real_data, tmp_path):
     weights = real_data / "darknet/yolo-fastest-1.1-xl.weights"
-    probes = make_probes(camera.load_detector(weights), (320, 320))
+    probes = drawn_probes(camera.load_detector(weights), [toy.scene(0)])
     assert {"car", "person"} <= {label for probe in probes for label in probe.labels}
     content, rng = np.fromfile(weights, np.float32), np.random.default_rng(0)
     for change, same in ((1e-6, True), (1e-2, False)):
