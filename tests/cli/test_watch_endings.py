@@ -118,6 +118,14 @@ def test_a_signal_while_the_camera_is_stalled_is_no_clean_ending(watch, tmp_path
     assert kept_frames(tmp_path) >= 3
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_the_recordings_are_kept_when_standard_output_is_full(watch, tmp_path):
+    with Path("/dev/full").open("w") as full:
+        process = watch(toy.write_video(tmp_path / "drive.mp4", toy.drive(5)), stdout=full)
+    assert "writing standard output failed" in process.communicate()[1]
+    assert (process.returncode, kept_frames(tmp_path)) == (2, 1)
+
+
 def test_a_terminal_that_hangs_up(watch, endless, tmp_path):
     ours, theirs = pty.openpty()
     name = os.ttyname(theirs)

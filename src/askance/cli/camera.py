@@ -135,10 +135,11 @@ def audit(
     frames = reading.open(source, labels=labels or True)
     clean = None if calibrate_on is None else opt.Reading(topic=reading.topic).open(calibrate_on)
     detector = model.load()
+    from askance.execution.options import RunArguments, started
     from askance.report.camera import audit_folder, write_audit
 
     inputs = *frames.paths, *detector.files, *(clean.paths if clean else ())
-    with quiet_stdout(), audit_folder(out, inputs) as folder:
+    with quiet_stdout(), started(RunArguments(**running.arguments)), audit_folder(out, inputs) as folder:
         result = camera.audit(
             frames,
             detector,

@@ -82,7 +82,7 @@ def watch(
                 recording.add(frame, verdict)
     if not history.frames:
         raise InputError(f"{frames.name} gave no frames")
-    failures = [recording.failure for recording in recordings if recording.failure]
+    failures = list(filter(None, [stop.failure, *(recording.failure for recording in recordings)]))
     if history.ongoing and history.ongoing.kind == STALLED:
         failures.append(f"{frames.name} was still stalled when watching stopped")
     if failures:

@@ -19,6 +19,8 @@ class StopHandler:
     """Within its block, Ctrl-C, SIGTERM, a hang-up and a closed standard output only end `until_stopped`."""
 
     _stopped = _interruptible = False
+    #: Why standard output could not be written, unless its reader simply went away.
+    failure: str | None = None
 
     def __enter__(self) -> Self:
         numbers = [signal.SIGINT, signal.SIGTERM]
@@ -56,7 +58,7 @@ class StopHandler:
             yield item
 
     def print_line(self, document: object) -> None:
-        """Print one line of JSON. A closed pipe or a terminal that has gone is a request to stop."""
+        """Print one line of JSON. If that fails, as on a closed pipe, `until_stopped` ends."""
         try:
             print_json(document, one_line=True)
         except OSError as error:
@@ -64,7 +66,7 @@ class StopHandler:
             _discard(sys.stdout)
             self._stopped = True
             if is_file or error.errno not in (errno.EPIPE, errno.EIO, errno.ECONNRESET):
-                raise OSError(error.errno, error.strerror, "standard output") from error
+                self.failure = f"writing standard output failed: {error.strerror}"
 
 
 def print_status(text: str) -> None:

@@ -141,3 +141,22 @@ def test_a_clock_in_the_middle_hides_no_freeze_and_a_pedestrian_makes_none(real_
     ):
         clip = toy.write_video(tmp_path / "clip.mp4", images, codec=codec)
         assert faults_in(frame.image for frame in camera.open_source(clip)) == faults
+
+
+def test_text_or_hot_pixels_anywhere_hide_no_dead_camera(watched):
+    big = cv2.resize(toy.scene(0), (640, 360))
+    covered = noisy(np.full_like(big, 12), 3, 12)
+    hot = np.random.default_rng(0).random(big.shape[:2]) < 1e-4
+    assert faults_in(with_clock(covered, below=100)) == ["blank"] * 12
+    assert faults_in(np.where(hot[..., None], 255, image) for image in covered) == ["blank"] * 12
+    assert faults_in(with_clock([big] * 12, below=100))[4:] == ["frozen"] * 8
+    assert all(line["sensor_fault"] for line in watched(with_clock([BLACK] * 8, below=100))[4:])
+
+
+@pytest.mark.parametrize("top", [10, 170, 300])
+@pytest.mark.parametrize(("width", "height", "speed"), [(80, 50, 8), (24, 20, 2)])
+def test_an_object_that_moves_over_a_still_background_is_no_fault(top, width, height, speed):
+    for background in (np.full((360, 640, 3), 110, np.uint8), cv2.resize(toy.scene(0), (640, 360))):
+        lefts = range(50, 50 + 20 * speed, speed)
+        images = [cv2.rectangle(background.copy(), (x, top, width, height), (255,) * 3, -1) for x in lefts]
+        assert not any(faults_in(images))

@@ -132,6 +132,17 @@ def test_a_model_that_fails_on_drawings_is_recognised_by_its_tensors(tmp_path):
         camera.Monitor.load(path, OwnFramesOnly(2, 2))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_model_whose_scores_vary_a_little_is_never_taken_for_a_changed_one(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+
+    def model(images):
+        return [([[0, 0, 20, 20]], [rng.normal(0.8, 0.01)], ["car"]) for _ in images]
+
+    camera.calibrate([toy.scene(0)], model, false_alarms=50).save(tmp_path / "monitor.json")
+    assert not camera.Monitor.load(tmp_path / "monitor.json", model).model_verified
+
+
 def test_new_boxes_count_as_a_change():
     def finding(*scores):
         answer = [[n, 0, n + 9, 9] for n in range(len(scores))], scores, ["car"] * len(scores)

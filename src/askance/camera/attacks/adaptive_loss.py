@@ -37,8 +37,8 @@ def objective(
     The forward pass uses the real views, and the backward pass a smooth approximation of them (BPDA).
     """
     aims = AimBatch.of([target.aim for target in targets], size_of(targets[0].image), detector)
-    wanted = {plain_class(name) for name in classes or detector.class_names}
-    watched = [index for index, name in enumerate(detector.class_names) if plain_class(name) in wanted]
+    wanted = {plain_class(name) for name in classes or detector.classes}
+    watched = [index for index, name in enumerate(detector.classes) if plain_class(name) in wanted]
 
     def evaluate(images: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         frames = detector.shrink_batch(images)

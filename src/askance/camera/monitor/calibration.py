@@ -115,7 +115,7 @@ def calibrate(
 
     calibrated = [CalibratedCheck(name=n, threshold=t) for n, t in zip(names, thresholds, strict=True)]
     notes = [*counter.notes, *_caveats(has_objects, calibrated)]
-    if model.user_code and not (stored_probes or model.stated_version or model.sha256):
+    if model.user_code and not (stored_probes or model.stated_version or model.weights_sha256):
         notes.append(unverified_note(model))
     calibration = Calibration(
         sources=frames.name,
@@ -138,9 +138,9 @@ def calibrate(
         rule=str(chosen_rule),
         calibration=calibration,
     )
-    monitor = Monitor(settings, model, checks=names)
-    # This is the very object that was calibrated, with or without probes.
-    monitor.model_verified = True
+    # This is the very object that was calibrated, so it need not answer the probes again.
+    monitor = Monitor(settings.model_copy(update={"probes": []}), model, checks=names)
+    monitor.settings, monitor.model_verified = settings, True
     return monitor
 
 

@@ -204,7 +204,7 @@ class CheckSet:
 
 def _has_coco_classes(detector: Detector) -> bool:
     """Most of COCO's names are enough, since its lists differ in spelling: `tv` or `tvmonitor`."""
-    known = {plain_class(name) for name in detector.class_names or ()}
+    known = {plain_class(name) for name in detector.classes or ()}
     return known.issuperset(ROAD_CLASSES) and len(known.intersection(COCO_NAMES)) > len(COCO_NAMES) / 2
 
 

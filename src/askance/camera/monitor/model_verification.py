@@ -19,7 +19,7 @@ def runs_code(saved: ModelRecord) -> bool:
 
 def _require_same_record(saved: ModelRecord, detector: Detector) -> None:
     """Refuse a detector whose hashes or input size differ. Users' code need not have every hash."""
-    hashes = [(saved.weights_sha256, detector.sha256), (saved.source_sha256, detector.source_sha256)]
+    hashes = [(saved.weights_sha256, detector.weights_sha256), (saved.source_sha256, detector.source_sha256)]
     if runs_code(saved) and detector.user_code:
         hashes = [pair for pair in hashes if None not in pair]
     if any(stored != given for stored, given in hashes):
@@ -51,7 +51,7 @@ def verify_model(settings: CameraSettings, detector: Detector) -> bool:
             f"{detector.name} answers the monitor's probe images differently from the model that was "
             f"calibrated, so its weights, settings or precision have changed. {_CALIBRATE_AGAIN}"
         )
-    return bool(settings.probes or saved or (settings.model.weights_sha256 and detector.sha256))
+    return bool(settings.probes or saved or (settings.model.weights_sha256 and detector.weights_sha256))
 
 
 def unverified_note(detector: Detector) -> str:

@@ -18,7 +18,7 @@ from askance.errors import InputError
 MAX_PROBES = 4
 # Of all probes together, so that the monitor's file stays within its limit.
 _MAX_IMAGE_BYTES = 30_000_000
-_DRAWINGS_TRIED, _BOXES_KEPT = 32, 20
+_DRAWINGS_TRIED, _BOXES_KEPT, _REPEATS = 32, 20, 4
 # Another device or thread count moves a score, and a box's sides as a share of the image, by less than this.
 _SCORE_TOLERANCE, _SIDE_TOLERANCE = 0.005, 0.002
 # A box at the model's own cut-off, or tied in suppression, may come or go with the last digit.
@@ -64,17 +64,16 @@ class Probe(BaseModel, frozen=True, extra="forbid"):
 def make_probes(detector: Detector, candidates: Iterable[Array]) -> list[Probe]:
     """Probes from the first few of the images that suit, so the list may be empty.
 
-    An image in which the model finds nothing, or on which its answer varies, would prove nothing.
+    An image in which the model finds nothing would prove nothing. Nor would any, if its answers vary.
     """
     probes: list[Probe] = []
     for image in candidates:
         probe = Probe.of(detector, detector.shrink(image))
-        fits = sum(len(kept.image) for kept in [*probes, probe]) <= _MAX_IMAGE_BYTES
-        if probe.scores and fits and probe.matches(detector):
+        if probe.scores and sum(len(kept.image) for kept in [*probes, probe]) <= _MAX_IMAGE_BYTES:
             probes.append(probe)
         if len(probes) == MAX_PROBES:
             break
-    return probes
+    return probes if all(probe.matches(detector) for probe in probes * _REPEATS) else []
 
 
 def drawn_probes(detector: Detector, frames: Sequence[Array]) -> list[Probe]:
