@@ -20,6 +20,13 @@ class Glare(CameraCheck):
         return Finding(frame.image[height // 2 :, width // 2 :].min(), [[0.5, 0.5, 1, 1]])
 
 
+class Scaled(CameraCheck):
+    """The image's mean, times $GAIN."""
+
+    def __call__(self, frame):
+        return Finding(float(os.environ["GAIN"]) * frame.image.mean())
+
+
 def gamma():
     return Stage(lambda image, power: View((255 * (image / 255) ** power).astype(np.uint8)), 0.8, 0.1, 4)
 

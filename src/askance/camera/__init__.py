@@ -1,5 +1,8 @@
 """Attacks on 2D detectors, and a monitor that notices them.
 
+"The paper", in this package, is "Weighted Average Precision: Adversarial Example Detection in the Visual
+Perception of Autonomous Vehicles".
+
 The public names stand in `__init__.pyi`, and are imported when first used.
 """
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -139,7 +139,7 @@ def audit(
     from askance.report.camera import audit_folder, write_audit
 
     inputs = *frames.paths, *detector.files, *(clean.paths if clean else ())
-    with quiet_stdout(), started(RunArguments(**running.arguments)), audit_folder(out, inputs) as folder:
+    with quiet_stdout(), started(cast(RunArguments, running.arguments)), audit_folder(out, inputs) as folder:
         result = camera.audit(
             frames,
             detector,

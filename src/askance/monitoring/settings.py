@@ -22,6 +22,8 @@ class CalibratedCheck(BaseModel, frozen=True, extra="forbid"):
     #: The text that makes the check. It is spelt out, so the file keeps its meaning if a default changes.
     name: str
     threshold: FiniteFloat
+    #: For a check that runs a user's code: its score on a probe, by which a change to that code is noticed.
+    probe_score: FiniteFloat | None = None
 
 
 class Calibration(BaseModel, frozen=True):

@@ -143,6 +143,15 @@ def test_a_model_whose_scores_vary_a_little_is_never_taken_for_a_changed_one(tmp
     assert not camera.Monitor.load(tmp_path / "monitor.json", model).model_verified
 
 
+def test_a_check_of_ones_own_is_refused_once_it_changes(run_cli, tmp_path, monkeypatch):
+    check = "--check", f"{HERE}:Scaled"
+    arguments = run_cli, tmp_path / "stills", tmp_path / "monitor.json", "--limit", 1, *check
+    monkeypatch.setenv("GAIN", "1")
+    assert (calibrate(run_cli, tmp_path, *check).status, watch(*arguments).status) == (0, 0)
+    monkeypatch.setenv("GAIN", "0.9")
+    assert "so it has changed" in refusal(watch(*arguments))
+
+
 def test_new_boxes_count_as_a_change():
     def finding(*scores):
         answer = [[n, 0, n + 9, 9] for n in range(len(scores))], scores, ["car"] * len(scores)

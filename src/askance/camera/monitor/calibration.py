@@ -1,6 +1,7 @@
 """Making a monitor from clean driving."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Unpack
@@ -13,7 +14,7 @@ from askance.camera.monitor.checks import CheckSet, full_name
 from askance.camera.monitor.faults import fault_checks
 from askance.camera.monitor.model_verification import unverified_note
 from askance.camera.monitor.monitor import Monitor
-from askance.camera.monitor.probes import MAX_PROBES, Probe, drawn_probes, make_probes
+from askance.camera.monitor.probes import MAX_PROBES, Probe, drawn_probes, make_probes, probe_score
 from askance.camera.monitor.settings import CameraSettings
 from askance.camera.sources import Frame, Source, as_source
 from askance.camera.sources.frames import batches
@@ -113,7 +114,12 @@ def calibrate(
             "how it behaves in traffic. Check the model and --classes, or calibrate on driving in traffic"
         )
 
-    calibrated = [CalibratedCheck(name=n, threshold=t) for n, t in zip(names, thresholds, strict=True)]
+    calibrated = [
+        CalibratedCheck(
+            name=name, threshold=threshold, probe_score=_probe_score(check_set, name, stored_probes)
+        )
+        for name, threshold in zip(names, thresholds, strict=True)
+    ]
     notes = [*counter.notes, *_caveats(has_objects, calibrated)]
     if model.user_code and not (stored_probes or model.stated_version or model.weights_sha256):
         notes.append(unverified_note(model))
@@ -151,6 +157,14 @@ def _probes(model: Detector, frames: Sequence[Array], source: Any) -> list[Probe
     if source is None:
         return drawn_probes(model, frames)
     return make_probes(model, [frame.image for frame in as_source(source, MAX_PROBES)])
+
+
+def _probe_score(checks: CheckSet, name: str, probes: Sequence[Probe]) -> float | None:
+    """None also if the check's score varies, or if it cannot take the probe."""
+    with suppress(InputError):
+        scores = {probe_score(checks, name, probes) for _ in range(3)}
+        return scores.pop() if len(scores) == 1 else None
+    return None
 
 
 def _check_names(recipe: str | None, checks: Sequence[str], protocol: str) -> list[str]:

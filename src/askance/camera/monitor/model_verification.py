@@ -1,6 +1,10 @@
-"""Telling whether a detector is the one that a monitor was calibrated for."""
+"""Telling whether a detector and checks are the ones that a monitor was calibrated for."""
+
+import math
 
 from askance.camera.detectors import Detector
+from askance.camera.monitor.checks import CheckSet
+from askance.camera.monitor.probes import probe_score
 from askance.camera.monitor.settings import CameraSettings
 from askance.errors import InputError
 from askance.models.record import ModelRecord
@@ -52,6 +56,18 @@ def verify_model(settings: CameraSettings, detector: Detector) -> bool:
             f"calibrated, so its weights, settings or precision have changed. {_CALIBRATE_AGAIN}"
         )
     return bool(settings.probes or saved or (settings.model.weights_sha256 and detector.weights_sha256))
+
+
+def verify_checks(settings: CameraSettings, checks: CheckSet) -> None:
+    """Refuse a user's check whose score on the probe has moved by more than rounding explains."""
+    for check in settings.checks:
+        if check.probe_score is None or (score := probe_score(checks, check.name, settings.probes)) is None:
+            continue
+        if not math.isclose(score, check.probe_score, rel_tol=0.02, abs_tol=0.02 * abs(check.threshold)):
+            raise InputError(
+                f"the check {check.name} scores {score:g} on the monitor's probe image, and scored "
+                f"{check.probe_score:g} when it was calibrated, so it has changed: calibrate again"
+            )
 
 
 def unverified_note(detector: Detector) -> str:

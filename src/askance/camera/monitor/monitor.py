@@ -14,7 +14,13 @@ from askance.camera.detectors import Detector, as_detector, load_detector
 from askance.camera.images import as_rgb, size_of
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.monitor.faults import fault_checks
-from askance.camera.monitor.model_verification import runs_code, spec_of, unverified_note, verify_model
+from askance.camera.monitor.model_verification import (
+    runs_code,
+    spec_of,
+    unverified_note,
+    verify_checks,
+    verify_model,
+)
 from askance.camera.monitor.settings import CameraSettings
 from askance.camera.monitor.verdict import AlarmAndTracker, Verdict
 from askance.camera.sources import Frame, as_source
@@ -56,6 +62,7 @@ class Monitor:
         self.settings, self.detector, self._rng = settings, detector, np.random.default_rng(seed)
         made = {check.name: make_check(check.name) for check in settings.checks}
         self._checks = CheckSet(detector, made, settings.classes, settings.min_score)
+        verify_checks(settings, self._checks)
         self.reset()
 
     @classmethod

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 
 import cv2
@@ -13,7 +14,9 @@ from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.camera.detectors import Detector
 from askance.camera.images import decode_image, encoded, size_of
+from askance.camera.monitor.checks import CheckSet
 from askance.errors import InputError
+from askance.models.metadata import is_user_code
 
 MAX_PROBES = 4
 # Of all probes together, so that the monitor's file stays within its limit.
@@ -40,12 +43,15 @@ class Probe(BaseModel, frozen=True, extra="forbid"):
         png = encoded(image, ".png", cv2.IMWRITE_PNG_COMPRESSION, 6) if len(found) else b""
         return cls(image=base64.b64encode(png).decode(), **strongest.to_json())
 
-    def matches(self, detector: Detector) -> bool:
-        """Whether `detector` gives the stored answer."""
+    def pixels(self) -> Array:
         try:
-            image = decode_image(base64.b64decode(self.image), "a probe")
+            return decode_image(base64.b64decode(self.image), "a probe")
         except ValueError as error:
             raise InputError(f"a probe's image is damaged: {error}") from error
+
+    def matches(self, detector: Detector) -> bool:
+        """Whether `detector` gives the stored answer."""
+        image = self.pixels()
         stored = Detections.checked(self.boxes, self.scores, self.labels, source="a probe")
         [found] = detector.propose([image])
         # Both sides are compared down to the same score, so that new boxes count as well as lost ones.
@@ -86,6 +92,16 @@ def drawn_probes(detector: Detector, frames: Sequence[Array]) -> list[Probe]:
             if probes := make_probes(detector, drawings):
                 return probes
     return []
+
+
+def probe_score(checks: CheckSet, name: str, probes: Sequence[Probe]) -> float | None:
+    """A check's score on a fixed image. None for a built-in check, and for a user's model without probes."""
+    alone = replace(checks, checks={name: checks.checks[name]}, seed=0)
+    if not any(map(is_user_code, alone.code())) or (checks.detector.user_code and not probes):
+        return None
+    image = probes[0].pixels() if probes else next(_drawn_streets((640, 360)))
+    [check_input] = alone.run_detector([image], ["probe"])
+    return alone.scores(check_input)[name]
 
 
 def _plain_shapes(size: tuple[int, int]) -> Iterator[Array]:
