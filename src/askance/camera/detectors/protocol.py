@@ -73,14 +73,6 @@ class Detector(ABC):
     def stated_version(self) -> str | None:
         return self.metadata.version
 
-    @property
-    def sha256(self) -> str | None:
-        return self.weights_sha256
-
-    @property
-    def class_names(self) -> Sequence[str]:
-        return self.classes or ()
-
     def cache_fingerprint(self) -> str | None:
         """A hash of all that the answers depend on. None for user code that states no `fingerprint`."""
         if not self.user_code:
