@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -52,6 +53,14 @@ def _find_config(weights: Path, name: str) -> Path | None:
     if len(below) != 1:
         raise InputError(f"no configuration file {name!r}, here or beside {weights}")
     return below[0]
+
+
+def load_in_worker(load: Callable[[], Any], name: str, weights_version: str | None) -> Any:
+    """Load a detector again, and refuse it unless it has the `weights_version` that the main process saw."""
+    detector = load()
+    if detector.weights_version != weights_version:
+        raise InputError(f"a worker loaded different weights for {name}; do not change them during a run")
+    return detector
 
 
 def call_factory(target: str) -> tuple[Any, Path | None]:

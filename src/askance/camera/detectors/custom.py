@@ -12,8 +12,7 @@ from askance.errors import InputError
 from askance.execution.hashing import fingerprint
 from askance.models.class_names import label_names
 from askance.models.metadata import Metadata, UserModel
-from askance.models.python import PythonModel, calling, read_metadata
-from askance.models.torch_modules import held_modules
+from askance.models.python import PythonModel, calling, held_modules, read_metadata
 
 
 def tensor_hashes(module: Any) -> dict[str, str]:

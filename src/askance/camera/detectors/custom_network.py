@@ -9,8 +9,7 @@ from askance.camera.detectors.custom import CustomDetector, refuse_bad_scores
 from askance.camera.detectors.network import Candidates, NetworkDetector
 from askance.errors import InputError
 from askance.models.devices import Runtime
-from askance.models.python import calling
-from askance.models.torch_modules import held_modules
+from askance.models.python import calling, held_modules
 
 
 class CustomNetworkDetector(CustomDetector, NetworkDetector):

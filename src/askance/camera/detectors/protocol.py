@@ -21,6 +21,7 @@ from askance.geometry import nms_2d
 from askance.models.metadata import Metadata, is_user_code
 from askance.models.python import read_metadata
 from askance.models.record import ModelRecord
+from askance.models.specs import load_in_worker
 
 #: The score from which a box counts as found.
 MIN_SCORE = 0.5
@@ -73,6 +74,11 @@ class Detector(ABC):
     def stated_version(self) -> str | None:
         return self.metadata.version
 
+    @property
+    def weights_version(self) -> str | None:
+        # Not the hash of a user's modules: random weights differ at each load.
+        return self.stated_version if self.user_code else self.weights_sha256
+
     def cache_fingerprint(self) -> str | None:
         """A hash of all that the answers depend on. None for user code that states no `fingerprint`."""
         if not self.user_code:
@@ -102,7 +108,7 @@ class Detector(ABC):
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self.reload is None:
             return super().__reduce_ex__(protocol)
-        return _load_again, (self.reload, _version(self)), {"min_score": self.min_score}
+        return load_in_worker, (self.reload, self.name, self.weights_version), {"min_score": self.min_score}
 
     def _settings_fingerprint(self) -> str:
         """A hash of everything around the model: its settings, this package's code and the libraries."""
@@ -157,20 +163,6 @@ class Detector(ABC):
         if names and not indices:
             raise InputError(f"{self.name} has no class {name!r}. Its classes are: {', '.join(names)}")
         return indices
-
-
-def _version(detector: Detector) -> str | None:
-    # The hash of a user's modules is not compared: random weights differ at each load.
-    return detector.stated_version if detector.user_code else detector.weights_sha256
-
-
-def _load_again(load: Callable[[], Detector], version: str | None) -> Detector:
-    detector = load()
-    if _version(detector) != version:
-        raise InputError(
-            f"a worker loaded different weights for {detector.name}; do not change them during a run"
-        )
-    return detector
 
 
 def select_boxes(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from askance.models.command import CommandModel
 from askance.models.metadata import is_user_code
 from askance.models.python import PythonModel
 from askance.models.record import ModelRecord
-from askance.models.specs import ModelSpec, call_factory
+from askance.models.specs import ModelSpec, call_factory, load_in_worker
 
 #: Whatever the API takes as a detector: a model's name, a Detector, or a callable on a list of clouds.
 AnyDetector = str | Path | Callable[..., Any]
@@ -37,27 +38,21 @@ class LoadedDetector:
     def user_code(self) -> bool:
         return self.model.startswith(("python:", "cmd:"))
 
+    @property
+    def weights_version(self) -> str | None:
+        # Not the card's fingerprint, which also covers the machine, and a cluster's machines may differ.
+        if isinstance(self.detector, CustomDetector):
+            return self.detector.adapter.metadata.version
+        return self.card.weights_sha256
+
     def __call__(self, clouds: Sequence[Floats], /) -> list[Detections]:
         return self.detector(clouds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker sees only the GPU that it was given.
         device = self.device and self.device.partition(":")[0]
-        return _load_again, (self.model, device, self.precision, _version(self.detector))
-
-
-def _version(detector: Detector) -> str | None:
-    # Not the card's fingerprint, which also covers the machine, and a cluster's machines may differ.
-    if isinstance(detector, CustomDetector):
-        return detector.adapter.metadata.version
-    return detector.card.weights_sha256
-
-
-def _load_again(model: str, device: str | None, precision: str, version: str | None) -> LoadedDetector:
-    loaded = load_detector(model, device, precision)
-    if _version(loaded.detector) != version:
-        raise InputError(f"a worker loaded different weights for {model}; do not change them during a run")
-    return loaded
+        load = partial(load_detector, self.model, device, self.precision)
+        return load_in_worker, (load, self.model, self.weights_version)
 
 
 def load_detector(model: str | Path, device: str | None = None, precision: str = "float32") -> LoadedDetector:

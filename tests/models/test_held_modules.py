@@ -4,7 +4,7 @@ from types import MethodType
 import pytest
 import torch
 
-from askance.models.torch_modules import evaluating, held_modules
+from askance.models.python import calling, held_modules
 
 NET = torch.nn.Sequential(torch.nn.BatchNorm1d(1))
 
@@ -39,7 +39,7 @@ def closure(net, scaled=False):
     ],
 )
 def test_a_held_module_learns_nothing_and_is_handed_back_training(model):
-    with evaluating(model):
+    with calling(model, "model"):
         model([torch.rand(4, 1)])
     assert (NET[0].num_batches_tracked, NET.training, NET[0].training) == (0, True, True)
 
