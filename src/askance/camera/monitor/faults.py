@@ -133,11 +133,12 @@ class FrozenCheck(FaultCheck[Sample]):
         A clock is small and stays in its place. An object moves on: one side of it reaches new ground, and
         the opposite side moves too.
         """
-        rows, columns = np.asarray(strong.any(axis=(1, 2))), strong.any(axis=(0, 2))
+        rows = np.asarray(strong.any(axis=(1, 2)))
         if _share(rows) > self._CLOCK_SHARE and self._count == 0:
             self._reaches.clear()
         if not 0 < _share(rows) <= self._CLOCK_SHARE:
             return np.zeros_like(rows)
+        columns = strong.any(axis=(0, 2))
         (top, bottom), (left, right) = np.flatnonzero(rows)[[0, -1]], np.flatnonzero(columns)[[0, -1]]
         reach, earlier = np.array([[-top, bottom], [-left, right]]), list(self._reaches)
         self._reaches.append(reach)
