@@ -37,10 +37,12 @@ def forked(arguments, prepare=lambda: None):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def kill_before(change):
+def kill_before(change, in_cache):
     changes, others = itertools.count(), itertools.count()
 
     def count(event, arguments):
+        if not in_cache and event in ("open", "os.rename") and str(arguments[0]).startswith(str(CACHE)):
+            return
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         sampled = (writes or event in _OTHER_CHANGES) and next(others) % _ONE_IN == 3
         if (sampled or event == "os.rename") and next(changes) == change:
@@ -86,7 +88,8 @@ def faults(arguments, earlier_arguments):
     for start in (None, earlier):
         for change in itertools.count():
             start_from(start)
-            if (status := forked(arguments, kill_before(change))) != -signal.SIGKILL:
+            # The cache fills in the same way from both starts, so it is broken only from the first.
+            if (status := forked(arguments, kill_before(change, start is None))) != -signal.SIGKILL:
                 assert (status, change > 0) == (0, True)
                 break
             left = content(hidden=False)
