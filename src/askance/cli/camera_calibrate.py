@@ -66,6 +66,7 @@ def calibrate(
             checks=checks or (),
             rule=rule,
             probes=probe,
+            will_save=True,
             workers=workers,
             ray=ray,
             progress=True,

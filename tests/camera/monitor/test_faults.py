@@ -153,6 +153,13 @@ def test_text_or_hot_pixels_anywhere_hide_no_dead_camera(watched):
     assert all(line["sensor_fault"] for line in watched(with_clock([BLACK] * 8, below=100))[4:])
 
 
+@pytest.mark.parametrize("corner", [(10, 10), (540, 300)])
+def test_a_solid_logo_hides_no_covered_lens(corner):
+    covered = noisy(np.full((360, 640, 3), 12, np.uint8), 3, 8)
+    images = [cv2.rectangle(image, (*corner, 90, 50), (230, 60, 60), -1) for image in covered]
+    assert faults_in(images)[1:] == ["blank"] * 7
+
+
 @pytest.mark.parametrize("top", [10, 170, 300])
 @pytest.mark.parametrize(("width", "height", "speed"), [(80, 50, 8), (24, 20, 2)])
 def test_an_object_that_moves_over_a_still_background_is_no_fault(top, width, height, speed):

@@ -59,8 +59,8 @@ def test_a_model_that_finds_nothing_in_the_drawings_needs_an_image(run_cli, tmp_
         f"{HERE}:picky",
     )
     calibrated = calibrate(run_cli, tmp_path, model=model)
-    assert (calibrated.status, "--probe" in calibrated.err, stored_images(tmp_path)) == (0, True, [])
-    assert watch(*arguments, model=model).lines[0]["model_verified"] is False
+    assert "--probe" in refusal(calibrated)
+    assert not (tmp_path / "monitor.json").exists()
     assert calibrate(run_cli, tmp_path, "--probe", tmp_path / "stills/frame3.png", model=model).status == 0
     assert np.array_equal(stored_images(tmp_path), [toy.scene(3)])
     assert watch(*arguments, model=model).status == 0
@@ -81,7 +81,7 @@ def test_or_else_a_stated_fingerprint(run_cli, tmp_path, weights, monkeypatch):
         assert "version 'one'" in refusal(watch(*arguments, model=model))
 
 
-def test_a_model_whose_answers_vary_is_saved_and_then_says_that_it_is_not_verified(tmp_path):
+def test_a_model_whose_answers_vary_is_saved_only_with_a_fingerprint(tmp_path):
     rng = np.random.default_rng(0)
 
     def model(images):
@@ -89,8 +89,11 @@ def test_a_model_whose_answers_vary_is_saved_and_then_says_that_it_is_not_verifi
 
     monitor = camera.calibrate([toy.scene(0)], model, false_alarms=50)
     assert monitor.update(toy.scene(1)).model_verified
-    monitor.save(tmp_path / "monitor.json")
-    assert not camera.Monitor.load(tmp_path / "monitor.json", model).update(toy.scene(1)).model_verified
+    with pytest.raises(InputError, match="fingerprint"):
+        monitor.save(tmp_path / "monitor.json")
+    model.fingerprint = "one"
+    camera.calibrate([toy.scene(0)], model, false_alarms=50).save(tmp_path / "monitor.json")
+    assert camera.Monitor.load(tmp_path / "monitor.json", model).model_verified
 
 
 def colour_finder(colour, score):
@@ -133,14 +136,14 @@ def test_a_model_that_fails_on_drawings_is_recognised_by_its_tensors(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_model_whose_scores_vary_a_little_is_never_taken_for_a_changed_one(tmp_path, seed):
+def test_a_model_whose_scores_vary_a_little_is_never_taken_for_a_changed_one(seed):
     rng = np.random.default_rng(seed)
 
     def model(images):
         return [([[0, 0, 20, 20]], [rng.normal(0.8, 0.01)], ["car"]) for _ in images]
 
-    camera.calibrate([toy.scene(0)], model, false_alarms=50).save(tmp_path / "monitor.json")
-    assert not camera.Monitor.load(tmp_path / "monitor.json", model).model_verified
+    with pytest.raises(InputError, match="answers vary"):
+        camera.calibrate([toy.scene(0)], model, false_alarms=50, will_save=True)
 
 
 def test_a_check_of_ones_own_is_refused_once_it_changes(run_cli, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from askance.arrays import Array, Mask
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.monitor.checks import CheckSet, full_name
 from askance.camera.monitor.faults import fault_checks
-from askance.camera.monitor.model_verification import unverified_note
+from askance.camera.monitor.model_verification import require_recognisable
 from askance.camera.monitor.monitor import Monitor
 from askance.camera.monitor.probes import MAX_PROBES, Probe, drawn_probes, make_probes, probe_score
 from askance.camera.monitor.settings import CameraSettings
@@ -76,6 +76,7 @@ def calibrate(
     rule: str = DEFAULT_RULE,
     classes: Sequence[str] | None = None,
     probes: Any = None,
+    will_save: bool = False,
     seed: int = 0,
     limit: int | None = None,
     **run: Unpack[RunArguments],
@@ -87,7 +88,8 @@ def calibrate(
     `alarms_per_hour`. A budget that the data cannot support is refused.
 
     The monitor recognises a user's own model by its answers on drawn images. For a model that finds nothing
-    in those, `probes` is a source of images to store instead.
+    in those, `probes` is a source of images to store instead. A model that cannot be recognised is refused
+    by `Monitor.save` or, with `will_save`, before the work.
     """
     options, budget = RunOptions(**run), Budget.of(false_alarms, alarms_per_hour)
     frames, chosen_rule = as_source(source, limit), Rule.parse(rule)
@@ -99,6 +101,8 @@ def calibrate(
     usable = counter.usable(frames)
     first = list(islice(usable, MAX_PROBES))
     stored_probes = _probes(model, [frame.image for frame, _ in first], probes)
+    if will_save and first:
+        require_recognisable(model, stored_probes)
 
     clean = batches(chain(first, usable), model.batch_size)
     with progress_bar("Calibrating", frames.count, options.progress) as advance:
@@ -120,9 +124,6 @@ def calibrate(
         )
         for name, threshold in zip(names, thresholds, strict=True)
     ]
-    notes = [*counter.notes, *_caveats(has_objects, calibrated)]
-    if model.user_code and not (stored_probes or model.stated_version or model.weights_sha256):
-        notes.append(unverified_note(model))
     calibration = Calibration(
         sources=frames.name,
         data_sha256=counter.digest.hexdigest(),
@@ -132,7 +133,7 @@ def calibrate(
         budget=budget.amount,
         budget_unit="alarms per hour" if budget.hourly else "percent of frames",
         bound=bound,
-        notes=notes,
+        notes=[*counter.notes, *_caveats(has_objects, calibrated)],
     )
     settings = CameraSettings(
         models=[model.record()],

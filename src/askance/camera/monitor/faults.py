@@ -5,6 +5,7 @@ Cameras burn clocks and captions into the picture, also when it is dead. Both ch
 
 import functools
 from collections import deque
+from itertools import product
 from typing import NamedTuple
 
 import cv2
@@ -54,9 +55,14 @@ class BlankCheck(FaultCheck[Sample]):
     # Text and hot pixels are thin marks, this much brighter than their surroundings. In more than a quarter
     # of the cells, such marks are the scene itself.
     _MARK_LEVELS, _MAX_MARKED_SHARE = 80, 0.25
+    # A logo lies within this many rows and columns of a corner.
+    _LOGO_ROWS, _LOGO_COLUMNS = 2, 6
+
+    def __init__(self) -> None:
+        self._before: Floats | None = None
 
     def __call__(self, sample: Sample) -> Finding:
-        kept = self._unmarked_cells(sample.pixels)
+        kept = self._unmarked_cells(sample.pixels) & ~self._logo_cells(sample.cells)
         grey, smooth = sample.cells[kept], _smooth_surfaces()[kept.ravel()]
         detail = grey - smooth @ np.linalg.solve(smooth.T @ smooth, grey @ smooth)
         # For normal noise, the median difference between neighbours is 0.954 deviations.
@@ -64,6 +70,15 @@ class BlankCheck(FaultCheck[Sample]):
         deviation = min(float(differences[len(differences) // 2]) / 0.954, self._MAX_DEVIATION)
         blotches = min(max(self._BLOTCH_SHARE * float(grey.mean()), self._MIN_BLOTCH), self._MAX_BLOTCH)
         return Finding(max(blotches, self._DEVIATIONS * deviation) / max(float(np.abs(detail).max()), 0.01))
+
+    def _logo_cells(self, cells: Floats) -> Mask:
+        """The cells of each corner in which nothing has changed since the last frame."""
+        before, self._before = self._before, cells
+        still, rows, columns = np.zeros(cells.shape, bool), self._LOGO_ROWS, self._LOGO_COLUMNS
+        if before is not None:
+            for corner in product(np.s_[:rows, -rows:], np.s_[:columns, -columns:]):
+                still[corner] = np.abs(cells[corner] - before[corner]).max() <= self._MAX_BLOTCH
+        return still
 
     def _unmarked_cells(self, pixels: Array) -> Mask:
         grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)

@@ -1,10 +1,11 @@
 """Telling whether a detector and checks are the ones that a monitor was calibrated for."""
 
 import math
+from collections.abc import Sequence
 
 from askance.camera.detectors import Detector
 from askance.camera.monitor.checks import CheckSet
-from askance.camera.monitor.probes import probe_score
+from askance.camera.monitor.probes import Probe, probe_score
 from askance.camera.monitor.settings import CameraSettings
 from askance.errors import InputError
 from askance.models.record import ModelRecord
@@ -70,10 +71,20 @@ def verify_checks(settings: CameraSettings, checks: CheckSet) -> None:
             )
 
 
+def require_recognisable(detector: Detector, probes: Sequence[Probe]) -> None:
+    """Refuse a model that a saved monitor could not tell from a changed one."""
+    if detector.user_code and not (probes or detector.stated_version or detector.weights_sha256):
+        raise InputError(
+            f"a saved monitor could not tell whether {detector.name} has changed: it finds nothing in the "
+            "probe images, or its answers vary from call to call. If the model works, give it a "
+            "`fingerprint` attribute that changes with its weights. Or name an image in which it finds "
+            "objects with --probe (probes= in Python), which is then stored in the file"
+        )
+
+
 def unverified_note(detector: Detector) -> str:
     return (
         f"This monitor holds no probe images, fingerprint or weights hash of {detector.name}, so it cannot "
         "tell whether that model has changed, and each verdict says model_verified: false. Calibrate again, "
-        "with --probe IMAGE (probes= in Python) if the model finds nothing in the built-in drawings, or give "
-        "the model a `fingerprint` that changes with its weights."
+        "into a new file."
     )

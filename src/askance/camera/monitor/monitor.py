@@ -17,6 +17,7 @@ from askance.camera.monitor.faults import fault_checks
 from askance.camera.monitor.model_verification import (
     runs_code,
     spec_of,
+    require_recognisable,
     unverified_note,
     verify_checks,
     verify_model,
@@ -96,6 +97,9 @@ class Monitor:
         return cls(settings, as_detector(detector, size=saved.input_size, device=device), seed, checks=checks)
 
     def save(self, path: str | Path) -> None:
+        # A version 1 monitor that cannot verify its model may still be saved as it is.
+        if self.model_verified:
+            require_recognisable(self.detector, self.settings.probes)
         with output_file(path, OUTPUT_KIND) as partial:
             partial.write_text(self.settings.to_text(), "utf-8")
 
