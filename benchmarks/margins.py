@@ -10,7 +10,7 @@ from timing import DATA
 
 from askance import lidar
 from askance.execution.options import RunOptions
-from askance.lidar.detectors.queries import DetectorRunner
+from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.matching import match
 
 LIMIT, STEP = 0.2, 0.005
@@ -21,14 +21,14 @@ def exhaustive(scenes, session):
     cars = [scene.objects.labels == "Car" for scene in scenes]
     standing = [
         own & match(s.objects, found).found
-        for s, own, found in zip(scenes, cars, session.ask(scenes), strict=True)
+        for s, own, found in zip(scenes, cars, session.detect(scenes), strict=True)
     ]
     margins, queries = [np.zeros(len(own)) for own in cars], len(scenes)
     for sigma in np.outer(np.arange(1, round(LIMIT / STEP) + 1) * STEP, [-1, 1]).flat:
         frames = [index for index, left in enumerate(standing) if left.any()]
         # A lost car stays at its margin, as it would in the final scene.
         scaled = [lidar.scale_scene(scenes[i], 1 + np.where(standing[i], sigma, margins[i])) for i in frames]
-        for index, scene, found in zip(frames, scaled, session.ask(scaled), strict=True):
+        for index, scene, found in zip(frames, scaled, session.detect(scaled), strict=True):
             lost = standing[index] & ~match(scene.objects, found).found
             margins[index][lost] = sigma
             standing[index] &= ~lost

@@ -7,7 +7,7 @@ from askance.camera.detections import Detections
 from askance.camera.detectors import DEFAULT_MODEL, as_detector
 from askance.camera.sources import Frame, as_source
 from askance.camera.sources.frames import batches
-from askance.models.metadata import naming_frames
+from askance.models.contract import naming_frames
 from askance.monitoring.evidence import placed
 
 

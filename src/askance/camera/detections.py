@@ -104,7 +104,7 @@ class Detections:
             best.setdefault(self.boxes[index].tobytes(), index)
         return self[np.array(list(best.values()), int)]
 
-    def moved(self, scale: Sequence[float], offset: Sequence[float] = (0, 0)) -> "Detections":
+    def transformed(self, scale: Sequence[float], offset: Sequence[float] = (0, 0)) -> "Detections":
         """With each x and y multiplied by `scale` and then shifted. A negative scale mirrors."""
         corners = self.boxes.reshape(-1, 2, 2) * scale + offset
         corners.sort(axis=1)

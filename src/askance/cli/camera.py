@@ -9,7 +9,7 @@ import typer
 from askance.cli import camera_calibrate, camera_watch, worker
 from askance.cli import camera_options as opt
 from askance.cli.gates import Require, exit_by_verdict
-from askance.cli.groups import grouped
+from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout, quietly
 
@@ -135,11 +135,15 @@ def audit(
     frames = reading.open(source, labels=labels or True)
     clean = None if calibrate_on is None else opt.Reading(topic=reading.topic).open(calibrate_on)
     detector = model.load()
-    from askance.execution.options import RunArguments, started
+    from askance.execution.options import RunArguments, run_context
     from askance.report.camera import audit_folder, write_audit
 
     inputs = *frames.paths, *detector.files, *(clean.paths if clean else ())
-    with quiet_stdout(), started(cast(RunArguments, running.arguments)), audit_folder(out, inputs) as folder:
+    with (
+        quiet_stdout(),
+        run_context(cast(RunArguments, running.arguments)),
+        audit_folder(out, inputs) as folder,
+    ):
         result = camera.audit(
             frames,
             detector,

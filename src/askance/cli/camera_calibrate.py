@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from askance.cli import camera_options as opt
-from askance.cli.groups import grouped
+from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFile, Ray, Workers
 from askance.cli.printing import print_json, print_notes, quiet_stdout
 

@@ -8,7 +8,7 @@ import typer
 
 from askance.cli import camera_options as opt
 from askance.cli.graceful_stop import StopHandler, print_status
-from askance.cli.groups import grouped
+from askance.cli.option_groups import grouped
 from askance.cli.options import Device
 from askance.cli.printing import print_notes, quiet_stdout
 from askance.errors import InputError

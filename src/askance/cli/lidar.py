@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.groups import grouped
+from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 

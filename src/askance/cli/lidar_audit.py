@@ -9,7 +9,7 @@ import typer
 
 from askance.cli import lidar_options as opt
 from askance.cli.gates import Require, exit_by_verdict
-from askance.cli.groups import grouped
+from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 from askance.errors import InputError
@@ -110,7 +110,7 @@ def audit(
 ) -> None:
     """Find the object sizes, or other changes, at which detectors fail, and write a report."""
     from askance import lidar
-    from askance.execution.options import RunArguments, started
+    from askance.execution.options import RunArguments, run_context
     from askance.lidar.auditing.gates import Gates
     from askance.lidar.auditing.results import CLEAN
     from askance.lidar.detectors.loading import weight_files
@@ -134,7 +134,7 @@ def audit(
             *(f for d in detectors for f in weight_files(d)),
         ]
         # Started here, so that an interruption while the report is written also says how to resume.
-        with started(cast(RunArguments, running.arguments)), audit_folder(out, inputs) as folder:
+        with run_context(cast(RunArguments, running.arguments)), audit_folder(out, inputs) as folder:
             if sets:
                 result = lidar.audit_predictions(
                     dataset,

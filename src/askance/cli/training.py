@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.groups import grouped
+from askance.cli.option_groups import grouped
 from askance.cli.options import Device, Json, OutFile, OutFolder, Protocol, Ray, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 from askance.errors import needs_extra

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.groups import grouped
+from askance.cli.option_groups import grouped
 from askance.cli.options import Protocol, Seed, listed
 from askance.cli.printing import print_notes, print_table, quiet_stdout
 from askance.text import printable

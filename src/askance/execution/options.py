@@ -60,7 +60,7 @@ def _what_was_reused(count: ReuseCount, options: RunOptions) -> str:
 
 
 @contextmanager
-def started(run: RunArguments) -> Iterator[RunOptions]:
+def run_context(run: RunArguments) -> Iterator[RunOptions]:
     """Wrap a run. At its end, say how many answers it reused or, if it broke off, how to resume it.
 
     Within another such block, only the outer one reports.

@@ -78,17 +78,17 @@ def ious_from_footprint(a: Floats, b: Floats, shared: float) -> tuple[float, flo
     area_a, area_b = a[3] * a[4], b[3] * b[4]
     height = min((a[5] + b[5]) / 2 - abs(a[2] - b[2]), a[5], b[5])
     volume = shared * height
-    solid = volume / (area_a * a[5] + area_b * b[5] - volume) if height > 0 else 0.0
-    return shared / (area_a + area_b - shared), solid
+    iou_by_volume = volume / (area_a * a[5] + area_b * b[5] - volume) if height > 0 else 0.0
+    return shared / (area_a + area_b - shared), iou_by_volume
 
 
 @kernel
-def _iou_matrix(a: Floats, b: Floats, solid: bool) -> Floats:
+def _iou_matrix(a: Floats, b: Floats, in_3d: bool) -> Floats:
     overlaps = np.empty((len(a), len(b)))
     for i in range(len(a)):
         for j in range(len(b)):
             iou_by_area, iou_by_volume = ious_from_footprint(a[i], b[j], shared_footprint(a[i], b[j]))
-            overlaps[i, j] = iou_by_volume if solid else iou_by_area
+            overlaps[i, j] = iou_by_volume if in_3d else iou_by_area
     return overlaps
 
 
@@ -102,13 +102,13 @@ def paired_iou_3d(a: Floats, b: Floats) -> Floats:
 
 
 @kernel
-def _best_partners(
+def _best_matches(
     a: Floats,
     b: Floats,
     groups: tuple[Ints, Ints],
     window: tuple[Ints, Ints, Ints],
     least: float,
-    solid: bool,
+    in_3d: bool,
 ) -> tuple[Ints, Floats]:
     order, starts, ends = window
     partners, overlaps = np.full(len(a), -1), np.full(len(a), -1.0)
@@ -116,27 +116,27 @@ def _best_partners(
         for j in order[starts[i] : ends[i]]:
             if groups[0][i] == groups[1][j]:
                 iou_by_area, iou_by_volume = ious_from_footprint(a[i], b[j], shared_footprint(a[i], b[j]))
-                iou = iou_by_volume if solid else iou_by_area
+                iou = iou_by_volume if in_3d else iou_by_area
                 if iou_by_area >= least and (iou > overlaps[i] or (iou == overlaps[i] and j < partners[i])):
                     partners[i], overlaps[i] = j, iou
     return partners, overlaps
 
 
-def best_partners(
-    a: Floats, a_labels: Array, b: Floats, b_labels: Array, least_bev: float, *, solid: bool
+def best_matches(
+    a: Floats, a_labels: Array, b: Floats, b_labels: Array, min_bev_iou: float, *, in_3d: bool
 ) -> tuple[Ints, Floats]:
     """For each box of `a`, the row of `b` with its label that overlaps it most, and that IoU; or -1 for both.
 
-    The IoU is by volume if `solid`, else from the bird's-eye view. Only boxes with a bird's-eye IoU of at
-    least `least_bev` count. Boxes far apart in x are never compared.
+    The IoU is by volume if `in_3d`, else from the bird's-eye view. Only boxes with a bird's-eye IoU of at
+    least `min_bev_iou` count. Boxes far apart in x are never compared.
     """
     a, b = as_rows(a, 7), as_rows(b, 7)
     numbers = np.unique(np.concatenate([a_labels, b_labels]), return_inverse=True)[1]
     order = np.argsort(b[:, 0])
     reach = (np.hypot(a[:, 3], a[:, 4]) + np.hypot(b[:, 3], b[:, 4]).max(initial=0)) / 2
     starts, ends = np.searchsorted(b[order, 0], [a[:, 0] - reach, a[:, 0] + reach])
-    return _best_partners(
-        a, b, (numbers[: len(a)], numbers[len(a) :]), (order, starts, ends), least_bev, solid
+    return _best_matches(
+        a, b, (numbers[: len(a)], numbers[len(a) :]), (order, starts, ends), min_bev_iou, in_3d
     )
 
 

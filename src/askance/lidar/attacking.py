@@ -11,17 +11,17 @@ import numpy as np
 
 from askance.arrays import Floats
 from askance.errors import InputError
-from askance.execution.options import RunArguments, RunOptions, started
+from askance.execution.options import RunArguments, RunOptions, run_context
 from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
 from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
 from askance.lidar.datasets import TRAINER_FILES, Dataset
-from askance.lidar.datasets.label_table import LabelTable, scene_with
+from askance.lidar.datasets.label_table import LabelTable, load_scene
 from askance.lidar.detectors.loading import AnyDetector, as_detector, model_record, weight_files
 from askance.lidar.detectors.protocol import Detector
-from askance.lidar.detectors.queries import DetectorRunner
+from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.export import Manifest, ManifestFrame, WrittenFrame, finish_export, write_frame
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.perturbations import Perturbed
@@ -41,9 +41,9 @@ class _Attacker:
     runner: DetectorRunner | None
 
     def scenes(self, tasks: list[FrameTask]) -> list[Perturbed]:
-        scenes = [scene_with(self.dataset, task.frame_id, task.objects) for task in tasks]
+        scenes = [load_scene(self.dataset, task.frame_id, task.objects) for task in tasks]
         with self.runner.session(scenes) if self.runner else nullcontext() as session:
-            plans = plans_for(self.attack, tasks, scenes, session.ask if session else None, self.rules)
+            plans = plans_for(self.attack, tasks, scenes, session.detect if session else None, self.rules)
         return [
             plan.apply(scene, self.rules, self.attack.name) for scene, plan in zip(scenes, plans, strict=True)
         ]
@@ -132,7 +132,7 @@ def attack(
     model = _needed_detector(dataset, chosen, detector)
     inputs = [dataset.root, *(weight_files(model) if model else [])]
     with (
-        started(run) as options,
+        run_context(run) as options,
         output_folder(Path(out), "lidar attack", inputs, derived=TRAINER_FILES) as folder,
     ):
         attacker, labels = _prepare(dataset, chosen, model, classes, rules, options)

@@ -6,20 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from askance.execution.options import RunArguments, RunOptions, started
+from askance.execution.options import RunArguments, RunOptions, run_context
 from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
-from askance.lidar.detectors.queries import DetectorRunner
+from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.repair import RepairedDetector
 
 
 def _detect_batch(dataset: Dataset, runner: DetectorRunner, ids: Sequence[str]) -> dict[str, Detections]:
     scenes = [dataset.scene(frame_id) for frame_id in ids]
     with runner.session(scenes) as session:
-        return dict(zip(ids, session.ask(scenes), strict=True))
+        return dict(zip(ids, session.detect(scenes), strict=True))
 
 
 def detections(dataset: Dataset, runner: DetectorRunner, run: RunOptions) -> Iterator[tuple[str, Detections]]:
@@ -45,7 +45,7 @@ def detect(
     inputs = [dataset.root, *weight_files(plain)]
     # The folder is locked first, so that a refused second run leaves the first one's stored answers alone.
     with (
-        started(run) as options,
+        run_context(run) as options,
         nullcontext() if out is None else output_folder(Path(out), "lidar detect", inputs) as folder,
     ):
         runner = DetectorRunner.cached(model, dataset.usual_classes, options)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from askance.arrays import Floats, Mask
-from askance.geometry.boxes3d import best_partners
+from askance.geometry.boxes3d import best_matches
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import iou_threshold
 
@@ -36,8 +36,8 @@ def match(objects: Objects, found: Detections, min_score: float = MIN_SCORE) -> 
     found = found[found.scores >= min_score]
     if count == 0 or len(found) == 0:
         return Matches(np.zeros(count), thresholds, np.full((count, 7), np.nan), np.full(count, np.nan))
-    best, ious = best_partners(
-        objects.boxes, objects.labels, found.boxes, found.labels, COVERING_IOU, solid=True
+    best, ious = best_matches(
+        objects.boxes, objects.labels, found.boxes, found.labels, COVERING_IOU, in_3d=True
     )
     covered = best >= 0
     return Matches(

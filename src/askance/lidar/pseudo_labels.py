@@ -6,8 +6,8 @@ from askance.lidar.boxes import Objects
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detecting import detections
-from askance.lidar.detectors.input_fixes import INPUT_FIXES, sample_frames
-from askance.lidar.detectors.queries import DetectorRunner
+from askance.lidar.detectors.input_diagnosis import INPUT_FIXES, sample_frames
+from askance.lidar.detectors.runner import DetectorRunner
 
 CONFIDENT_SCORE = 0.5
 # A fix is named as the cause only from this many boxes, since a wrong one can give one or two by luck.

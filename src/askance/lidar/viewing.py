@@ -20,7 +20,7 @@ from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
 from askance.lidar.detectors.protocol import Detector
-from askance.lidar.detectors.queries import DetectorRunner
+from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.matching import MIN_SCORE, match
 from askance.lidar.scene import Scene
 
@@ -59,7 +59,7 @@ def _with_detections(scenes: dict[str, Scene], detector: Detector | None) -> lis
         return [SceneView(title, scene, None) for title, scene in scenes.items()]
     clean = next(iter(scenes.values()))
     with DetectorRunner(detector, tuple(clean.objects.labels.tolist())).session([clean]) as session:
-        answers = session.ask(list(scenes.values()))
+        answers = session.detect(list(scenes.values()))
     return [
         SceneView(title, scene, found[found.scores >= MIN_SCORE])
         for (title, scene), found in zip(scenes.items(), answers, strict=True)

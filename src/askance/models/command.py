@@ -17,7 +17,7 @@ from askance.io.documents import validated
 from askance.limits import MAX_BOXES_PER_FRAME, MAX_FRAME_TEXT_BYTES, MAX_NAME_CHARACTERS
 from askance.models import worker
 from askance.models.child_process import Child
-from askance.models.metadata import Metadata, Sensor
+from askance.models.contract import Metadata, Sensor
 from askance.models.worker import Answer
 
 TIMEOUT_VARIABLE = "ASKANCE_COMMAND_TIMEOUT"

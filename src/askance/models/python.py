@@ -10,7 +10,7 @@ from typing import Any
 
 from askance.arrays import Array
 from askance.errors import InputError
-from askance.models.metadata import Metadata, Sensor
+from askance.models.contract import Metadata, Sensor
 from askance.models.worker import Answer, owner_of, read_answer, read_attributes
 
 

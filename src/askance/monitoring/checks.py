@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from askance.arrays import Array
 from askance.errors import InputError
-from askance.models.metadata import is_user_code
+from askance.models.contract import is_user_code
 
 Input = TypeVar("Input")
 

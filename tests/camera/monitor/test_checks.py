@@ -10,7 +10,7 @@ from askance.camera.detectors.class_names import COCO_NAMES
 from askance.camera.monitor.checks import ROAD_CLASSES, CheckSet
 from askance.camera.squeezers.restoring import noise_level
 from askance.errors import InputError
-from askance.models.metadata import is_user_code
+from askance.models.contract import is_user_code
 from tests.support import camera as toy
 from tests.support.monitors import HERE, Glare, calibrate, watch
 

@@ -18,14 +18,14 @@ from askance.camera.monitor.checks import CheckSet
 from askance.camera.sources import Frame, as_source
 from askance.camera.sources.frames import batches
 from askance.errors import InputError
-from askance.execution.answers import AnswerCache
-from askance.execution.options import RunArguments, started
+from askance.execution.cache import AnswerCache
+from askance.execution.options import RunArguments, run_context
 from askance.execution.progress import progress_bar
 from askance.execution.provenance import Provenance
 from askance.io.files import path_within
 from askance.io.output import output_folder
 from askance.metrics.intervals import Resampling
-from askance.models.metadata import naming_frames
+from askance.models.contract import naming_frames
 from askance.monitoring.evidence import placed
 
 MANIFEST = "manifest.json"
@@ -119,7 +119,7 @@ def attack(
     model = as_detector(detector)
     chosen.prepare(CheckSet.of(model, [recipe or protocol], classes, seed))
     with (
-        started(run) as options,
+        run_context(run) as options,
         output_folder(Path(out), "camera attack", [*frames.paths, *model.files]) as folder,
         progress_bar(f"Attacking with {kind}", frames.count, options.progress) as advance,
     ):

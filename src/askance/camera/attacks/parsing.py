@@ -9,7 +9,7 @@ from askance.camera.attacks.corruptions import Brightness, Noise
 from askance.camera.attacks.goals import Goal
 from askance.camera.attacks.white_box import PGD, Adaptive, CarliniWagner, Hijack, Patch
 from askance.errors import InputError
-from askance.models.metadata import is_user_code
+from askance.models.contract import is_user_code
 from askance.registry import PYTHON_PREFIX, Registry, from_python
 
 ATTACKS: Registry[Callable[[], Attack]] = Registry(

@@ -15,7 +15,7 @@ from askance.camera.detectors import Detector
 from askance.camera.images import size_of
 from askance.camera.sources import Frame
 from askance.errors import InputError
-from askance.execution.answers import AnswerCache
+from askance.execution.cache import AnswerCache
 from askance.execution.seeds import rng_for
 from askance.monitoring.evidence import FramePosition
 
@@ -49,7 +49,7 @@ def attack_cache(cache: AnswerCache, attack: Attack) -> AnswerCache:
     """The part of the detector's cache that holds this attack's work."""
     # The cache would take a user's own instance of a built-in class for built-in code.
     code = attack if attack.built_in else SimpleNamespace(fingerprint=attack.fingerprint)
-    return cache.involving(code, *(attack.monitor.code() if attack.monitor else ()))
+    return cache.with_user_code(code, *(attack.monitor.code() if attack.monitor else ()))
 
 
 def attack_key(attack: Attack) -> tuple[object, ...]:

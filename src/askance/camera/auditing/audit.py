@@ -25,7 +25,7 @@ from askance.camera.monitor.calibration import require_enough_frames
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.sources import as_source
 from askance.errors import InputError
-from askance.execution.options import RunArguments, started
+from askance.execution.options import RunArguments, run_context
 from askance.monitoring.budgets import DEFAULT_FALSE_ALARMS, Budget
 from askance.monitoring.temporal import DEFAULT_RULE, Rule
 
@@ -94,7 +94,7 @@ def audit(
         require_enough_frames(budget, calibration)
 
     # Attack every frame, and run the detector and the checks on each version of it.
-    with started(run) as options:
+    with run_context(run) as options:
         cache, clean = model.open_cache(options), None
         outcomes = measure_frames(frames, BatchMeasurer(checks, chosen, cache), options)
         if calibration is not None:

@@ -22,11 +22,11 @@ from askance.camera.monitor.drawing import thumbnail
 from askance.camera.sources import Frame, Source
 from askance.camera.sources.frames import batches
 from askance.errors import InputError
-from askance.execution.answers import AnswerCache
+from askance.execution.cache import AnswerCache
 from askance.execution.hashing import fingerprint
 from askance.execution.options import RunOptions
 from askance.execution.progress import progress_bar
-from askance.models.metadata import naming_frames
+from askance.models.contract import naming_frames
 
 #: One batch's results under one attack or none, by version and index in the batch.
 _BatchResults = dict[str, dict[int, ImageResult]]
@@ -46,7 +46,7 @@ class BatchMeasurer:
         images = {index: frame.image for index, (frame, _) in enumerate(batch)}
         frames = [(_frame_key(frame), place.position) for frame, place in batch]
         key = frames, list(self.checks.checks), self.checks.classes, self.checks.seed, self._goal_classes
-        cache = self.cache.involving(*self.checks.code())
+        cache = self.cache.with_user_code(*self.checks.code())
         with naming_frames(frame.name for frame, _ in batch):
             clean = _cached(cache, key, len(batch), lambda: {CLEAN: self._measure(batch, images)})[CLEAN]
             results = [{(CLEAN, CLEAN): result} for result in clean.values()]
@@ -89,7 +89,7 @@ class BatchMeasurer:
         results = {}
         for index, check_input in zip(images, inputs, strict=True):
             frame = batch[index][0]
-            proposals = check_input.original.moved(size_of(frame.image))
+            proposals = check_input.original.transformed(size_of(frame.image))
             found = proposals.confident(self.checks.min_score)
             matches = {name: Matches.of(proposals, frame.labels, name) for name in self._goal_classes}
             results[index] = ImageResult(
@@ -110,7 +110,7 @@ class BatchMeasurer:
             images += [image, *(view.image for view in views)]
         to_fractions, (width, height) = [1 / side for side in size_of(images[0])], size_of(frame.image)
         return [
-            base64.b64encode(thumbnail(image, found.moved(to_fractions), width / height)).decode()
+            base64.b64encode(thumbnail(image, found.transformed(to_fractions), width / height)).decode()
             for image, found in zip(images, self.checks.detector(images), strict=True)
         ]
 

@@ -11,7 +11,7 @@ from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, Detector, se
 from askance.errors import InputError
 from askance.execution.hashing import fingerprint
 from askance.models.class_names import label_names
-from askance.models.metadata import Metadata, UserModel
+from askance.models.contract import Metadata, UserModel
 from askance.models.python import PythonModel, calling, held_modules, read_metadata
 
 

@@ -73,7 +73,9 @@ class OnnxDetector(Detector):
         canvases = self._canvases(len(images))
         canvases[: len(images), top : top + height, left : left + width] = images
         return [
-            select_boxes(*self._decode(output), self.classes, NMS_IOU, self.name).moved((1, 1), (-left, -top))
+            select_boxes(*self._decode(output), self.classes, NMS_IOU, self.name).transformed(
+                (1, 1), (-left, -top)
+            )
             for output in self._run(canvases)[: len(images)]
         ]
 

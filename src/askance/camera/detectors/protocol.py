@@ -14,11 +14,11 @@ from askance.arrays import Array, Floats
 from askance.camera.detections import Detections, label_array, plain_class, refuse_flipped
 from askance.camera.images import as_rgb, refuse_one_image, size_of
 from askance.errors import InputError
-from askance.execution.answers import AnswerCache
+from askance.execution.cache import AnswerCache
 from askance.execution.hashing import code_fingerprint, fingerprint
 from askance.execution.options import RunOptions
 from askance.geometry import nms_2d
-from askance.models.metadata import Metadata, is_user_code
+from askance.models.contract import Metadata, is_user_code
 from askance.models.python import read_metadata
 from askance.models.record import ModelRecord
 from askance.models.specs import load_in_worker
@@ -149,7 +149,7 @@ class Detector(ABC):
                 batch = indices[start : start + self.batch_size]
                 proposed = self._propose([self.shrink(frames[index]) for index in batch])
                 for index, boxes in zip(batch, proposed, strict=True):
-                    found[index] = boxes.moved(np.divide(size_of(frames[index]), size).tolist())
+                    found[index] = boxes.transformed(np.divide(size_of(frames[index]), size).tolist())
         return [found[index] for index in range(len(frames))]
 
     def __call__(self, images: Sequence[ArrayLike]) -> list[Detections]:

@@ -21,7 +21,7 @@ from askance.camera.sources.frames import batches
 from askance.errors import InputError
 from askance.execution.options import RunArguments, RunOptions
 from askance.execution.progress import progress_bar
-from askance.models.metadata import naming_frames
+from askance.models.contract import naming_frames
 from askance.monitoring.budgets import Budget
 from askance.monitoring.evidence import FramePosition, ObservationCounter
 from askance.monitoring.settings import MAX_CHECKS, CalibratedCheck, Calibration

@@ -22,7 +22,7 @@ from askance.camera.squeezers import Squeezer, View, squeeze_all
 from askance.camera.squeezers.restoring import noise_level
 from askance.errors import InputError
 from askance.execution.seeds import rng_for
-from askance.models.metadata import is_user_code
+from askance.models.contract import is_user_code
 from askance.monitoring.checks import Check, CheckResult, run_check
 from askance.monitoring.checks import Finding as Finding
 from askance.registry import PYTHON_PREFIX, Registry, from_python
@@ -184,7 +184,7 @@ class CheckSet:
         for image, group in zip(resized, groups, strict=True):
             to_fractions = [1 / side for side in size_of(image)]
             original, *others = (
-                view.to_frame(_strongest(next(proposed))).moved(to_fractions) for view in group
+                view.to_frame(_strongest(next(proposed))).transformed(to_fractions) for view in group
             )
             by_view = dict(zip(squeezers, others, strict=True))
             inputs.append(CheckInput(image, original, by_view, self.classes, self.min_score, self.detector))

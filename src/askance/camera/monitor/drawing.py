@@ -33,7 +33,7 @@ def thumbnail(image: Array, found: Detections, aspect: float) -> bytes:
     size = _THUMBNAIL_WIDTH, int(np.clip(_THUMBNAIL_WIDTH / aspect, 16, 1000))
     small = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
     captions = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
-    _draw_boxes(small, found.moved(size).boxes, captions, [GREEN] * len(found))
+    _draw_boxes(small, found.transformed(size).boxes, captions, [GREEN] * len(found))
     return encoded(small, ".jpg", cv2.IMWRITE_JPEG_QUALITY, 82)
 
 

@@ -15,9 +15,9 @@ from askance.camera.images import as_rgb, size_of
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.monitor.faults import fault_checks
 from askance.camera.monitor.model_verification import (
+    require_recognisable,
     runs_code,
     spec_of,
-    require_recognisable,
     unverified_note,
     verify_checks,
     verify_model,
@@ -27,7 +27,7 @@ from askance.camera.monitor.verdict import AlarmAndTracker, Verdict
 from askance.camera.sources import Frame, as_source
 from askance.errors import InputError
 from askance.io.output import output_file
-from askance.models.metadata import naming_frames
+from askance.models.contract import naming_frames
 from askance.models.record import ModelRecord
 from askance.models.specs import ModelSpec
 from askance.monitoring.temporal import Rule
@@ -143,7 +143,7 @@ class Monitor:
 
         # Run the detector on the frame and on its squeezed copies.
         [check_input] = self._checks.run_detector([resized], [""], self._rng)
-        found = check_input.original.confident(check_input.min_score).moved(size)
+        found = check_input.original.confident(check_input.min_score).transformed(size)
         # Score each check against its threshold.
         results = [
             self._checks.result(check.name, check.threshold, check_input, size)

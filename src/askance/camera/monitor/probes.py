@@ -16,7 +16,7 @@ from askance.camera.detectors import Detector
 from askance.camera.images import decode_image, encoded, size_of
 from askance.camera.monitor.checks import CheckSet
 from askance.errors import InputError
-from askance.models.metadata import is_user_code
+from askance.models.contract import is_user_code
 
 MAX_PROBES = 4
 # Of all probes together, so that the monitor's file stays within its limit.

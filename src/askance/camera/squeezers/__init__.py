@@ -35,7 +35,7 @@ class View:
         if (self.scale, self.offset) == ((1, 1), (0, 0)):
             return found
         (across, down), (left, top) = self.scale, self.offset
-        return found.moved((1 / across, 1 / down), (-left / across, -top / down))
+        return found.transformed((1 / across, 1 / down), (-left / across, -top / down))
 
     def then(self, later: "View") -> "View":
         """Chain two views: `later` was made from this view's image, and the result refers to the frame."""

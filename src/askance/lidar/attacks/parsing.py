@@ -12,7 +12,7 @@ from askance.lidar.attacks.model_aware import ModelAwareAttack, WholeSceneAttack
 from askance.lidar.attacks.python import load_python_attack
 from askance.lidar.perturbations import PERTURBATIONS
 from askance.lidar.size_analysis import MAX_DISTANCE
-from askance.models.metadata import is_user_code
+from askance.models.contract import is_user_code
 from askance.registry import PYTHON_PREFIX, Registry
 
 #: What results call the scenes that no attack has touched.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from askance.errors import InputError
-from askance.execution.options import RunArguments, started
+from askance.execution.options import RunArguments, run_context
 from askance.lidar.attacks import Rules, default_attacks, parse_attacks
 from askance.lidar.auditing.measuring import BatchMeasurer, measure_frames
 from askance.lidar.auditing.rerun_command import detector_flags, rerun_command
@@ -16,7 +16,7 @@ from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.loading import AnyDetector, as_detector, model_record
 from askance.lidar.detectors.protocol import Detector
-from askance.lidar.detectors.queries import DetectorRunner
+from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.repair import RepairedDetector
@@ -70,7 +70,7 @@ def audit(
     flags = detector_flags(named.values(), parsed_attacks, protocol, repair=repair, check=check)
     if repair:
         named = {name: RepairedDetector(detector) for name, detector in named.items()}
-    with started(run) as options, ExitStack() as cleanup:
+    with run_context(run) as options, ExitStack() as cleanup:
         # 1. For each detector: its labels (its own boxes if the data has none), classes, and a quick check.
         ground_truth = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
         class_names = ground_truth.class_names if ground_truth else ()

@@ -23,8 +23,8 @@ from askance.lidar.auditing.outcomes import (
 from askance.lidar.auditing.results import CLEAN
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
-from askance.lidar.datasets.label_table import LabelTable, scene_with
-from askance.lidar.detectors.queries import DetectorRunner
+from askance.lidar.datasets.label_table import LabelTable, load_scene
+from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.scene import Scene
 from askance.models.record import ModelRecord
 
@@ -59,17 +59,17 @@ class BatchMeasurer:
     rules: Rules
 
     def __call__(self, tasks: list[FrameTask]) -> _Batch:
-        scenes = [scene_with(self.dataset, task.frame_id, task.objects) for task in tasks]
+        scenes = [load_scene(self.dataset, task.frame_id, task.objects) for task in tasks]
         batch, rules = _Batch([ScanRecord.of(scene) for scene in scenes]), self.rules
 
         def probe(name: str, asked: Sequence[Scene]) -> list[Detections]:
             batch.queries[name] += len(asked)
-            return session.ask(asked)
+            return session.detect(asked)
 
         def attack_and_score(name: str, plans: list[Plan], attempt: int) -> list[FrameOutcomes]:
             """Scene -> perturbation -> detector -> outcomes. Each `attempt` has its own cached answers."""
             attacked = [plan.apply(scene, rules, name) for scene, plan in zip(scenes, plans, strict=True)]
-            detections = session.ask([each.scene for each in attacked], attempt)
+            detections = session.detect([each.scene for each in attacked], attempt)
             return [
                 score_frame(clean.objects, after.scene.objects, after.scales, found, rules, plan.margins)
                 for clean, plan, after, found in zip(scenes, plans, attacked, detections, strict=True)

@@ -23,7 +23,7 @@ from askance.lidar.boxes import Objects
 from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset, open_dataset
 from askance.lidar.datasets.label_table import LabelTable
-from askance.lidar.detectors.queries import renamed
+from askance.lidar.detectors.runner import renamed
 from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.perturbations.scaling import scaled_objects

@@ -26,7 +26,7 @@ def detector_flags(
         return None
     [(device, precision)] = runtimes
     return [
-        *(("--model", detector.model) for detector in loaded),
+        *(("--model", detector.spec) for detector in loaded),
         ("--device", device),
         ("--precision", precision != "float32" and precision),
         *(("--attack", name) for name in names if names != default_attacks(protocol)),

@@ -13,8 +13,8 @@ from askance.lidar.attacks import Rules
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_table import LabelTable
-from askance.lidar.detectors.input_fixes import INPUT_FIXES, InputFix, sample_frames, turned_about_z
-from askance.lidar.detectors.queries import DetectorRunner
+from askance.lidar.detectors.input_diagnosis import INPUT_FIXES, InputFix, sample_frames, turned_about_z
+from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.matching import match
 
 _ALMOST_NOTHING = 0.05
@@ -84,7 +84,7 @@ def check_setup(dataset: Dataset, labels: LabelTable, runner: DetectorRunner, ru
     answers: list[Detections] = []
     for scene in scenes:
         with runner.session([scene]) as session:
-            answers += session.ask([scene])
+            answers += session.detect([scene])
         if (found := count(answers)) > _ALMOST_NOTHING * total:
             return
     tried = []

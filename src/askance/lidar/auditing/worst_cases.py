@@ -10,7 +10,7 @@ from askance.arrays import Array, Floats
 from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes
 from askance.lidar.auditing.results import CLEAN
 from askance.lidar.datasets import Dataset
-from askance.lidar.datasets.label_table import scene_with
+from askance.lidar.datasets.label_table import load_scene
 from askance.lidar.perturbations.scaling import scale_scene
 from askance.lidar.perturbations.scaling.boxes import abs_sigmas
 from askance.lidar.scene import Scene
@@ -135,7 +135,7 @@ def _case(
 ) -> Case | None:
     labels, attack, frame = model.labels, chosen.attack, int(model.labels.frames[chosen.row])
     frame_id, index = labels.frame_ids[frame], chosen.row - int(labels.starts[frame])
-    scene = scene_with(dataset, frame_id, labels.frame(frame_id))
+    scene = load_scene(dataset, frame_id, labels.frame(frame_id))
     clean, attacked = (_AttackedFrame.of(model, name, scene) for name in (CLEAN, attack))
     if clean is None or attacked is None:
         return None

@@ -70,7 +70,7 @@ class LabelTable:
         return detectable_classes(self.classes(asked, usual), known, detector, insist=asked is not None)
 
 
-def scene_with(dataset: Dataset, frame_id: str, objects: Objects) -> Scene:
+def load_scene(dataset: Dataset, frame_id: str, objects: Objects) -> Scene:
     """Read a frame's scene. Without labels, it gets the pseudo-labels `objects`, still in all sweeps."""
     scene = dataset.scene(frame_id)
     if dataset.labelled:

@@ -9,7 +9,7 @@ from askance.lidar.boxes import Detections
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.scene import XYZI
 from askance.models.class_names import label_names
-from askance.models.metadata import UserModel
+from askance.models.contract import UserModel
 from askance.models.worker import Answer
 
 

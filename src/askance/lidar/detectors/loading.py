@@ -12,7 +12,7 @@ from askance.lidar.boxes import Detections
 from askance.lidar.detectors.custom import CustomDetector
 from askance.lidar.detectors.protocol import Detector, DetectorCard
 from askance.models.command import CommandModel
-from askance.models.metadata import is_user_code
+from askance.models.contract import is_user_code
 from askance.models.python import PythonModel
 from askance.models.record import ModelRecord
 from askance.models.specs import ModelSpec, call_factory, load_in_worker
@@ -25,7 +25,7 @@ AnyDetector = str | Path | Callable[..., Any]
 class LoadedDetector:
     """A detector that remembers how it was named, so that a worker can load its own copy."""
 
-    model: str
+    spec: str
     device: str | None
     precision: str
     detector: Detector = field(repr=False)
@@ -36,7 +36,7 @@ class LoadedDetector:
 
     @property
     def user_code(self) -> bool:
-        return self.model.startswith(("python:", "cmd:"))
+        return self.spec.startswith(("python:", "cmd:"))
 
     @property
     def weights_version(self) -> str | None:
@@ -51,8 +51,8 @@ class LoadedDetector:
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker sees only the GPU that it was given.
         device = self.device and self.device.partition(":")[0]
-        load = partial(load_detector, self.model, device, self.precision)
-        return load_in_worker, (load, self.model, self.weights_version)
+        load = partial(load_detector, self.spec, device, self.precision)
+        return load_in_worker, (load, self.spec, self.weights_version)
 
 
 def load_detector(model: str | Path, device: str | None = None, precision: str = "float32") -> LoadedDetector:
@@ -95,7 +95,7 @@ def model_record(detector: Detector, name: str | None = None) -> ModelRecord:
     card = detector.card
     return ModelRecord(
         name=name or card.name,
-        spec=getattr(detector, "model", None),
+        spec=getattr(detector, "spec", None),
         weights_sha256=card.weights_sha256,
         fingerprint=card.fingerprint,
         runtime=card.runtime,
@@ -105,6 +105,6 @@ def model_record(detector: Detector, name: str | None = None) -> ModelRecord:
 
 def weight_files(detector: Detector) -> list[Path]:
     """The files that a detector was loaded from, which no output may replace."""
-    if not isinstance(detector, LoadedDetector) or (spec := ModelSpec.parse(detector.model)).kind != "file":
+    if not isinstance(detector, LoadedDetector) or (spec := ModelSpec.parse(detector.spec)).kind != "file":
         return []
     return [Path(spec.target), *filter(None, [spec.config])]

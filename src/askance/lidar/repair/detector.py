@@ -22,7 +22,7 @@ class RepairedDetector:
 
     def __init__(self, detector: AnyDetector) -> None:
         self._detector = as_detector(detector)
-        self.model, card = getattr(self._detector, "model", None), self._detector.card
+        self.spec, card = getattr(self._detector, "spec", None), self._detector.card
         if card.fields[:3] != ("x", "y", "z"):
             raise InputError(f"repair needs a detector whose first fields are x, y, z; {card.name}'s are not")
         code = code_fingerprint("lidar/repair", "lidar/perturbations", "geometry")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
-from askance.geometry.boxes3d import best_partners
+from askance.geometry.boxes3d import best_matches
 from askance.geometry.containment import box_members
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.matching import COVERING_IOU
@@ -82,8 +82,8 @@ class ZoomResults:
         """Record what was `found` in `zoomed_cloud(cloud, initial, steps)`."""
         if len(found) == 0:
             return
-        best, _ = best_partners(
-            initial.boxes, initial.labels, found.boxes, found.labels, COVERING_IOU, solid=False
+        best, _ = best_matches(
+            initial.boxes, initial.labels, found.boxes, found.labels, COVERING_IOU, in_3d=False
         )
         rows = np.flatnonzero(best >= 0)
         answers, first = found[best[rows]], initial.boxes[rows]

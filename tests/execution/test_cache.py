@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 
 from askance import camera, lidar
 from askance.errors import InputError
-from askance.execution.options import RunOptions, started
+from askance.execution.options import RunOptions, run_context
 from askance.models.command import worker_source
 from tests.support import camera as toy
 from tests.support.toy_detector import write_toy_kitti
@@ -151,7 +151,7 @@ def test_only_the_outer_of_two_runs_reports_and_it_asks_for_resume_only_if_neede
     write_model(fingerprint="v1")
 
     def stopped_while_writing():
-        with started({"progress": True}):
+        with run_context({"progress": True}):
             lidar.detect(lidar.open_dataset("kitti"), "python:model.py:load", progress=True)
             raise KeyboardInterrupt
 
@@ -235,7 +235,9 @@ def test_work_with_a_users_attack_needs_its_fingerprint_too():
 
     def stored(attack, **options):
         cache = (
-            camera.load_detector("python:model.py:load").open_cache(RunOptions(**options)).involving(attack)
+            camera.load_detector("python:model.py:load")
+            .open_cache(RunOptions(**options))
+            .with_user_code(attack)
         )
         found = cache.get(cache.entry("question"))
         cache.put(cache.entry("question"), {"answer": np.ones(1)})

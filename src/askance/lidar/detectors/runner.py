@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from askance.arrays import Array, Floats
-from askance.execution.answers import AnswerCache
+from askance.execution.cache import AnswerCache
 from askance.execution.hashing import fingerprint
 from askance.execution.options import RunOptions
 from askance.execution.reuse_count import ReuseCount, add_to_count
@@ -19,7 +19,7 @@ from askance.lidar.classes import find_class
 from askance.lidar.detectors.inputs import cloud_for
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.scene import Scene
-from askance.models.metadata import naming_frames
+from askance.models.contract import naming_frames
 
 _class_among = functools.lru_cache(maxsize=1024)(find_class)
 
@@ -75,7 +75,7 @@ class DetectorRunner:
     ) -> "DetectorRunner":
         """`label` tells apart detectors that have neither a fingerprint nor a name of their own."""
         card = detector.card
-        name = getattr(detector, "model", None), card.name, card.weights_sha256, label
+        name = getattr(detector, "spec", None), card.name, card.weights_sha256, label
         cache = AnswerCache.open("lidar-detections", name, card.fingerprint, options)
         return cls(detector, tuple(class_names), cache)
 
@@ -89,24 +89,24 @@ class DetectorRunner:
         return (frame_ids[start : start + size] for start in range(0, len(frame_ids), size))
 
     @contextmanager
-    def session(self, scenes: Sequence[Scene]) -> Iterator["FrameQueries"]:
+    def session(self, scenes: Sequence[Scene]) -> Iterator["DetectorSession"]:
         """Query `scenes` and perturbed copies of them. Answers are saved even if the block fails."""
         if self.cache is None:
-            yield FrameQueries(self, {scene.frame_id: {} for scene in scenes})
+            yield DetectorSession(self, {scene.frame_id: {} for scene in scenes})
             return
         entries = {scene.frame_id: self.cache.entry(scene.frame_id, scene.points) for scene in scenes}
         stored = {frame_id: self.cache.get(entry, counts_as=0) for frame_id, entry in entries.items()}
         answers = {frame_id: _unpacked(entry) if entry else {} for frame_id, entry in stored.items()}
         counts = {frame_id: len(known) for frame_id, known in answers.items()}
         try:
-            yield FrameQueries(self, answers)
+            yield DetectorSession(self, answers)
         finally:
             for frame_id, known in answers.items():
                 if len(known) > counts[frame_id]:
                     self.cache.put(entries[frame_id], _packed(known))
 
 
-class FrameQueries:
+class DetectorSession:
     """Asks the detector about the frames of one session, and keeps its answers."""
 
     def __init__(self, runner: DetectorRunner, answers: dict[str, _Answers]) -> None:
@@ -115,7 +115,7 @@ class FrameQueries:
         #: Time spent inside the detector.
         self.seconds = 0.0
 
-    def ask(self, scenes: Sequence[Scene], attempt: int = 0) -> list[Detections]:
+    def detect(self, scenes: Sequence[Scene], attempt: int = 0) -> list[Detections]:
         """Run the detector on each scene that has no stored answer. Gives the boxes in the labelled view.
 
         Each `attempt` has answers of its own, so a second one shows whether the detector repeats itself.
@@ -127,12 +127,12 @@ class FrameQueries:
             keys.append(fingerprint(cloud, attempt))
             if keys[-1] not in self._answers[scene.frame_id]:
                 unknown[scene.frame_id, keys[-1]] = cloud
-        self._detect(unknown)
+        self._run_detector(unknown)
         answers = [self._answers[scene.frame_id][key] for scene, key in zip(scenes, keys, strict=True)]
         add_to_count(ReuseCount(len(answers), sum(answer.run_id != self._run_id for answer in answers)))
         return [self._for_dataset(answer.found, scene) for answer, scene in zip(answers, scenes, strict=True)]
 
-    def _detect(self, clouds: dict[tuple[str, str], Floats]) -> None:
+    def _run_detector(self, clouds: dict[tuple[str, str], Floats]) -> None:
         detector, waiting = self._runner.detector, list(clouds)
         size = max(detector.card.batch_size, 1)
         for start in range(0, len(waiting), size):

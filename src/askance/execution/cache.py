@@ -16,7 +16,7 @@ from askance.arrays import Array
 from askance.execution.hashing import fingerprint
 from askance.execution.options import RunOptions
 from askance.execution.reuse_count import ReuseCount, add_to_count
-from askance.models.metadata import is_user_code, stated_fingerprint
+from askance.models.contract import is_user_code, stated_fingerprint
 from askance.text import print_note
 
 _note_once = functools.cache(print_note)
@@ -110,7 +110,7 @@ class AnswerCache:
         store = _ArrayStore.named(folder, compress=compress)
         return cls(store, key, generation, resumable, secrets.token_hex(8))
 
-    def involving(self, *code: object) -> "AnswerCache":
+    def with_user_code(self, *code: object) -> "AnswerCache":
         """The cache for work that also runs these attacks, squeezers, distances or checks.
 
         Built-in ones change nothing. A user's own must state a `fingerprint`, or needs --resume.

@@ -10,7 +10,7 @@ from askance.arrays import Floats
 from askance.errors import InputError
 from askance.lidar.boxes import Detections
 from askance.lidar.detectors.inputs import cloud_for
-from askance.lidar.detectors.queries import DetectorRunner, renamed
+from askance.lidar.detectors.runner import DetectorRunner, renamed
 from askance.lidar.scene import Scene
 
 _FRAMES = 6
