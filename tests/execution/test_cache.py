@@ -147,6 +147,15 @@ def test_runs_of_one_model_name_resume_their_own_answers(audit, monkeypatch):
             assert (run.found, run.calls == 0) == (checkpoint == "good", bool(options))
 
 
+def test_a_new_output_resumes_the_last_run_and_no_cache_discards_every_run(audit, monkeypatch):
+    write_model("os.environ['CHECKPOINT'] == 'good'")
+    assert audit(out="first").found
+    assert audit("--resume", out="second").calls == 0
+    monkeypatch.setenv("CHECKPOINT", "broken")
+    assert not audit("--no-cache", out="third").found
+    assert not audit("--resume", out="first").found
+
+
 def test_only_the_outer_of_two_runs_reports_and_it_asks_for_resume_only_if_needed(capsys):
     write_model(fingerprint="v1")
 

@@ -74,6 +74,21 @@ def _generation(name: str, *, keep: bool) -> str:
     return new
 
 
+def _run_to_continue(detector: str, options: RunOptions) -> tuple[str, str]:
+    """Where this run files answers that only --resume reuses, and the id of the run that began them.
+
+    One name can load different weights in different runs, as in a CI matrix over a variable. So each
+    `resume_key` has its own slot, and --resume prefers that key's last run to the detector's last run.
+    """
+    runs = _ArrayStore.named("last-runs")
+    own, latest = fingerprint(detector, options.resume_key), detector
+    earlier = (runs.get(own) or runs.get(latest)) if options.resume else None
+    slot, run = earlier["run"].tolist() if earlier else (options.resume_key, secrets.token_hex(16))
+    for name in (own, latest):
+        runs.put(name, {"run": np.array([slot, run])})
+    return slot, run
+
+
 @dataclass(frozen=True)
 class AnswerCache:
     """One detector's stored answers. Open it in the main process; workers get pickled copies.
@@ -101,11 +116,12 @@ class AnswerCache:
         compress: bool = False,
     ) -> "AnswerCache":
         """Without a `detector_hash` (its fingerprint), --resume finds the detector's last run by `name`."""
-        # One name can load different weights in different runs, as in a CI matrix over a variable.
-        run = Path.cwd(), options.resume_key
-        key = fingerprint(folder, detector_hash or (name, run))
-        resumable = _generation(fingerprint(key, run), keep=options.cache and options.resume)
-        generation = _generation(key, keep=options.cache) if detector_hash else resumable
+        key = fingerprint(folder, detector_hash or (name, Path.cwd()))
+        generation = _generation(key, keep=options.cache)
+        slot, run = _run_to_continue(fingerprint(key, Path.cwd()), options)
+        resumable = generation + run
+        if not detector_hash:
+            key, generation = fingerprint(key, slot), resumable
         add_to_count(ReuseCount(cache_opened=True, lacks_fingerprint=not detector_hash))
         store = _ArrayStore.named(folder, compress=compress)
         return cls(store, key, generation, resumable, secrets.token_hex(8))

@@ -31,7 +31,7 @@ class RunOptions:
     cache: bool = True
     #: Reuse the last run's answers, even those of user code that states no fingerprint.
     resume: bool = False
-    #: `resume` continues the last run that had this key, model and current folder. Commands use --out.
+    #: `resume` prefers the last run that had this key, if there was one. Commands use --out.
     resume_key: str = ""
     #: Show progress, and how many answers were reused, on standard error.
     progress: bool = False
