@@ -43,7 +43,7 @@ REUSED = re.compile(r"Reused (\d+) of (\d+) answers")
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parents[2]), *sys.path]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     write_toy_kitti(Path("kitti"), frames=12)
     toy.write_images(Path("stills"), [toy.scene(seed) for seed in range(3)])
     for name in ("good", "broken"):
