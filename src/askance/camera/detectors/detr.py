@@ -3,11 +3,13 @@
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
+from torch.nn import functional
 
 from askance.camera.detectors.relu_convolution import Convolution
 from askance.camera.detectors.resnet import FoldedResNet
-from askance.kernels.threads import torch_on_one_thread
+from askance.kernels.threads import parallel_map, torch_on_one_thread
 from askance.models.devices import Runtime
 
 _RESNETS = ("resnet50", "resnet101", "resnet152")
@@ -35,12 +37,27 @@ def speed_up(detr: Any, runtime: Runtime) -> None:
         for name, module in list(detr.named_modules()):
             if isinstance(module, nn.Linear):
                 detr.set_submodule(name, _Linear(module))
-        detr.forward = torch_on_one_thread()(detr.forward)
+        transformers.AttentionInterface.register("askance_parallel_heads", _parallel_attention)
+        detr.config._attn_implementation = "askance_parallel_heads"
+        for part in (detr.encoder, detr.decoder):
+            part.forward = torch_on_one_thread()(part.forward)
 
 
 def _without_mask(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Our batches have no padding, but transformers masks while a CUDA graph is captured, which is slower."""
     return args, kwargs | {"attention_mask": None}
+
+
+def _parallel_attention(
+    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, scaling: float, **__: Any
+) -> tuple[Tensor, None]:
+    """Attention with its heads shared among our threads, since PyTorch is held to one meanwhile."""
+
+    def attend(head: tuple[Tensor, ...]) -> Tensor:
+        return functional.scaled_dot_product_attention(*head, scale=scaling).transpose(1, 2)
+
+    heads = list(zip(query.split(1, 1), key.split(1, 1), value.split(1, 1), strict=True))
+    return torch.cat(parallel_map(attend, heads), 2), None
 
 
 class _Linear(nn.Module):
