@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, FiniteFloat
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, FiniteFloat
 
 from askance.arrays import Array
 from askance.errors import InputError
@@ -18,7 +18,7 @@ Sensor = Literal["lidar", "camera"]
 # such names for their own ends: YOLOv5's `classes` is a filter, and `batch_size` may be "auto".
 _CHECKED = {
     "lidar": {"name", "classes", "weights_sha256", "batch_size", "on_gpu"}
-    | {"fields", "intensity_max", "crops_to_view"},
+    | {"fields", "intensity_max", "crops_to_view", "bounds_m", "sweeps"},
     "camera": {"class_names", "sha256", "channel_order"},
 }
 
@@ -31,6 +31,12 @@ def _names_in_order(names: Any) -> Any:
         by_number = {int(number): name for number, name in names.items()}
         return [by_number.get(number, str(number)) for number in range(max(by_number, default=-1) + 1)]
     return names.tolist() if hasattr(names, "tolist") else names
+
+
+def _checked_bounds(bounds: tuple[float, ...]) -> tuple[float, ...]:
+    if len(bounds) != 6 or any(low >= high for low, high in zip(bounds[:3], bounds[3:], strict=True)):
+        raise ValueError("give x0, y0, z0, x1, y1, z1, each lower bound below its upper bound")
+    return bounds
 
 
 class Metadata(BaseModel, frozen=True, coerce_numbers_to_str=True):
@@ -51,6 +57,8 @@ class Metadata(BaseModel, frozen=True, coerce_numbers_to_str=True):
     fields: Annotated[tuple[str, ...], Field(min_length=3)] | None = None
     intensity_max: Annotated[FiniteFloat, Field(gt=0)] | None = None
     crops_to_view: bool = False
+    bounds_m: Annotated[tuple[FiniteFloat, ...], AfterValidator(_checked_bounds)] | None = None
+    sweeps: Annotated[int, Field(ge=1)] | None = None
     #: Camera only.
     channel_order: Literal["rgb", "bgr"] = "rgb"
 

@@ -40,7 +40,7 @@ INPUTS = {"clouds": "<f4", "images": "u1"}
 #: What a detector may state about itself, as arguments of `serve` or as its own attributes.
 ATTRIBUTES = (
     *("name", "classes", "class_names", "weights_sha256", "sha256", "fingerprint", "runtime", "on_gpu"),
-    *("batch_size", "fields", "intensity_max", "crops_to_view", "channel_order"),
+    *("batch_size", "fields", "intensity_max", "crops_to_view", "bounds_m", "sweeps", "channel_order"),
 )
 
 

@@ -24,6 +24,8 @@ class CustomDetector:
             fields=stated.fields or XYZI,
             intensity_max=stated.intensity_max,
             crops_to_view=stated.crops_to_view,
+            bounds_m=stated.bounds_m,
+            sweeps=stated.sweeps,
             fingerprint=stated.fingerprint
             and fingerprint(stated.model_dump_json(), model.origin, code_fingerprint("")),
             weights_sha256=stated.weights_sha256,

@@ -53,6 +53,8 @@ def input_card(settings: NetworkSettings, name: str) -> DetectorCard:
 def _card(network: Network, name: str, runtime: Runtime, weights_sha256: str | None) -> DetectorCard:
     return replace(
         input_card(network.settings, name),
+        bounds_m=network.settings.bounds_m,
+        sweeps=network.settings.sweeps,
         fingerprint=_fingerprint(network, runtime),
         made_by_askance=True,
         weights_sha256=weights_sha256,

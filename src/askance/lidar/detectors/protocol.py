@@ -24,6 +24,10 @@ class DetectorCard:
     intensity_open_ended: bool = False
     #: Whether it was trained on scans cropped to the labelled view, and so is given those.
     crops_to_view: bool = False
+    #: x0, y0, z0, x1, y1, z1 of the space that it sees, in its own frame; None if it does not say.
+    bounds_m: tuple[float, ...] | None = None
+    #: How many turns of the sensor were joined into each cloud in training; None if it does not say.
+    sweeps: int | None = None
     #: A hash of all that its answers depend on: weights, settings, code, device and precision.
     #: None if that cannot be known; its answers are then reused only with --resume.
     fingerprint: str | None = None

@@ -115,6 +115,7 @@ def _input(data: _Section) -> dict[str, Any]:
         "bounds_m": data.value("POINT_CLOUD_RANGE"),
         "intensity_max": _INTENSITY_MAX.get(dataset),
         "crops_to_view": data.value("FOV_POINTS_ONLY", False),
+        "sweeps": data.value("MAX_SWEEPS", None),
         "voxels": _voxels(data),
     }
 
