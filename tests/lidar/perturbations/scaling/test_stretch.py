@@ -53,6 +53,32 @@ def test_a_point_in_two_boxes_has_one_owner_except_in_the_paper(style, sideways)
     assert lidar.scale_scene(scene, 0.5, style).points[:, 1] == pytest.approx(sideways)
 
 
+@pytest.mark.parametrize("yaw", [0, 0.7, np.pi])
+def test_a_bumper_outside_the_label_moves_and_the_road_and_a_wall_stay(yaw):
+    turn = np.array([[np.cos(yaw), np.sin(yaw), 0], [-np.sin(yaw), np.cos(yaw), 0], [0, 0, 1]])
+    # From the middle of the bottom face: bumper, mirror, aerial; road, kerb, road below the label, wall.
+    carried = np.array([[-2.15, 0, 0.5], [1, 1.1, 1], [0, 0, 2.1]])
+    left = np.array([[-2.1, 0, 0.02], [0, 1.1, 0.15], [0, 0, -0.05], [0, -1.3, 1]])
+    scene = scene_of(np.vstack([carried, left]) @ turn + [10, 0, -2], [[*CAR[:6], yaw]])
+    expected = np.vstack([carried / 2, left]) @ turn + [10, 0, -2]
+    np.testing.assert_allclose(lidar.scale_scene(scene, 0.5).points[:, :3], expected, atol=1e-5)
+    assert np.array_equal(lidar.scale_scene(scene, 0.5, "paper").points, scene.points)
+
+
+def test_a_neighbour_keeps_its_own_points_and_those_nearer_to_it():
+    walker = [10, 1.45, -1, 0.6, 0.6, 2, 0]
+    scene = scene_of([[10, 1.05, -1], [10, 1.1, -1], [10, 1.16, -1]], [CAR, walker])
+    assert lidar.scale_scene(scene, [0.5, 1]).points[:, 1] == pytest.approx([0.525, 1.1, 1.16])
+    assert lidar.scale_scene(scene, [1.5, 1]).points[:, 1] == pytest.approx([1.575, 1.1, 1.16])
+
+
+def test_the_bumper_is_carried_in_every_sweep():
+    poses = np.array([[[10, 0, -1, 0]], [[5, 0, -1, 0]]], float)
+    scene = scene_of([[12.1, 0, -1], [7.1, 0, -1], [12.1, 0, -1]], [CAR])
+    scene = replace(scene, sweeps=Sweeps(np.array([0, 1, 3]), poses, np.zeros((2, 3))))
+    assert lidar.scale_scene(scene, 0.5).points[:, 0] == pytest.approx([11.05, 6.05, 12.1])
+
+
 @given(st.tuples(*[st.floats(0.3, 2.5)] * 3), st.floats(-7, 7), st.sampled_from(["grounded", "paper"]))
 def test_points_fill_the_new_box_as_they_filled_the_old(scales, yaw, style):
     box = np.array([20, -5, -1, 4, 2, 1.5, yaw])

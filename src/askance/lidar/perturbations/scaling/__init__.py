@@ -47,7 +47,7 @@ def scale_scene(scene: Scene, scales: ArrayLike, style: ScalingStyle = "grounded
         return scene
     if style == "rescan":
         return rescan(scene, factors)
-    return stretch(scene, factors, as_paper=style == "paper")
+    return stretch(scene, factors, as_paper=style == "paper", margins=style != "paper")
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from askance.arrays import Floats, Ints, Mask
 from askance.geometry.containment import box_members
 from askance.kernels.jit import kernel
 from askance.lidar.perturbations.scaling.boxes import scaled_boxes, with_scaled_labels
+from askance.lidar.perturbations.scaling.ownership import rank_claims, with_margins
 from askance.lidar.scene import Scene
 
 _REMOVED = -1
@@ -19,7 +20,7 @@ def _assign_points(rows: Ints, boxes: Ints, depths: Floats, changed: Mask, share
 
     The input is `box_members` of the old boxes followed by the grown ones.
     With `shared`, every changed object takes a copy of each point in its box, and only changed objects
-    protect points from being removed. Otherwise a point belongs to the one box that it lies deepest in.
+    protect points from being removed. Otherwise a point belongs to the one box of least depth.
     """
     touched, owners = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     count = pair = 0
@@ -84,13 +85,18 @@ def _stretch(
     return out[:count], sources[:count]
 
 
-def stretch(scene: Scene, scales: Floats, *, as_paper: bool = False) -> Scene:
-    """Scale objects by (N, 3) factors: about their bottom faces or, `as_paper`, about their centres."""
+def stretch(scene: Scene, scales: Floats, *, as_paper: bool = False, margins: bool = False) -> Scene:
+    """Scale objects by (N, 3) factors: about their bottom faces or, `as_paper`, about their centres.
+
+    With `margins`, an object also takes the points just outside its box that stand above the ground.
+    """
     changed, grown = np.asarray((scales != 1).any(axis=1)), (scales > 1).any(axis=1)
     clouds, source_rows = [], []
     for rows, old, _ in scene.each_sweep():
         points, new = scene.points[rows], scaled_boxes(old, scales, grounded=not as_paper)
-        members = box_members(points, np.concatenate([old, new[grown]]))
+        members = box_members(points, np.concatenate([with_margins(old) if margins else old, new[grown]]))
+        if margins:
+            rank_claims(points, old, *members)
         cloud, sources = _stretch(points, old, new, scales, *_assign_points(*members, changed, as_paper))
         clouds.append(cloud)
         source_rows.append(sources + rows.start if rows.start else sources)
