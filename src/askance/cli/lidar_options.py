@@ -20,6 +20,7 @@ Split = Annotated[
     typer.Option(metavar="NAME", help="The split to read, or 'all' for every frame.", show_default=False),
 ]
 Every = Annotated[int, typer.Option(min=1, metavar="N", help="Use one frame in N.")]
+Sample = Annotated[int | None, typer.Option(min=1, metavar="N", help="Use N frames, spread over the drives.")]
 Topic = Annotated[str | None, typer.Option(metavar="NAME", help="The point cloud topic of a robot log.")]
 IntensityMax = Annotated[
     float | None, typer.Option(metavar="TOP", help="The top of the scans' intensity range, such as 255.")
@@ -34,7 +35,8 @@ Scaling = Annotated[
     ),
 ]
 Sweeps = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Sweeps in a nuScenes cloud; 10 by default.")
+    int | None,
+    typer.Option(min=1, metavar="N", help="Sweeps in a nuScenes cloud; by default the model's, or 10."),
 ]
 MinScore = Annotated[float, typer.Option(help="Predictions that score less do not find an object.")]
 Repair = Annotated[
@@ -48,19 +50,53 @@ ATTACK_HELP = (
 )
 
 
+def _vehicle_option(metavar: str, text: str) -> Any:
+    return typer.Option(
+        metavar=metavar, help=text, show_default=False, rich_help_panel="Logs, and data from another vehicle"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What to take from a log, and how the data's frame and classes become the model's."""
+
+    topic: Annotated[str | None, _vehicle_option("NAME", "The point cloud topic of a robot log.")] = None
+    labels: Annotated[Path | None, _vehicle_option("DIR", "Box files that label a log's clouds.")] = None
+    tf_frame: Annotated[
+        str | None, _vehicle_option("NAME", "Move a log's clouds into this frame of its TF tree.")
+    ] = None
+    transform: Annotated[
+        str | None,
+        _vehicle_option(
+            "POSE", "X,Y,Z,ROLL,PITCH,YAW in metres and degrees: the data's frame to the model's."
+        ),
+    ] = None
+    origin: Annotated[str | None, _vehicle_option("X,Y,Z", "Where the sensor is, in the data's frame.")] = (
+        None
+    )
+    class_map: Annotated[
+        list[str] | None, _vehicle_option("FROM=TO", "A class of the data, and the model's name for it.")
+    ] = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self)
+
+
 @dataclass(frozen=True)
-class Frames:
+class Frames(Reading):
     """Which frames to read."""
 
     data: Data
     split: Split = None
     limit: Limit = None
     every: Every = 1
+    sample: Sample = None
 
     def open(self, **settings: Any) -> "Dataset":
         from askance.lidar import open_dataset
 
-        options = asdict(self)
+        options = self.arguments
         return open_dataset(options.pop("data"), **options, **settings)
 
 
@@ -68,7 +104,6 @@ class Frames:
 class Scans(Frames):
     """Which frames to read, and how to read their points."""
 
-    topic: Topic = None
     sweeps: Sweeps = None
     intensity_max: IntensityMax = None
 

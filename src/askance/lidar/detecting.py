@@ -11,6 +11,7 @@ from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
+from askance.lidar.detectors.inputs import with_needed_sweeps
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
 from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.repair import RepairedDetector
@@ -41,6 +42,7 @@ def detect(
 ) -> dict[str, Detections]:
     """Each frame's detections. With `out`, they are also written there in the dataset's own format."""
     plain = as_detector(detector)
+    dataset = with_needed_sweeps(dataset, plain.card)
     model = RepairedDetector(plain) if repair else plain
     inputs = [dataset.root, *weight_files(plain)]
     # The folder is locked first, so that a refused second run leaves the first one's stored answers alone.

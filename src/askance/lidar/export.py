@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from askance.execution.provenance import Provenance
 from askance.io.documents import read_versioned
-from askance.lidar.datasets import Dataset
+from askance.lidar.datasets import Adaptation, Dataset
 from askance.lidar.perturbations import Perturbed
 
 MANIFEST = "manifest.json"
@@ -40,6 +40,8 @@ class Manifest(Provenance, frozen=True):
     format_version: int = 2
     source: str
     split: str | None
+    #: The transform and class map that were in force. `frames` are in the model's frame and names.
+    adaptation: Adaptation | None = None
     #: The style in which objects were scaled, if any were.
     scaling: str
     #: The attack or hardening, and its parameters.
@@ -93,6 +95,7 @@ def finish_export(
     manifest = Manifest(
         source=str(dataset.root),
         split=dataset.split,
+        adaptation=dataset.adaptation,
         scaling=scaling,
         settings=dict(settings),
         frames=[frame.entry for frame in written],

@@ -90,8 +90,12 @@ class Scene:
     sweeps: Sweeps | None = None
     #: Each point's row in the stored cloud, or `ADDED`. None means that point i is stored row i.
     source_rows: Ints | None = None
-    #: Stored points that were left out because they were not finite.
+    #: Stored points that were left out as missing returns.
     invalid_points: int = 0
+    #: When the scan was taken, in seconds on its recording's clock, where the data says.
+    time_s: float | None = None
+    #: Parts of the view whose objects were left unlabelled, such as the frustums of KITTI's DontCare boxes.
+    dont_care: tuple[FieldOfView, ...] = ()
 
     def each_sweep(self) -> Iterator[tuple[slice, Floats, Floats]]:
         """Each sweep's rows of the cloud, the objects' boxes at that moment, and the sensor's origin."""
@@ -175,8 +179,14 @@ class Scene:
         return replace(self, objects=replace(self.objects, boxes=new), sweeps=sweeps)
 
     def without_invalid_points(self) -> "Scene":
-        """Drop the NaN and infinite points, and count them. Every dataset reader calls this last."""
-        if np.isfinite(self.points).all():
+        """Drop and count missing returns, which drivers store as NaN or at (0, 0, 0).
+
+        Every dataset reader calls this last.
+        """
+        zeros = np.flatnonzero(self.points[:, 0] == 0)
+        zeros = zeros[~self.points[zeros, 1:3].any(axis=1)]
+        if len(zeros) == 0 and np.isfinite(self.points).all():
             return self
         valid = np.asarray(np.isfinite(self.points).all(axis=1))
+        valid[zeros] = False
         return replace(self.keeping(valid), invalid_points=int((~valid).sum()))

@@ -3,21 +3,25 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
-from askance.arrays import Ints
+from askance.arrays import Floats, Ints, Names
 from askance.errors import InputError
 from askance.io.files import require_utf8, visible_stems
 from askance.io.receipts import refuse_incomplete, refuse_unfinished
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets import splits
+from askance.lidar.datasets.class_map import each_renamed
+from askance.lidar.datasets.drives import spread_over
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
 from askance.lidar.datasets.file_handle_cache import LastOpened
+from askance.lidar.datasets.options import Adaptation, Settings
+from askance.lidar.datasets.options import DatasetOptions as DatasetOptions
 from askance.lidar.datasets.predictions import missing_frames_notes, unknown_class_notes
 from askance.lidar.scene import Scene
 
@@ -35,18 +39,14 @@ TRAINER_FILES = (
 )
 
 
-@dataclass(frozen=True)
-class DatasetOptions:
-    """How a dataset was opened. See `open_dataset`."""
+class CameraImage(NamedTuple):
+    """A picture that was taken with a scan."""
 
-    split: str | None = None
-    usual_split: str = "val"
-    limit: int | None = None
-    every: int = 1
-    intensity_max: float | None = None
-    topic: str | None = None
-    sweeps: int | None = None
-    labels_only: bool = False
+    camera: str
+    path: Path
+    #: (3, 4), from the scene's frame to the pixels of the undistorted image.
+    projection: Floats
+    time_s: float | None
 
 
 class Predictions(dict[str, Detections]):
@@ -71,9 +71,11 @@ class Dataset(ABC):
     """Frames on disk, read on demand. Instances can be pickled, to reach workers."""
 
     #: The format's name in results and messages.
-    format: ClassVar[str]
+    format: str
     #: The classes that its benchmark scores; they are the default wherever classes are chosen.
-    usual_classes: ClassVar[tuple[str, ...]] = ()
+    usual_classes: tuple[str, ...] = ()
+    #: Whether its benchmark scores the stored classes even where a class map merges them.
+    benchmark_has_fixed_labels: ClassVar[bool] = False
 
     #: The split in use; None if the data has none.
     split: str | None
@@ -83,15 +85,58 @@ class Dataset(ABC):
     notes: tuple[str, ...] = ()
     #: Whether the scenes come from Askance's simulator, which reports then say.
     simulated: bool = False
+    #: How many turns of the sensor are joined into a cloud; None if clouds are read as they are stored.
+    sweep_count: int | None = None
+    #: The transform and class map that scenes have been through, if any.
+    adaptation: Adaptation | None = None
+    #: For a log opened with `tf_frame`, the (4, 4) transform from its clouds' frame to that one.
+    tf_frame_from_data: Floats | None = None
     #: The frames that have labels but no scan, as in a partial download.
     _without_scan: frozenset[str] = frozenset()
 
     def __init__(self, root: Path, options: DatasetOptions) -> None:
-        self.root, self.options = root, options
+        self.root, self.settings = root, Settings.read(root)
+        self.options = options.completed(self.settings)
+        self._scored_name: Callable[[str], str] | None = None
         self._last_written: LastOpened[Any] = LastOpened()
 
     def __len__(self) -> int:
         return len(self.frame_ids)
+
+    def with_sweeps(self, count: int) -> Self:
+        """The same frames with another `sweep_count`, as if opened with that option."""
+        other = copy.copy(self)
+        other.sweep_count, other.options = count, replace(self.options, sweeps=count)
+        other._last_written = LastOpened()
+        return other
+
+    def scored_as(self, rename: Callable[[str], str]) -> Self:
+        """The same frames, whose labels and prediction files are scored under other class names."""
+        other = copy.copy(self)
+        other._scored_name = rename
+        return other
+
+    def _scored_names(self, names: Names) -> Names:
+        return names if self._scored_name is None else each_renamed(names, self._scored_name)
+
+    def open_copy(self, folder: Path) -> "Dataset":
+        """Open a perturbed copy of these frames, in the same frame of reference and class names."""
+        from askance.lidar.datasets.opening import open_dataset
+
+        adaptation, options = self.adaptation or Adaptation(), self.options
+        return open_dataset(
+            folder,
+            splits.EVERY_FRAME,
+            sweeps=options.sweeps,
+            transform=adaptation.transform or (0,) * 6,
+            class_map=adaptation.class_map,
+        )
+
+    def _write_settings(self, out: Path) -> None:
+        """A copy keeps what was stated about its source, but not the options that fit it to one model."""
+        replace(self.settings, intensity_max=self.options.intensity_max, origin=self.options.origin).write(
+            out
+        )
 
     def _choose_split(self, folder: Path, asked: str | None, usual: str) -> str | None:
         """The split to read from the `ImageSets` folder, or None for every frame."""
@@ -119,6 +164,12 @@ class Dataset(ABC):
         chosen = tuple(frame_ids[:: self.options.every][: self.options.limit])
         require_utf8(chosen, self.root)
         return chosen
+
+    def keep_sample(self, count: int) -> None:
+        """Keep `count` frames, spread over the drives. `open_dataset` calls this."""
+        # Without the unscanned frames, `evaluate` takes the frames that `detect` did.
+        scanned = [frame_id for frame_id in self.frame_ids if frame_id not in self._without_scan]
+        self.frame_ids = tuple(scanned[row] for row in spread_over(list(map(self.drive_id, scanned)), count))
 
     def _read_once(self, out: Path, frame_id: str, read: Callable[[str], Stored]) -> Stored:
         """`read(frame_id)`, done once for all the copies of a frame that are written to `out`."""
@@ -150,6 +201,18 @@ class Dataset(ABC):
     def drive_id(self, frame_id: str) -> str | None:
         """The recording that a frame is from, where the data says."""
         return None
+
+    def time_s(self, frame_id: str) -> float | None:
+        """When a frame was scanned, in seconds on its recording's clock, where the data says."""
+        return None
+
+    def pose(self, frame_id: str) -> Floats | None:
+        """The (4, 4) transform from a scene's frame to one that stands still during its drive, if known."""
+        return None
+
+    def images(self, frame_id: str) -> list[CameraImage]:
+        """The pictures that were taken with a frame's scan, for formats whose cameras Askance reads."""
+        return []
 
     @abstractmethod
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> Any:
@@ -189,7 +252,11 @@ class Dataset(ABC):
         return {frame_id: stored.content.get(frame_id, Detections.empty()) for frame_id in self.frame_ids}
 
     def _score_stored(self, stored: StoredPredictions, intervals: FrameResampling | None) -> Evaluation:
-        return self.evaluate(self._detections(stored), intervals=intervals)
+        renamed = {
+            frame_id: replace(found, labels=self._scored_names(found.labels))
+            for frame_id, found in self._detections(stored).items()
+        }
+        return self.evaluate(renamed, intervals=intervals)
 
     def read_predictions(self, path: Path) -> Predictions:
         """The detections of each of `frame_ids`, in the frame of reference of its scene."""
@@ -215,5 +282,6 @@ class Dataset(ABC):
             notes.append(f"{left_out:,} frames with neither a scan nor predictions are left out.")
         intervals = intervals and replace(intervals, frame_units=intervals.frame_units[kept])
         evaluation = part._score_stored(stored, intervals)
-        notes += unknown_class_notes(stored.class_names, evaluation.headlines, path)
+        names = self._scored_names(np.array(list(stored.class_names), str)).tolist()
+        notes += unknown_class_notes(names, evaluation.headlines, path)
         return replace(evaluation, notes=notes + evaluation.notes)

@@ -1,5 +1,6 @@
-"""`drives.txt`, which says what recording each frame is from, and other lists with a line for each frame."""
+"""Drives: `drives.txt` and other lists with a line for each frame, and samples that span the drives."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -31,6 +32,29 @@ def by_frame(rows: Iterable[Sequence[str]], frame_ids: Sequence[str]) -> dict[st
 def read_drives(root: Path, frame_ids: Sequence[str]) -> dict[str, str]:
     rows = read_rows(root / _DRIVES, "id drive")
     return {frame_id: drive for frame_id, [drive] in by_frame(rows, frame_ids).items()}
+
+
+def _evenly(length: int, count: int) -> list[int]:
+    """The middles of `count` equal parts of range(length)."""
+    return [(2 * part + 1) * length // (2 * count) for part in range(count)]
+
+
+def spread_over(drives: Sequence[str | None], count: int) -> list[int]:
+    """The indices of `count` frames, given each frame's drive, in order.
+
+    Drives get equal shares as far as their lengths allow, since frames of one drive show the same objects.
+    """
+    by_drive = defaultdict(list)
+    for row, drive in enumerate(drives):
+        by_drive[drive].append(row)
+    runs = list(by_drive.values())
+    if count < len(runs):
+        runs = [runs[index] for index in _evenly(len(runs), count)]
+    chosen: list[int] = []
+    for done, run in enumerate(sorted(runs, key=len)):
+        share = min(len(run), (count - len(chosen)) // (len(runs) - done))
+        chosen += (run[index] for index in _evenly(len(run), share))
+    return sorted(chosen)
 
 
 def write_drives(root: Path, drives: Iterable[tuple[str, str | None]]) -> None:

@@ -13,7 +13,7 @@ from askance.lidar.boxes import Objects
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.base import DatasetOptions
 from askance.lidar.datasets.box_files import LABEL_LINE, read_box_labels
-from askance.lidar.datasets.custom.base import CloudDataset, Settings
+from askance.lidar.datasets.custom.base import CloudDataset
 from askance.lidar.datasets.custom.point_fields import SUFFIXES, read_cloud
 from askance.lidar.datasets.drives import read_drives
 from askance.lidar.datasets.missing_labels import has_labels, holds_lines_of
@@ -30,7 +30,6 @@ class CustomDataset(CloudDataset):
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         self._points = root / "points" if (root / "points").is_dir() else root
         super().__init__(root := self._points.parent if self._points.name == "points" else root, options)
-        self._settings = Settings.read(root)
         names = visible_names(self._points, SUFFIXES)
         # Where clouds were converted in place, the .npy is what OpenPCDet reads.
         by_preference = sorted(names, key=lambda name: -SUFFIXES.index(name[-4:].lower()))
@@ -57,7 +56,7 @@ class CustomDataset(CloudDataset):
     def _cloud(self, frame_id: str) -> tuple[CloudFile, str]:
         if (suffix := self._suffixes.get(frame_id)) is None:
             raise InputError(f"frame {frame_id} has no cloud in {self._points}")
-        return read_cloud(self._points / f"{frame_id}{suffix}", self._settings.fields), suffix
+        return read_cloud(self._points / f"{frame_id}{suffix}", self.settings.fields), suffix
 
     def _stored_objects(self, frame_id: str) -> Objects:
         if not (labels := self.root / f"labels/{frame_id}.txt").is_file():

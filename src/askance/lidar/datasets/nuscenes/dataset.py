@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
+from askance.geometry.rigid import boxes_moved_back, moved_boxes
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets.base import Dataset, DatasetOptions, StoredPredictions
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
 from askance.lidar.datasets.nuscenes import releases, results, writing
-from askance.lidar.datasets.nuscenes.frames import labels_in_world, moved_boxes
 from askance.lidar.datasets.nuscenes.scoring import labelled_boxes, score_boxes
 from askance.lidar.datasets.nuscenes.sweeps import FIELDS, StoredSweeps, scans_before
 from askance.lidar.datasets.nuscenes.tables import NONE, read_tables
@@ -26,6 +27,8 @@ _DEFAULT_SWEEPS = 10
 class NuScenesDataset(Dataset):
     format = "nuScenes"
     usual_classes = CLASSES
+    benchmark_has_fixed_labels = True
+    sweep_count: int
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
@@ -35,7 +38,7 @@ class NuScenesDataset(Dataset):
         folder = releases.choose_tables(root, options.split)
         super().__init__(folder.parent if folder == root else root, options)
         self._tables = tables = read_tables(folder, options)
-        self._sweep_count = options.sweeps or _DEFAULT_SWEEPS
+        self.sweep_count = options.sweeps or _DEFAULT_SWEEPS
         self._samples = {token: sample for sample, token in enumerate(tables.sample_tokens)}
         on_disk = tables.scans.on_disk[tables.key_scans]
         self._scanned = {token for token, sample in self._samples.items() if on_disk[sample]}
@@ -46,20 +49,40 @@ class NuScenesDataset(Dataset):
                 f"{folder / 'sample_annotation.json'} has no labels for these frames. "
                 "For data without labels, name the folder of tables v1.0-test"
             )
-        if not options.labels_only and (thin := sum(map(self._lacks_sweeps, self.frame_ids))):
+        self._other_notes = self.notes
+        self._note_missing_sweeps()
+
+    def with_sweeps(self, count: int) -> Self:
+        other = super().with_sweeps(count)
+        other._note_missing_sweeps()
+        return other
+
+    def keep_sample(self, count: int) -> None:
+        super().keep_sample(count)
+        self._note_missing_sweeps()
+
+    def _note_missing_sweeps(self) -> None:
+        self.notes = self._other_notes
+        if not self.options.labels_only and (thin := sum(map(self._lacks_sweeps, self.frame_ids))):
             self.notes += (
-                f"{thin:,} of {len(self):,} frames lack some of their {self._sweep_count} sweeps on disk, "
+                f"{thin:,} of {len(self):,} frames lack some of their {self.sweep_count} sweeps on disk, "
                 "so their clouds are thinner than a detector may expect.",
             )
 
     def _lacks_sweeps(self, frame_id: str) -> bool:
         if frame_id not in self._scanned:
             return False
-        chain = scans_before(self._tables, self._samples[frame_id], self._sweep_count)
-        return len(chain) < self._sweep_count and bool(self._tables.scans.previous[chain[-1]] != NONE)
+        chain = scans_before(self._tables, self._samples[frame_id], self.sweep_count)
+        return len(chain) < self.sweep_count and bool(self._tables.scans.previous[chain[-1]] != NONE)
 
     def drive_id(self, frame_id: str) -> str:
         return self._tables.sample_scenes[self._samples[frame_id]]
+
+    def time_s(self, frame_id: str) -> float:
+        return int(self._tables.sample_times_us[self._samples[frame_id]]) / 1e6
+
+    def pose(self, frame_id: str) -> Floats:
+        return self._tables.world_from_lidar(self._samples[frame_id])
 
     def objects(self, frame_id: str) -> Objects:
         sample, labels = self._samples[frame_id], self._tables.annotations
@@ -69,7 +92,7 @@ class NuScenesDataset(Dataset):
         return Objects(boxes, labels.instance_labels[instances], labels.instance_tokens[instances])
 
     def _sweeps(self, frame_id: str) -> StoredSweeps:
-        return StoredSweeps.read(self._tables, self._samples[frame_id], self._sweep_count)
+        return StoredSweeps.read(self._tables, self._samples[frame_id], self.sweep_count)
 
     def scene(self, frame_id: str) -> Scene:
         sample, sweeps = self._samples[frame_id], self._sweeps(frame_id)
@@ -83,6 +106,7 @@ class NuScenesDataset(Dataset):
             drive_id=self.drive_id(frame_id),
             sweeps=sweeps.motion(self._tables, sample, rows),
             source_rows=rows,
+            time_s=self.time_s(frame_id),
         ).without_invalid_points()
 
     def copy_id(self, frame_id: str, copy: int) -> str:
@@ -98,7 +122,7 @@ class NuScenesDataset(Dataset):
         writing.write_tables(out, self._tables, records)
 
     def _poses(self, frame_ids: Sequence[str]) -> list[Floats]:
-        return [self._tables.world_from_lidar(self._samples[frame_id]) for frame_id in frame_ids]
+        return list(map(self.pose, frame_ids))
 
     def write_predictions(self, out: Path, predictions: Iterable[tuple[str, Detections]]) -> None:
         def placed(token: str, found: Detections) -> WorldBoxes:
@@ -129,7 +153,7 @@ class NuScenesDataset(Dataset):
         if boxes is not None:
             starts = np.searchsorted(labels.frames, np.arange(len(self) + 1))
             for rows, pose in zip(map(slice, starts, starts[1:]), self._poses(self.frame_ids), strict=True):
-                labels.boxes[rows] = labels_in_world(pose, boxes[rows])
+                labels.boxes[rows] = boxes_moved_back(np.linalg.inv(pose), boxes[rows])
         return score_boxes(self._tables, samples, labels, has_points, found, intervals)
 
     def scorer(self, intervals: FrameResampling | None = None) -> Scorer:

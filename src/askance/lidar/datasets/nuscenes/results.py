@@ -12,13 +12,14 @@ from pydantic_core import from_json
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError, as_input_error
+from askance.geometry.rigid import moved_boxes
 from askance.io.files import read_text, visible_names
 from askance.io.json_tables import require_complete, vectors
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import find_class
 from askance.lidar.datasets.base import StoredPredictions
 from askance.lidar.datasets.evaluation import frames_of
-from askance.lidar.datasets.nuscenes.frames import moved_boxes, translation_and_size, world_boxes
+from askance.lidar.datasets.nuscenes.frames import translation_and_size, world_boxes
 from askance.lidar.datasets.predictions import class_indices
 from askance.limits import MAX_BOXES_PER_FRAME, check_limit
 from askance.metrics.nuscenes import CLASSES, NO_ATTRIBUTE, WorldBoxes

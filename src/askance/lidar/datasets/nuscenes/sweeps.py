@@ -8,10 +8,10 @@ import numpy as np
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
+from askance.geometry.rigid import moved_boxes, moved_points
 from askance.io.clouds import read_raw_scan
 from askance.io.files import path_within
 from askance.kernels.jit import kernel
-from askance.lidar.datasets.nuscenes.frames import moved_boxes
 from askance.lidar.datasets.nuscenes.tables import NONE, Tables
 from askance.lidar.scene import Scene, Sweeps
 from askance.limits import MAX_POINTS_PER_SCAN, check_limit
@@ -125,5 +125,5 @@ class StoredSweeps:
 
 def _as_stored(points: Floats, sweep_from_key: Floats) -> Floats:
     """A scene's points as the rows of a sweep's file."""
-    positions = points[:, :3] @ sweep_from_key[:3, :3].T + sweep_from_key[:3, 3]
+    positions = moved_points(sweep_from_key, points[:, :3])
     return np.column_stack([positions, points[:, [3, 5]]]).astype(np.float32)

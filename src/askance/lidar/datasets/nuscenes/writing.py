@@ -19,9 +19,10 @@ import numpy as np
 import pyarrow as pa
 
 from askance.arrays import Floats
+from askance.geometry.rigid import boxes_moved_back, moved_boxes
 from askance.io.clouds import write_raw_scan
 from askance.io.files import path_within
-from askance.lidar.datasets.nuscenes.frames import labels_in_world, moved_boxes, translation_and_size, turned
+from askance.lidar.datasets.nuscenes.frames import translation_and_size, turned
 from askance.lidar.datasets.nuscenes.releases import CUSTOM_SPLITS
 from askance.lidar.datasets.nuscenes.sweeps import StoredSweeps
 from askance.lidar.datasets.nuscenes.tables import CHANNEL, Tables, among, read_annotation_table, read_table
@@ -157,7 +158,7 @@ class _Rewriter:
             return []
         stored = self._tables.annotations.boxes[rows]
         changed = np.abs(written.boxes - moved_boxes(np.linalg.inv(pose), stored)) > 1e-9
-        boxes = labels_in_world(pose, written.boxes).tolist()
+        boxes = boxes_moved_back(np.linalg.inv(pose), written.boxes).tolist()
         for record, box, stored_yaw, columns in zip(records, boxes, stored[:, 6], changed, strict=True):
             if columns[:6].any():
                 record.update(translation_and_size(box))
