@@ -102,6 +102,20 @@ def paired_iou_3d(a: Floats, b: Floats) -> Floats:
 
 
 @kernel
+def _covered_shares(a: Floats, b: Floats) -> Floats:
+    shares = np.zeros(len(a))
+    for i in range(len(a)):
+        for j in range(len(b)):
+            shares[i] = max(shares[i], shared_footprint(a[i], b[j]) / (a[i, 3] * a[i, 4]))
+    return shares
+
+
+def covered_shares(a: ArrayLike, b: ArrayLike) -> Floats:
+    """For each box of `a`, the largest share of its footprint that one box of `b` holds."""
+    return _covered_shares(as_rows(a, 7), as_rows(b, 7))
+
+
+@kernel
 def _best_matches(
     a: Floats,
     b: Floats,

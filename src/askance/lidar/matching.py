@@ -1,5 +1,6 @@
 """Whether a detector found an object (ScAR's Eq. 2), and with which box."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,10 +30,15 @@ class Matches:
         return self.ious >= self.thresholds
 
 
-def match(objects: Objects, found: Detections, min_score: float = MIN_SCORE) -> Matches:
+def match(
+    objects: Objects,
+    found: Detections,
+    min_score: float = MIN_SCORE,
+    iou_of: Callable[[str], float] = iou_threshold,
+) -> Matches:
     """Pair each object with the detection of its class that overlaps it most."""
     count = len(objects)
-    thresholds = np.array([iou_threshold(label) for label in objects.labels.tolist()])
+    thresholds = np.array([iou_of(label) for label in objects.labels.tolist()])
     found = found[found.scores >= min_score]
     if count == 0 or len(found) == 0:
         return Matches(np.zeros(count), thresholds, np.full((count, 7), np.nan), np.full(count, np.nan))

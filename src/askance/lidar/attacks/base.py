@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from askance.arrays import Floats, Mask
 from askance.errors import InputError
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.matching import MIN_SCORE
+from askance.lidar.harm.criteria import Criteria
+from askance.lidar.matching import MIN_SCORE, Matches, match
 from askance.lidar.perturbations import Perturbation, Perturbed, perturb
 from askance.lidar.perturbations.scaling import STYLES, Scaling, ScalingStyle, as_scales
 from askance.lidar.scene import Scene
@@ -27,10 +28,16 @@ class Rules:
     scaling: ScalingStyle = "grounded"
     min_score: float = MIN_SCORE
     seed: int = 0
+    criteria: Criteria = field(default_factory=Criteria)
 
     @classmethod
     def checked(
-        cls, protocol: str, scaling: str | None, min_score: float = MIN_SCORE, seed: int = 0
+        cls,
+        protocol: str,
+        scaling: str | None,
+        min_score: float = MIN_SCORE,
+        seed: int = 0,
+        criteria: Criteria | None = None,
     ) -> "Rules":
         """Validate a user's settings. `classes` is left empty, since it depends on the data."""
         if protocol not in ("default", "paper"):
@@ -39,8 +46,11 @@ class Rules:
             raise InputError("the least score must be a finite number, and the seed at least 0")
         for style in STYLES:
             if style == (scaling or ("paper" if protocol == "paper" else cls.scaling)):
-                return cls((), protocol, style, min_score, seed)
+                return cls((), protocol, style, min_score, seed, criteria or Criteria())
         raise InputError(f"no scaling style {scaling!r}; there are {', '.join(STYLES)}")
+
+    def match(self, objects: Objects, found: Detections) -> Matches:
+        return match(objects, found, self.min_score, self.criteria.iou_of)
 
     def targets(self, objects: Objects) -> Mask:
         """Whether each object is of a class that is attacked and scored."""

@@ -15,7 +15,7 @@ from askance.arrays import Floats, Ints, Mask
 from askance.geometry.boxes3d import paired_iou_3d
 from askance.lidar.attacks.base import Plan, Rules
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.matching import Matches, match
+from askance.lidar.matching import Matches
 from askance.lidar.perturbations.scaling.boxes import scaled_boxes
 
 _STEP = 0.005
@@ -42,7 +42,7 @@ class MarginSearch:
     def __init__(
         self, objects: Objects, clean: Detections, limits: Sequence[float], rules: Rules, budget: int
     ) -> None:
-        matches = match(objects, clean, rules.min_score)
+        matches = rules.match(objects, clean)
         self._count, self._queries_left = len(objects), budget
         self._rows = np.flatnonzero(rules.targets(objects) & matches.found)
         self._limit = max(limits)

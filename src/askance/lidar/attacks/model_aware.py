@@ -8,7 +8,6 @@ import numpy as np
 from askance.arrays import Floats
 from askance.lidar.attacks.base import Plan, Probe, QueryAttack, Rules
 from askance.lidar.attacks.margin_search import MarginSearch
-from askance.lidar.matching import match
 from askance.lidar.perturbations.scaling import scale_scene
 from askance.lidar.scene import Scene
 
@@ -38,7 +37,7 @@ class ModelAwareAttack(QueryAttack):
             if not trials:
                 return [search.plan() for search in searches]
             for (search, scene), found in zip(trials, probe([scene for _, scene in trials]), strict=True):
-                search.observe(match(scene.objects, found, rules.min_score))
+                search.observe(rules.match(scene.objects, found))
 
 
 @dataclass(frozen=True)
@@ -55,5 +54,5 @@ class WholeSceneAttack(QueryAttack):
             answers = probe([scene.with_points(scene.points[:, :3] * factor) for scene in scenes])
             for scene, found, factors in zip(scenes, answers, chosen, strict=True):
                 restored = replace(found, boxes=found.boxes / ([factor] * 6 + [1]))
-                factors[np.isnan(factors) & ~match(scene.objects, restored, rules.min_score).found] = factor
+                factors[np.isnan(factors) & ~rules.match(scene.objects, restored).found] = factor
         return [Plan(np.outer(np.nan_to_num(factors, nan=1.0), np.ones(3))) for factors in chosen]

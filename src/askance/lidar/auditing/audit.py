@@ -14,9 +14,11 @@ from askance.lidar.auditing.setup_check import check_setup
 from askance.lidar.auditing.summary import Audit, summarise
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_table import LabelTable
+from askance.lidar.detectors.inputs import with_needed_sweeps
 from askance.lidar.detectors.loading import AnyDetector, as_detector, model_record
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.runner import DetectorRunner
+from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.repair import RepairedDetector
@@ -44,12 +46,13 @@ def audit(
     protocol: str = "default",
     scaling: str | None = None,
     min_score: float = MIN_SCORE,
+    criteria: Criteria | None = None,
     repair: bool = False,
     seed: int = 0,
     check: bool = True,
     **run: Unpack[RunArguments],
 ) -> Audit:
-    """Measure how many objects each detector loses under each attack.
+    """Measure the hazards, phantoms and lost objects of each detector under each attack.
 
     Args:
         detectors: One, a list, or a mapping from the names to show.
@@ -58,14 +61,16 @@ def audit(
         protocol: "paper" follows ScAR's authors wherever the default differs.
         scaling: "grounded", "rescan" or "paper". By default, the protocol's.
         min_score: Predictions that score less do not count towards recall.
+        criteria: The IoU that finds an object, and what counts as a hazard or a phantom.
         repair: Audit each detector inside `RepairedDetector`.
         check: Try a few frames first, and raise an error with the likely cause if almost nothing is found.
         run: `workers`, `ray`, `cache`, `resume` and `progress`; see `RunOptions`.
     """
-    rules = Rules.checked(protocol, scaling, min_score, seed)
+    rules = Rules.checked(protocol, scaling, min_score, seed, criteria)
     # Detectors load first, because a user's module may register attacks when it is imported.
     if not (named := _by_name(detectors)):
         raise InputError("there is no detector to audit")
+    dataset = with_needed_sweeps(dataset, *(detector.card for detector in named.values()))
     parsed_attacks = parse_attacks(default_attacks(protocol) if attacks is None else attacks, protocol)
     flags = detector_flags(named.values(), parsed_attacks, protocol, repair=repair, check=check)
     if repair:
@@ -79,6 +84,7 @@ def audit(
         for name, runner in runners.items():
             labels = ground_truth or pseudo_labels(dataset, runner, min_score, options)
             scored = labels.classes_for(name, runner.detector.card.classes, classes, dataset.usual_classes)
+            rules.criteria.check_classes([*labels.class_names, *dataset.usual_classes])
             measurer = BatchMeasurer(dataset, runner, parsed_attacks, replace(rules, classes=scored))
             if check and ground_truth:
                 check_setup(dataset, ground_truth, runner, measurer.rules)

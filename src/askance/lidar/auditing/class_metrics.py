@@ -1,6 +1,5 @@
 """Computes recall, ASR and the other metrics of one class under each attack, from its objects' outcomes."""
 
-import base64
 import itertools
 import math
 from typing import Any
@@ -12,26 +11,17 @@ from askance.lidar.attacks import Attack
 from askance.lidar.attacks.blind import BlindAttack
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.model_aware import ModelAwareAttack
+from askance.lidar.auditing.harm_metrics import standing_counts
 from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes
 from askance.lidar.auditing.resampling import ResamplingUnits
-from askance.lidar.auditing.results import CLEAN, Margins, RangeRecall, Row
+from askance.lidar.auditing.results import CLEAN, Margins, RangeRecall, Row, encoded, with_interval
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Evaluation
 from askance.lidar.perturbations.scaling.boxes import abs_sigmas
 from askance.lidar.size_analysis import Histogram, size_edges
-from askance.metrics.intervals import Estimate, Interval
+from askance.metrics.intervals import Estimate
 
 _RANGES_M = (0, 20, 40, math.inf)
-
-
-def bounded(interval: Interval, lowest: float = -math.inf, highest: float = math.inf) -> Interval | None:
-    """The interval clipped to the possible values; None if it is still infinite."""
-    low, high = max(interval[0], lowest), min(interval[1], highest)
-    return (low, high) if math.isfinite(high - low) else None
-
-
-def _with_interval(name: str, estimate: Estimate | None, *bounds: float) -> dict[str, Any]:
-    return {name: estimate and estimate.value, f"{name}_ci": estimate and bounded(estimate.interval, *bounds)}
 
 
 def _sigma(attack: Attack | None) -> float | None:
@@ -84,7 +74,7 @@ class ClassMetrics:
         return Estimate(value, self.resampling.interval(replicated, value, self.units_found))
 
     def _by_range(self, found: Mask) -> list[RangeRecall]:
-        range_m, bands = np.hypot(*self.objects.boxes[:, :2].T), []
+        range_m, bands = self.clean["range_m"], []
         for near, far in itertools.pairwise(_RANGES_M):
             within = (range_m >= near) & (range_m < far)
             if count := int(within.sum()):
@@ -100,9 +90,9 @@ class ClassMetrics:
             lost, covered = ~outcomes["found"], ~np.isnan(outcomes["score"])
             asr, mis_sized, vanished = map(self._loss, (lost, lost & covered, lost & ~covered))
         return {
-            **_with_interval("asr", asr),
-            **_with_interval("mis_sized", mis_sized),
-            **_with_interval("vanished", vanished),
+            **with_interval("asr", asr),
+            **with_interval("mis_sized", mis_sized),
+            **with_interval("vanished", vanished),
         }
 
     def _size_figures(self, outcomes: Array) -> dict[str, Any]:
@@ -111,14 +101,20 @@ class ClassMetrics:
         if np.isnan(sigmas).any():
             return {}
         scaled_volumes = volumes * outcomes["scales"].prod(axis=1)
+        changed = sigmas > 0
+        attacked = self.resampling.mean(self.units[changed], sigmas[changed]) if changed.any() else None
         return {
+            **with_interval("mean_abs_sigma_attacked", attacked, 0),
             "realised_phi": realised_phi(volumes, scaled_volumes),
             "size_counts": Histogram.of(np.cbrt(scaled_volumes), size_edges(self.objects.sizes_m)).counts,
-            **_with_interval("mean_abs_sigma", self.resampling.mean(self.units, sigmas), 0),
-            **_with_interval("asr_per_sigma", self._asr_per_sigma(~outcomes["found"], sigmas), 0),
+            **with_interval("mean_abs_sigma", self.resampling.mean(self.units, sigmas), 0),
+            **with_interval("asr_per_sigma", self._asr_per_sigma(~outcomes["found"], sigmas), 0),
         }
 
-    def row(self, attack: AttackOutcomes, outcomes: Array, evaluation: Evaluation | None) -> Row:
+    def row(
+        self, attack: AttackOutcomes, outcomes: Array, evaluation: Evaluation | None, harm: dict[str, Any]
+    ) -> Row:
+        """`harm` holds the row's figures of harm."""
         model, outcomes, is_clean = self._model, outcomes[self.members], attack.name == CLEAN
         found = outcomes["found"]
         # The clean row's ASR is what a second clean pass loses.
@@ -138,9 +134,11 @@ class ClassMetrics:
             ap_ci=evaluation.headline_intervals.get(scored_as) if evaluation else None,
             by_range=self._by_range(found),
             margins=_margins(attack.attack, outcomes["margins"]),
-            found_bits=base64.b64encode(np.packbits(found).tobytes()).decode(),
-            **_with_interval("recall", self.resampling.rate(self.units, found)),
-            **_with_interval("recall_change", change, -100, 100),
+            found_bits=encoded(np.packbits(found)),
+            **with_interval("recall", self.resampling.rate(self.units, found)),
+            **with_interval("recall_change", change, -100, 100),
             **self._loss_figures(repeat if is_clean else outcomes),
             **self._size_figures(outcomes),
+            **standing_counts(outcomes),
+            **harm,
         )

@@ -13,12 +13,12 @@ from askance.execution.options import RunOptions
 from askance.execution.progress import progress_bar
 from askance.lidar.attacks import Attack, PerturbationAttack, Plan, QueryAttack, Rules
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
+from askance.lidar.auditing.frame_scoring import FrameScorer, standings
 from askance.lidar.auditing.outcomes import (
     AttackOutcomes,
     FrameOutcomes,
     ModelOutcomes,
     ScanRecord,
-    score_frame,
 )
 from askance.lidar.auditing.results import CLEAN
 from askance.lidar.boxes import Detections
@@ -44,8 +44,7 @@ class _Batch:
     detector_seconds: float = 0.0
 
 
-def _same_detections(first: FrameOutcomes, second: FrameOutcomes) -> bool:
-    one, other = first.detections, second.detections
+def _same_detections(one: Detections, other: Detections) -> bool:
     return np.array_equal(one.boxes, other.boxes) and np.array_equal(one.scores, other.scores)
 
 
@@ -57,6 +56,10 @@ class BatchMeasurer:
     runner: DetectorRunner
     attacks: list[Attack]
     rules: Rules
+
+    def _scorer(self, scene: Scene, scan: ScanRecord, clean: Detections) -> FrameScorer:
+        standing = standings(scene, scan.object_points, self.runner.detector.card.bounds_m, self.rules)
+        return FrameScorer(scene, standing, self.rules, None if self.dataset.labelled else clean)
 
     def __call__(self, tasks: list[FrameTask]) -> _Batch:
         scenes = [load_scene(self.dataset, task.frame_id, task.objects) for task in tasks]
@@ -71,18 +74,19 @@ class BatchMeasurer:
             attacked = [plan.apply(scene, rules, name) for scene, plan in zip(scenes, plans, strict=True)]
             detections = session.detect([each.scene for each in attacked], attempt)
             return [
-                score_frame(clean.objects, after.scene.objects, after.scales, found, rules, plan.margins)
-                for clean, plan, after, found in zip(scenes, plans, attacked, detections, strict=True)
+                scorer.score(after.scene, after.scales, found, plan.margins)
+                for scorer, plan, after, found in zip(scorers, plans, attacked, detections, strict=True)
             ]
 
         with self.runner.session(scenes) as session:
             # Run the clean scans twice, to see whether the detector is deterministic.
-            unchanged = [Plan(np.ones((len(scene.objects), 3))) for scene in scenes]
-            batch.outcomes[CLEAN] = attack_and_score(CLEAN, unchanged, attempt=0)
-            batch.second_clean_pass = attack_and_score(CLEAN, unchanged, attempt=1)
+            first, second = session.detect(scenes), session.detect(scenes, attempt=1)
+            scorers = list(map(self._scorer, scenes, batch.scans, first))
+            batch.outcomes[CLEAN] = list(map(FrameScorer.score_clean, scorers, first))
+            batch.second_clean_pass = list(map(FrameScorer.score_clean, scorers, second))
             # If it is not, run it again on each attack's final scene. Reusing the answer that the search saw
             # would count random misses as successes.
-            deterministic = all(map(_same_detections, batch.outcomes[CLEAN], batch.second_clean_pass))
+            deterministic = all(map(_same_detections, first, second))
             final_attempt = 0 if deterministic else 1
             for attack in self.attacks:
                 plans = plans_for(attack, tasks, scenes, partial(probe, attack.name), rules)

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from askance.arrays import Array, Ints
-from askance.lidar.auditing.outcomes import ModelOutcomes
+from askance.lidar.auditing.outcomes import ModelOutcomes, Standing
 from askance.lidar.datasets import Dataset
+from askance.lidar.harm.hazards import Outcome
 from askance.lidar.perturbations.scaling.boxes import abs_sigmas
 
 _BOX = ("x_m", "y_m", "z_m", "length_m", "width_m", "height_m", "yaw")
@@ -28,7 +29,7 @@ def _object_table(
     objects, outcomes, frames = labels.objects[rows], outcomes[rows], labels.frames[rows]
     scales, first = outcomes["scales"], np.zeros(len(rows), int)
     measures = {
-        "range_m": np.hypot(*objects.boxes[:, :2].T),
+        "range_m": outcomes["range_m"],
         "clean_size_m": objects.sizes_m,
         **dict(zip(("scale_length", "scale_width", "scale_height"), scales.T, strict=True)),
         "abs_sigma": abs_sigmas(scales),
@@ -36,6 +37,8 @@ def _object_table(
         **{f"predicted_{name}": column for name, column in zip(_BOX, outcomes["box"].T, strict=True)},
         "score": outcomes["score"],
         "iou": outcomes["iou"],
+        "cover_score": outcomes["cover_score"],
+        "error_m": outcomes["error_m"],
         "shrink_margin": outcomes["margins"][:, 0],
         "growth_margin": outcomes["margins"][:, 1],
     }
@@ -54,6 +57,11 @@ def _object_table(
             "found_clean": clean["found"][rows],
             "found": outcomes["found"].copy(),
             "outcome": _texts(_OUTCOMES, np.where(outcomes["found"], 0, 1 + np.isnan(outcomes["score"]))),
+            "standing": _texts([each.name.lower() for each in Standing], outcomes["standing"].astype(int)),
+            "harm_outcome": _texts([each.name.lower() for each in Outcome], outcomes["outcome"].astype(int)),
+            "hazard_clean": clean["hazard"][rows],
+            "hazard": outcomes["hazard"].copy(),
+            "reversed": outcomes["reversed"].copy(),
             # `from_pandas` turns NaN into null.
             **{
                 name: pa.array(column.astype(np.float32), from_pandas=True)

@@ -15,7 +15,8 @@ from askance.execution.progress import progress_bar
 from askance.io.documents import validated
 from askance.io.receipts import refuse_unfinished
 from askance.lidar.attacks import Attack, Rules, parse_attack
-from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes, ScanRecord, score_frame
+from askance.lidar.auditing.frame_scoring import FrameScorer, standings
+from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes, ScanRecord
 from askance.lidar.auditing.rerun_command import Flags, rerun_command
 from askance.lidar.auditing.results import CLEAN
 from askance.lidar.auditing.summary import Audit, summarise
@@ -25,6 +26,7 @@ from askance.lidar.datasets import Dataset, open_dataset
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.runner import renamed
 from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
+from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.perturbations.scaling import scaled_objects
 from askance.lidar.scene import Scene
@@ -110,6 +112,7 @@ def audit_predictions(
     name: str = "detector",
     classes: Sequence[str] | None = None,
     min_score: float = MIN_SCORE,
+    criteria: Criteria | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> Audit:
@@ -133,7 +136,8 @@ def audit_predictions(
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise InputError("two sets are given the same predictions; each needs those made on its own scans")
     protocol, scaling, scored = _shared_rules(list(sets.values()), labels, classes, dataset.usual_classes)
-    rules = replace(Rules.checked(protocol, scaling, min_score, seed), classes=scored)
+    rules = replace(Rules.checked(protocol, scaling, min_score, seed, criteria), classes=scored)
+    rules.criteria.check_classes([*labels.class_names, *dataset.usual_classes])
 
     clean = dataset.read_predictions(paths[CLEAN])
     answered = sorted({label for found in clean.values() for label in found.labels.tolist()})
@@ -144,12 +148,14 @@ def audit_predictions(
         return sets[attack].points(scene.frame_id)
 
     record = ModelRecord(name=name, spec=None, weights_sha256=None)
-    outcomes, views = ModelOutcomes(record, labels, rules, {}, attacked_points), {}
+    outcomes, scorers = ModelOutcomes(record, labels, rules, {}, attacked_points), {}
     with progress_bar("Reading scans", len(dataset), progress) as advance:
         for frame_id in dataset.frame_ids:
             scene = dataset.scene(frame_id)
             outcomes.scans.append(ScanRecord.of(scene))
-            views[frame_id] = scene.view
+            standing = standings(scene, outcomes.scans[-1].object_points, None, rules)
+            without_points = replace(scene, points=scene.points[:0].copy(), sweeps=None, source_rows=None)
+            scorers[frame_id] = FrameScorer(without_points, standing, rules)
             advance(1)
     with ExitStack() as cleanup:
         for attack, path in paths.items():
@@ -158,12 +164,14 @@ def audit_predictions(
             store = AttackOutcomes(attack, attacked_set.blind_attack if attacked_set else None, cleanup)
             outcomes.attacks[attack] = store
             outcomes.notes += answers.notes
-            for frame_id, view in views.items():
-                objects, found = labels.frame(frame_id), renamed(answers[frame_id], labels.class_names)
-                found = found if view is None else found[view.touches_boxes(found.boxes)]
-                unchanged = objects, np.ones((len(objects), 3))
-                after, scales = attacked_set.labels(frame_id, objects, rules) if attacked_set else unchanged
-                store.add(score_frame(objects, after, scales, found, rules))
+            for frame_id, scorer in scorers.items():
+                scene, found = scorer.clean, renamed(answers[frame_id], labels.class_names)
+                found = found if scene.view is None else found[scene.view.touches_boxes(found.boxes)]
+                if attacked_set is None:
+                    store.add(scorer.score_clean(found))
+                else:
+                    after, scales = attacked_set.labels(frame_id, scene.objects, rules)
+                    store.add(scorer.score(replace(scene, objects=after), scales, found))
         flags: Flags = [
             ("--predictions", f"{sets[each].folder.absolute() if each in sets else CLEAN}={path.absolute()}")
             for each, path in paths.items()

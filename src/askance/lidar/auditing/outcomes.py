@@ -4,19 +4,29 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 import numpy as np
 
-from askance.arrays import Array, Floats, Ints
+from askance.arrays import Array, Floats, Ints, Mask
 from askance.execution.hashing import fingerprint
 from askance.geometry.containment import owned_points
 from askance.lidar.attacks import Attack, Rules
-from askance.lidar.boxes import Detections, Objects
+from askance.lidar.boxes import Detections
 from askance.lidar.datasets.label_table import LabelTable
-from askance.lidar.matching import match
-from askance.lidar.perturbations.scaling.boxes import size_ratios
 from askance.lidar.scene import Scene
 from askance.models.record import ModelRecord
+
+
+class Standing(IntEnum):
+    """Whether an object counts in the figures of harm and, if not, why."""
+
+    JUDGED = 0
+    OUTSIDE_ZONE = 1
+    #: These two are in the zone, but the model does not look there, or the clean scan has no point of them.
+    BEYOND_RANGE = 2
+    WITHOUT_POINTS = 3
+
 
 #: One object under one attack.
 OUTCOME = np.dtype(
@@ -24,13 +34,23 @@ OUTCOME = np.dtype(
         ("true_box", "f8", 7),  # its label after the attack
         ("scales", "f8", 3),  # the factors by which its sides changed
         ("margins", "f4", 2),  # see `Plan.margins`
-        ("box", "f4", 7),  # the best prediction on it; NaN, like `score`, if none covers it
+        ("box", "f4", 7),  # the best prediction of its class; NaN, like `score`, if none covers it
         ("score", "f4"),
         ("iou", "f4"),
         ("found", "?"),
+        ("range_m", "f4"),  # from the sensor to its centre, in the clean scene
+        ("cover_box", "f4", 7),  # these three are its `Cover`, of any class; NaN if it vanished
+        ("cover_score", "f4"),
+        ("error_m", "f4"),
+        ("reversed", "?"),  # also where a worse outcome applies
+        ("outcome", "u1"),  # an `Outcome`
+        ("standing", "u1"),  # a `Standing`
+        ("hazard", "?"),  # it is judged, and was reported too far or vanished
     ]
 )
-_DETECTION = np.dtype([("box", "f8", 7), ("velocity", "f8", 2), ("score", "f8"), ("class_index", "i4")])
+_DETECTION = np.dtype(
+    [("box", "f8", 7), ("velocity", "f8", 2), ("score", "f8"), ("class_index", "i4"), ("phantom", "?")]
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,27 +60,10 @@ class FrameOutcomes:
     #: An `OUTCOME` for each of the frame's objects.
     outcomes: Array
     detections: Detections
+    #: Which detections reach the least score and stand on nothing, in the zone.
+    phantoms: Mask
     #: Whether the attack did nothing but scale objects.
     only_scaled: bool
-
-
-def score_frame(
-    clean: Objects,
-    attacked: Objects,
-    scales: Floats | None,
-    detections: Detections,
-    rules: Rules,
-    margins: Floats | None = None,
-) -> FrameOutcomes:
-    """Match the detections to the `attacked` labels. `scales` is None unless the attack only scaled."""
-    matches = match(attacked, detections, rules.min_score)
-    outcomes = np.empty(len(clean), OUTCOME)
-    outcomes["true_box"] = attacked.boxes
-    outcomes["scales"] = size_ratios(clean.boxes, attacked.boxes) if scales is None else scales
-    outcomes["margins"] = np.nan if margins is None else margins
-    outcomes["box"], outcomes["score"] = matches.boxes, matches.scores
-    outcomes["iou"], outcomes["found"] = matches.ious, matches.found
-    return FrameOutcomes(outcomes, detections, scales is not None)
 
 
 class AttackOutcomes:
@@ -83,7 +86,7 @@ class AttackOutcomes:
     def add(self, frame: FrameOutcomes) -> None:
         found, numbers = frame.detections, self._class_numbers
         rows = np.zeros(len(found), _DETECTION)
-        rows["box"], rows["score"] = found.boxes, found.scores
+        rows["box"], rows["score"], rows["phantom"] = found.boxes, found.scores, frame.phantoms
         rows["class_index"] = [numbers.setdefault(label, len(numbers)) for label in found.labels.tolist()]
         if found.velocities is not None:
             rows["velocity"], self._has_velocities = found.velocities, True
@@ -100,19 +103,27 @@ class AttackOutcomes:
             outcomes["scales"] = np.nan
         return outcomes
 
-    def _read_detections(self, start: int, end: int) -> Detections:
+    def _read_rows(self, start: int, end: int) -> Array:
         self._detection_file.seek(start * _DETECTION.itemsize)
-        rows = np.fromfile(self._detection_file, _DETECTION, end - start)
+        return np.fromfile(self._detection_file, _DETECTION, end - start)
+
+    def _as_detections(self, rows: Array) -> Detections:
         labels = np.array(list(self._class_numbers), str)[rows["class_index"]]
         velocities = rows["velocity"] if self._has_velocities else None
         return Detections(rows["box"], rows["score"], labels, velocities)
 
     def detections(self) -> tuple[Detections, Ints]:
         """The detections of all frames, and the row at which each frame starts."""
-        return self._read_detections(0, self._starts[-1]), np.array(self._starts)
+        return self._as_detections(self._read_rows(0, self._starts[-1])), np.array(self._starts)
 
     def frame_detections(self, frame: int) -> Detections:
-        return self._read_detections(*self._starts[frame : frame + 2])
+        return self._as_detections(self._read_rows(*self._starts[frame : frame + 2]))
+
+    def phantoms(self) -> tuple[Detections, Ints]:
+        """The boxes on nothing, of every class and however faint, and the index of each one's frame."""
+        rows = self._read_rows(0, self._starts[-1])
+        chosen = np.flatnonzero(rows["phantom"])
+        return self._as_detections(rows[chosen]), np.searchsorted(self._starts, chosen, side="right") - 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ import numpy as np
 
 from askance.arrays import Array, Floats
 from askance.execution.hashing import fingerprint
-from askance.lidar.auditing.class_metrics import ClassMetrics, bounded
+from askance.lidar.auditing.class_metrics import ClassMetrics
 from askance.lidar.auditing.outcomes import ModelOutcomes
-from askance.lidar.auditing.results import Edge, Finding, Row, SizeResponse
+from askance.lidar.auditing.results import Edge, Finding, Row, SizeResponse, bounded
 
 HOLDING_PERCENT = 90.0
 #: No range is reported unless this many objects are found when clean, since one loss would exceed 10%.

@@ -1,21 +1,41 @@
 """What an audit reports: the content of `results.json`. Rates are percentages, with 95% intervals."""
 
 import base64
+import math
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from askance.arrays import Mask
+from askance.arrays import Array, Ints, Mask
 from askance.execution.provenance import Provenance
 from askance.gates.verdict import AuditVerdict
 from askance.io.documents import read_versioned
 from askance.lidar.attacks import parsing
 from askance.lidar.size_analysis import ClassSizes
-from askance.metrics.intervals import Interval
+from askance.metrics.intervals import Estimate, Interval
 
 CLEAN = parsing.CLEAN
+
+
+def bounded(interval: Interval, lowest: float = -math.inf, highest: float = math.inf) -> Interval | None:
+    """The interval clipped to the possible values; None if it is still infinite."""
+    low, high = max(interval[0], lowest), min(interval[1], highest)
+    return (low, high) if math.isfinite(high - low) else None
+
+
+def with_interval(name: str, estimate: Estimate | None, *bounds: float) -> dict[str, Any]:
+    """A figure and its `_ci` twin, as fields of a `Row`."""
+    return {name: estimate and estimate.value, f"{name}_ci": estimate and bounded(estimate.interval, *bounds)}
+
+
+def encoded(values: Array) -> str:
+    return base64.b64encode(values.tobytes()).decode()
+
+
+def _decoded(text: str) -> Array:
+    return np.frombuffer(base64.b64decode(text), np.uint8)
 
 
 class _Record(BaseModel):
@@ -65,9 +85,12 @@ class Row(_Record):
     mis_sized_ci: Interval | None
     vanished: float | None
     vanished_ci: Interval | None
-    #: These four, `realised_phi` and `size_counts` are None for an attack that has nothing to do with size.
+    #: These six, `realised_phi` and `size_counts` are None for an attack that has nothing to do with size.
     mean_abs_sigma: float | None = None
     mean_abs_sigma_ci: Interval | None = None
+    #: Over the objects whose size changed, where `mean_abs_sigma` counts the others as 0. None if none did.
+    mean_abs_sigma_attacked: float | None = None
+    mean_abs_sigma_attacked_ci: Interval | None = None
     asr_per_sigma: float | None = None
     asr_per_sigma_ci: Interval | None = None
     #: The queries that the attack made to choose its perturbation.
@@ -84,11 +107,73 @@ class Row(_Record):
     #: One bit an object, in base64, for paired comparisons with a later audit.
     found_bits: str
 
+    #: The figures of harm follow. Version 1 has none. These four counts add up to `objects`: see `Standing`.
+    objects_judged: int | None = None
+    objects_outside_zone: int | None = None
+    objects_beyond_range: int | None = None
+    objects_without_points: int | None = None
+    #: The share of the judged objects that were reported too far or vanished. Like the figures below it, it
+    #: is None in the clean row of data without labels.
+    hazard: float | None = None
+    hazard_ci: Interval | None = None
+    #: Against clean, in points, paired by object.
+    hazard_change: float | None = None
+    hazard_change_ci: Interval | None = None
+    #: The share of the judged objects with each `Outcome`. They add up to 100.
+    outcome_found: float | None = None
+    outcome_found_ci: Interval | None = None
+    outcome_mis_sized: float | None = None
+    outcome_mis_sized_ci: Interval | None = None
+    outcome_reversed: float | None = None
+    outcome_reversed_ci: Interval | None = None
+    outcome_wrong_class: float | None = None
+    outcome_wrong_class_ci: Interval | None = None
+    outcome_too_far: float | None = None
+    outcome_too_far_ci: Interval | None = None
+    outcome_vanished: float | None = None
+    outcome_vanished_ci: Interval | None = None
+    #: The share of the judged objects whose heading is reversed, even if a worse outcome applies too.
+    reversed: float | None = None
+    reversed_ci: Interval | None = None
+    #: Confident boxes on nothing: of this class, or of a labelled class that has no row.
+    phantoms_per_frame: float | None = None
+    phantoms_per_frame_ci: Interval | None = None
+    #: Against clean, paired by frame.
+    phantoms_change: float | None = None
+    phantoms_change_ci: Interval | None = None
+    #: The same with scores from `min_score` up to `phantom_score`.
+    faint_phantoms_per_frame: float | None = None
+    faint_phantoms_per_frame_ci: Interval | None = None
+    #: These need tracks in consecutive frames. The first is the worst track's, and so has no interval.
+    longest_miss_frames: int | None = None
+    mean_longest_miss_frames: float | None = None
+    mean_longest_miss_frames_ci: Interval | None = None
+    first_detection_m: float | None = None
+    first_detection_m_ci: Interval | None = None
+    #: For paired comparisons, in base64: one bit an object, or one byte a frame that stops at 255.
+    judged_bits: str | None = None
+    hazard_bits: str | None = None
+    reversed_bits: str | None = None
+    phantom_bytes: str | None = None
+    faint_phantom_bytes: str | None = None
+
+    def _mask(self, bits: str) -> Mask:
+        return np.unpackbits(_decoded(bits))[: self.objects].astype(bool)
+
     @property
     def found(self) -> Mask:
         """Whether each object was found."""
-        bits = np.unpackbits(np.frombuffer(base64.b64decode(self.found_bits), np.uint8))
-        return bits[: self.objects].astype(bool)
+        return self._mask(self.found_bits)
+
+    def per_object(self, name: Literal["judged", "hazard", "reversed"]) -> Mask | None:
+        """Whether each object is so. Only a judged object is a hazard or reversed."""
+        bits = getattr(self, f"{name}_bits")
+        return None if bits is None else self._mask(bits)
+
+    def per_frame(self, name: Literal["phantom", "faint_phantom"]) -> Ints | None:
+        """How many of these each frame has."""
+        counts = getattr(self, f"{name}_bytes")
+        return None if counts is None else _decoded(counts).astype(int)
 
     @model_validator(mode="after")
     def _bits_give_the_recall(self) -> Self:
@@ -96,6 +181,18 @@ class Row(_Record):
         complete = 0 < self.objects == len(found)
         if not complete or (self.recall is not None and not abs(100 * found.mean() - self.recall) < 0.1):
             raise ValueError("its objects, recall and found_bits do not agree")
+        return self
+
+    @model_validator(mode="after")
+    def _bits_give_the_hazard(self) -> Self:
+        masks = [self._mask(bits or "") for bits in (self.judged_bits, self.hazard_bits, self.reversed_bits)]
+        judged, hazards, _ = masks
+        if self.hazard is not None and not (
+            {len(mask) for mask in masks} == {self.objects}
+            and judged.any()
+            and abs(100 * hazards[judged].mean() - self.hazard) < 0.1
+        ):
+            raise ValueError("its objects, hazard and hazard_bits do not agree")
         return self
 
 
@@ -158,6 +255,10 @@ class Thresholds(_Record):
     min_score: float
     #: Recall holds where it is at least this percentage of clean recall.
     holding_percent: float
+    #: See `Criteria`. Version 1 lacks these three.
+    zone_m: float | tuple[float, ...] | None = None
+    tolerance_m: float | None = None
+    phantom_score: float | None = None
 
 
 class Resampled(_Record):
@@ -170,7 +271,7 @@ class LidarProvenance(Provenance, frozen=True):
 
 
 class AuditResults(_Record):
-    """Version 1 lacks `verdict`, and gives a clean recall even for data without labels."""
+    """Version 1 lacks `verdict` and harm, and gives a clean recall even for data without labels."""
 
     format: Literal["askance-lidar-audit"] = "askance-lidar-audit"
     format_version: int = 2
@@ -198,6 +299,9 @@ class AuditResults(_Record):
             and {model for model, _ in scored} == {model.name for model in self.provenance.models}
         ):
             raise ValueError("its rows, findings and models do not agree")
+        counts = (text for row in self.rows for text in (row.phantom_bytes, row.faint_phantom_bytes))
+        if any(text is not None and len(_decoded(text)) != self.provenance.data.frames for text in counts):
+            raise ValueError("its frames and phantom_bytes do not agree")
         return self
 
     @model_validator(mode="after")

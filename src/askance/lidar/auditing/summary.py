@@ -15,6 +15,7 @@ from askance.execution.hashing import fingerprint
 from askance.execution.progress import progress_bar
 from askance.gates.verdict import AuditVerdict
 from askance.lidar.auditing.class_metrics import ClassMetrics
+from askance.lidar.auditing.harm_metrics import HarmMetrics
 from askance.lidar.auditing.object_table import ObjectTableWriter
 from askance.lidar.auditing.outcomes import ModelOutcomes
 from askance.lidar.auditing.recall_by_size import HOLDING_PERCENT, RecallBySize
@@ -30,7 +31,6 @@ from askance.lidar.auditing.results import (
     Thresholds,
 )
 from askance.lidar.auditing.worst_cases import Candidate, Case, candidates, worst_cases
-from askance.lidar.classes import iou_threshold
 from askance.lidar.datasets import Dataset, Evaluation
 from askance.lidar.datasets.evaluation import Scorer
 from askance.lidar.pseudo_labels import CONFIDENT_SCORE
@@ -47,6 +47,8 @@ class Audit:
     cases: list[Case] = field(repr=False)
     #: By model and class, each object's unit of resampling (its drive, track or frame), for paired tests.
     units: dict[tuple[str, str], Array] = field(repr=False)
+    #: Each frame's unit of resampling (its drive, stretch or itself), for paired tests of phantoms.
+    frame_units: Array = field(repr=False)
     detector_seconds: float
     _folder: tempfile.TemporaryDirectory[str] = field(repr=False)
 
@@ -82,6 +84,7 @@ class _ModelSummary:
 
 
 def _summarise_model(
+    dataset: Dataset,
     model: ModelOutcomes,
     units: ResamplingUnits,
     scorer: Scorer | None,
@@ -92,13 +95,17 @@ def _summarise_model(
     summary, clean = _ModelSummary(), model.attacks[CLEAN].outcomes()
     classes = [ClassMetrics(model, units, name, clean) for name in model.rules.classes]
     size_curves = [RecallBySize(metrics) for metrics in classes]
+    harm = HarmMetrics(dataset, model, units, clean)
     with progress_bar(f"Scoring {model.name}", len(model.attacks), progress) as advance:
         for name, attack in model.attacks.items():
             outcomes = attack.outcomes()
             if scorer is not None:
                 summary.evaluations[name] = scorer(*attack.detections(), outcomes["true_box"].copy())
+            harm_figures, evaluation = harm.figures(attack, outcomes), summary.evaluations.get(name)
             for metrics, curve in zip(classes, size_curves, strict=True):
-                summary.rows.append(metrics.row(attack, outcomes, summary.evaluations.get(name)))
+                summary.rows.append(
+                    metrics.row(attack, outcomes, evaluation, harm_figures[metrics.class_name])
+                )
                 curve.add(summary.rows[-1], outcomes)
             table.add(model, name, outcomes, clean)
             summary.candidates += candidates(model, attack, outcomes, clean)
@@ -163,9 +170,12 @@ def _results(
         protocol=rules.protocol,
         scaling=rules.scaling,
         thresholds=Thresholds(
-            iou={name: iou_threshold(name) for name in sizes},
+            iou={name: rules.criteria.iou_of(name) for name in sizes},
             min_score=rules.min_score,
             holding_percent=HOLDING_PERCENT,
+            zone_m=rules.criteria.zone_m,
+            tolerance_m=rules.criteria.tolerance_m,
+            phantom_score=rules.criteria.phantom_score,
         ),
         resampled=units.resampled,
         ap_name=evaluation.headline_name if evaluation else None,
@@ -195,9 +205,10 @@ def summarise(
     summaries, cases, object_units = [], [], {}
     with closing(ObjectTableWriter(Path(folder.name) / OBJECTS, dataset)) as table:
         for model, model_units in zip(models, units, strict=True):
-            summaries.append(_summarise_model(model, model_units, scorer, table, progress))
+            summaries.append(_summarise_model(dataset, model, model_units, scorer, table, progress))
             cases += worst_cases(model, models, dataset, summaries[-1].candidates)
             for name in model.rules.classes:
                 object_units[model.name, name] = model_units.of_objects[model.labels.objects.labels == name]
     results = _results(dataset, models, summaries, units[0], command)
-    return Audit(results, cases, object_units, sum(model.detector_seconds for model in models), folder)
+    seconds = sum(model.detector_seconds for model in models)
+    return Audit(results, cases, object_units, units[0].by_frame.frame_units, seconds, folder)

@@ -1,0 +1,1 @@
+"""Judges boxes by the danger that they would cause: hazards, and phantoms."""
