@@ -4,48 +4,106 @@ Put `askance_worker.py` beside this file (`askance lidar worker > askance_worker
 
     --model "cmd:/envs/mmdet3d/bin/python mmdetection3d_worker.py CONFIG.py CHECKPOINT.pth"
 
-Written against the source of MMDetection3D 1.4, for LiDAR-only models. It has not been run there.
+`docs/command-detectors.md` says which configurations it serves, and which have been run.
 """
 
 import argparse
 import hashlib
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from askance_worker import serve
+from askance_worker import sample_points, serve
 from mmdet3d.apis import inference_detector, init_model
+from mmengine.config import Config
+from mmengine.runner import load_checkpoint
 
-INTENSITY_MAX = {"KittiDataset": 1, "NuScenesDataset": 255}
+INTENSITY_MAX = {"KittiDataset": 1, "WaymoDataset": 1, "NuScenesDataset": 255, "LyftDataset": 255}
+FIFTH_COLUMN = {"WaymoDataset": "elongation", "NuScenesDataset": "ring", "LyftDataset": "ring"}
 
 parser = argparse.ArgumentParser()
 parser.add_argument("config")
 parser.add_argument("checkpoint")
+parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+parser.add_argument("--sweeps", type=int, help="scans in a cloud, in place of the configuration's number")
+parser.add_argument("--fields", help="the columns of your own training files, such as x,y,z,intensity,ring")
 arguments = parser.parse_args()
-model = init_model(arguments.config, arguments.checkpoint)
-classes, data = list(model.dataset_meta["classes"]), model.cfg.test_dataloader.dataset
+
+
+def kind(part):
+    """A part's `type`, which is a name in some configurations and a class in others."""
+    return getattr(part["type"], "__name__", part["type"]).rpartition(".")[2]
+
+
+def each_step(pipeline):
+    """Every step and the list that holds it, also inside a wrapper such as `MultiScaleFlipAug3D`."""
+    for step in pipeline:
+        yield step, pipeline
+        yield from each_step(step.get("transforms", []))
 
 
 def chosen(fields, use_dim):
-    return fields[:use_dim] if isinstance(use_dim, int) else [fields[column] for column in use_dim]
+    columns = range(use_dim) if isinstance(use_dim, int) else use_dim
+    if max(columns) >= len(fields):
+        sys.exit(
+            f"the model reads column {max(columns) + 1} of its files; name all their columns with --fields"
+        )
+    return [fields[column] for column in columns]
 
+
+def sampled(step, results):
+    points = results["points"]
+    kept = sample_points(points.tensor.numpy(), step["num_points"], step.get("sample_range"))
+    return {**results, "points": points.new_point(kept)}
+
+
+config = Config.fromfile(arguments.config)
+data = config.test_dataloader.dataset
+steps = {kind(step): step for step, _ in each_step(data.pipeline)}
+if any("Image" in name for name in steps):
+    sys.exit(f"{arguments.config} needs camera images, and this worker is given points only")
+if kind(data.pipeline[0]) != "LoadPointsFromFile" or data.get("box_type_3d", "").lower() != "lidar":
+    sys.exit(f"{arguments.config} is not a detector that reads LiDAR scans and answers in their frame")
 
 # Given an array, MMDetection3D does not choose its columns, and would zero the time of sweeps that are
-# already joined. So Askance is asked for the columns that the loading steps would have left.
-loading = data.pipeline[0]
-sweeps = [step for step in data.pipeline if step["type"] == "LoadPointsFromMultiSweeps"]
-data.pipeline = [step for step in data.pipeline if step["type"] != "LoadPointsFromMultiSweeps"]
-stored = ["x", "y", "z", "intensity", "elongation" if data.type == "WaymoDataset" else "time_lag"]
-fields = chosen(stored, loading.get("use_dim", 3))
-if sweeps:
-    fields = chosen(fields, sweeps[0].get("use_dim", [0, 1, 2, 4]))
+# already joined. So Askance is asked for the cloud that the loading steps would have left.
+loading, sweeps = data.pipeline[0], None
+stored = ["x", "y", "z", "intensity", *filter(None, [FIFTH_COLUMN.get(kind(data))])]
+fields = chosen(arguments.fields.split(",") if arguments.fields else stored, loading.get("use_dim", 3))
+for step, holder in list(each_step(data.pipeline)):
+    if kind(step) == "LoadPointsFromMultiSweeps":
+        fields = chosen([*fields[:4], "time_lag", *fields[5:]], step.get("use_dim", [0, 1, 2, 4]))
+        # `sweeps_num` does not count the key scan.
+        sweeps = step.get("sweeps_num", 10) + 1
+        holder.remove(step)
+    # These two are random even in testing. The objects that they lose by chance would count as an attack's.
+    elif kind(step) == "PointShuffle":
+        holder.remove(step)
+    elif kind(step) == "PointSample":
+        holder[holder.index(step)] = partial(sampled, dict(step))
+
+voxels = config.model.get("data_preprocessor", {}).get("voxel_layer") or {}
+parts = [voxels, *steps.values()]
+bounds = next((list(part["point_cloud_range"]) for part in parts if "point_cloud_range" in part), None)
+
+model = init_model(config, arguments.checkpoint, device="cuda:0" if arguments.device == "cuda" else "cpu")
+# `init_model` only logs it when a checkpoint leaves layers at their random start.
+load_checkpoint(model, arguments.checkpoint, map_location="cpu", strict=True)
+classes = list(model.dataset_meta["classes"])
 
 
 def detect(clouds):
     for points in clouds:
-        if len(points) == 0:
+        seen = points[:, :3]
+        if bounds:
+            seen = seen[((seen > bounds[:3]) & (seen < bounds[3:])).all(axis=1)]
+        # Networks fail on a cloud with nothing in range.
+        if len(seen) == 0:
             yield [], [], []
             continue
+        # MMDetection3D does this for intensity itself, but for elongation only when it reads a file.
         if loading.get("norm_elongation"):
             points[:, 4] = np.tanh(points[:, 4])
         found = inference_detector(model, points)[0].pred_instances_3d
@@ -59,8 +117,14 @@ serve(
     name=Path(arguments.checkpoint).stem,
     classes=classes,
     fields=fields,
-    intensity_max=INTENSITY_MAX.get(data.type),
+    intensity_max=INTENSITY_MAX.get(kind(data)),
+    intensity_open_ended=kind(data) == "WaymoDataset",
     crops_to_view="velodyne_reduced" in data.get("data_prefix", {}).get("pts", ""),
+    # Its Waymo converter leaves those points out.
+    drops_no_label_zones=kind(data) == "WaymoDataset",
+    bounds_m=bounds,
+    sweeps=arguments.sweeps or sweeps,
     weights_sha256=hashlib.sha256(Path(arguments.checkpoint).read_bytes()).hexdigest(),
-    runtime="cuda, float32",
+    runtime=f"{arguments.device}, float32",
+    on_gpu=arguments.device == "cuda",
 )

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import pickle
+import subprocess
 import sys
 import threading
 import time
@@ -66,7 +67,9 @@ def _start_local_worker(packed: bytes, gpus: Any, parent: int) -> None:
     if os.name == "posix":
         threading.Thread(target=_end_with, args=(parent,), name="askance-watchdog", daemon=True).start()
     if gpus is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpus.get()
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu = gpus.get()
+        # loky replaces a worker whose memory has grown, and the new one needs a GPU from the queue too.
+        gpus.put(gpu)
     _local_worker = _Worker(packed)
 
 
@@ -114,12 +117,25 @@ def _counted(outcome: tuple[Result, ReuseCount]) -> Result:
 
 
 def _visible_gpus() -> list[str]:
-    if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        return listed.split(",")
-    count = sys.modules["torch"].cuda.device_count() if "torch" in sys.modules else 0
-    if not count:
-        raise InputError("the detector runs on a GPU; list those for its workers in CUDA_VISIBLE_DEVICES")
-    return [str(index) for index in range(count)]
+    """The GPUs to share out, as CUDA_VISIBLE_DEVICES names them."""
+    names: list[str] = []
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = listed.replace(",", " ").split()
+    elif "torch" in sys.modules and (count := sys.modules["torch"].cuda.device_count()):
+        names = [str(index) for index in range(count)]
+    else:
+        # A `cmd:` detector has its PyTorch in another environment.
+        with suppress(OSError, subprocess.SubprocessError):
+            query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+            names = subprocess.run(
+                query, capture_output=True, check=True, text=True, timeout=60
+            ).stdout.split()
+    if not names:
+        raise InputError(
+            "the detector states `on_gpu`, but no GPU was found for its workers; "
+            "list them in CUDA_VISIBLE_DEVICES"
+        )
+    return names
 
 
 @dataclass(frozen=True)

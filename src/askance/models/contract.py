@@ -18,7 +18,8 @@ Sensor = Literal["lidar", "camera"]
 # such names for their own ends: YOLOv5's `classes` is a filter, and `batch_size` may be "auto".
 _CHECKED = {
     "lidar": {"name", "classes", "weights_sha256", "batch_size", "on_gpu"}
-    | {"fields", "intensity_max", "crops_to_view", "bounds_m", "sweeps"},
+    | {"fields", "intensity_max", "intensity_open_ended", "crops_to_view", "drops_no_label_zones"}
+    | {"bounds_m", "sweeps"},
     "camera": {"class_names", "sha256", "channel_order"},
 }
 
@@ -56,7 +57,9 @@ class Metadata(BaseModel, frozen=True, coerce_numbers_to_str=True):
     #: LiDAR only.
     fields: Annotated[tuple[str, ...], Field(min_length=3)] | None = None
     intensity_max: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    intensity_open_ended: bool = False
     crops_to_view: bool = False
+    drops_no_label_zones: bool = False
     bounds_m: Annotated[tuple[FiniteFloat, ...], AfterValidator(_checked_bounds)] | None = None
     sweeps: Annotated[int, Field(ge=1)] | None = None
     #: Camera only.

@@ -40,7 +40,8 @@ INPUTS = {"clouds": "<f4", "images": "u1"}
 #: What a detector may state about itself, as arguments of `serve` or as its own attributes.
 ATTRIBUTES = (
     *("name", "classes", "class_names", "weights_sha256", "sha256", "fingerprint", "runtime", "on_gpu"),
-    *("batch_size", "fields", "intensity_max", "crops_to_view", "bounds_m", "sweeps", "channel_order"),
+    *("batch_size", "fields", "intensity_max", "intensity_open_ended", "crops_to_view"),
+    *("drops_no_label_zones", "bounds_m", "sweeps", "channel_order"),
 )
 
 
@@ -174,6 +175,21 @@ def serve(detector: Any, **attributes: Any) -> None:
         inputs = [receive_array(requests, shape, INPUTS[kind]) for shape in shapes]
         answers = [_encoded(read_answer(answer)) for answer in detector(inputs)]
         send(replies, {"detections": [header for header, _ in answers]}, [rows for _, rows in answers])
+
+
+def sample_points(points: Any, count: int, keep_beyond_m: float | None = None) -> Any:
+    """`count` of a float32 cloud's points, for a network that takes a fixed number. Too few are repeated.
+
+    They are chosen by a hash of their positions. A random draw would change all over the cloud whenever an
+    attack changed one object, and the objects that this lost would count as the attack's.
+    """
+    bits = np.ascontiguousarray(points[:, :3]).view(np.uint32)
+    keys = (bits * np.array([0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D], np.uint32)).sum(axis=1, dtype=np.uint32)
+    order = np.argsort(keys, kind="stable")
+    near = np.linalg.norm(points[order, :3], axis=1) < (keep_beyond_m or np.inf)
+    if len(order) - near.sum() < count:
+        order = order[~near | (near.cumsum() <= count - (~near).sum())]
+    return points[np.resize(order, count)]
 
 
 def _serve_factory(target: str) -> None:

@@ -23,7 +23,9 @@ class CustomDetector:
             classes=stated.classes,
             fields=stated.fields or XYZI,
             intensity_max=stated.intensity_max,
+            intensity_open_ended=stated.intensity_open_ended,
             crops_to_view=stated.crops_to_view,
+            drops_no_label_zones=stated.drops_no_label_zones,
             bounds_m=stated.bounds_m,
             sweeps=stated.sweeps,
             fingerprint=stated.fingerprint

@@ -50,6 +50,9 @@ def cloud_for(scene: Scene, card: DetectorCard) -> Floats:
     if card.crops_to_view and scene.view is not None:
         visible = scene.view.holds_points(points)
         points = points if visible.all() else points.compress(visible, axis=0)
+    if card.drops_no_label_zones and "no_label_zone" in fields:
+        # Waymo marks a point with 1 inside a zone, and with -1 outside.
+        points = points.compress(points[:, fields.index("no_label_zone")] <= 0, axis=0)
     if (card.sweeps or 1) > 1 and "time_lag" not in fields:
         raise InputError(
             f"{card.name} was trained on {card.sweeps} scans joined into one cloud, but this data has single "

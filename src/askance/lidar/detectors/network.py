@@ -47,6 +47,7 @@ def input_card(settings: NetworkSettings, name: str) -> DetectorCard:
         intensity_max=1 if uses_tanh else settings.intensity_max,
         intensity_open_ended=uses_tanh,
         crops_to_view=settings.crops_to_view,
+        drops_no_label_zones=settings.drops_no_label_zones,
     )
 
 

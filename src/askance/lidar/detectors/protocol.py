@@ -24,6 +24,8 @@ class DetectorCard:
     intensity_open_ended: bool = False
     #: Whether it was trained on scans cropped to the labelled view, and so is given those.
     crops_to_view: bool = False
+    #: Whether it was trained without the points in Waymo's no-label zones, and so is not given those.
+    drops_no_label_zones: bool = False
     #: x0, y0, z0, x1, y1, z1 of the space that it sees, in its own frame; None if it does not say.
     bounds_m: tuple[float, ...] | None = None
     #: How many turns of the sensor were joined into each cloud in training; None if it does not say.

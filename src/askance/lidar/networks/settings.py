@@ -58,6 +58,7 @@ class NetworkSettings(Settings):
     #: The top of the intensity range in training; None takes intensity as stored.
     intensity_max: float | None = Field(default=None, gt=0)
     crops_to_view: bool = False
+    drops_no_label_zones: bool = False
     #: How many turns of the sensor were joined into each cloud in training, where that is known.
     sweeps: int | None = Field(default=None, ge=1)
     #: Fields that go through tanh first, as Waymo's intensity does in OpenPCDet.

@@ -29,7 +29,9 @@ def _holds_sequences(folder: Path) -> bool:
 
 def _data_folder(path: Path) -> Path | None:
     """`path` itself, or else its newest folder of processed data."""
-    candidates = [path, *sorted(path.glob("waymo_processed_data*/"), reverse=True)]
+    # The object database's folder starts with the same name, and holds up to millions of files.
+    folders = [folder for folder in path.glob("waymo_processed_data*/") if "gt_database" not in folder.name]
+    candidates = [path, *sorted(folders, reverse=True)]
     return next(filter(_holds_sequences, candidates), None)
 
 

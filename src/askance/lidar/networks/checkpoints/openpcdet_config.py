@@ -115,6 +115,8 @@ def _input(data: _Section) -> dict[str, Any]:
         "bounds_m": data.value("POINT_CLOUD_RANGE"),
         "intensity_max": _INTENSITY_MAX.get(dataset),
         "crops_to_view": data.value("FOV_POINTS_ONLY", False),
+        "drops_no_label_zones": dataset == "WaymoDataset"
+        and not data.value("DISABLE_NLZ_FLAG_ON_POINTS", False),
         "sweeps": data.value("MAX_SWEEPS", None),
         "voxels": _voxels(data),
     }
