@@ -37,11 +37,15 @@ def kind(part):
     return getattr(part["type"], "__name__", part["type"]).rpartition(".")[2]
 
 
-def each_step(pipeline):
-    """Every step and the list that holds it, also inside a wrapper such as `MultiScaleFlipAug3D`."""
+def unwrapped(pipeline):
+    """The steps without `MultiScaleFlipAug3D`, which stock configurations set to change nothing."""
     for step in pipeline:
-        yield step, pipeline
-        yield from each_step(step.get("transforms", []))
+        if kind(step) != "MultiScaleFlipAug3D":
+            yield step
+        elif step.get("flip") or step.get("pts_scale_ratio", 1) not in (1, [1]):
+            sys.exit(f"{arguments.config} augments its test scans, which this worker does not do")
+        else:
+            yield from (inner for inner in step["transforms"] if kind(inner) != "RandomFlip3D")
 
 
 def chosen(fields, use_dim):
@@ -61,31 +65,30 @@ def sampled(step, results):
 
 config = Config.fromfile(arguments.config)
 data = config.test_dataloader.dataset
-steps = {kind(step): step for step, _ in each_step(data.pipeline)}
-if any("Image" in name for name in steps):
+if any("Image" in kind(step) for step in data.pipeline):
     sys.exit(f"{arguments.config} needs camera images, and this worker is given points only")
 if kind(data.pipeline[0]) != "LoadPointsFromFile" or data.get("box_type_3d", "").lower() != "lidar":
     sys.exit(f"{arguments.config} is not a detector that reads LiDAR scans and answers in their frame")
 
 # Given an array, MMDetection3D does not choose its columns, and would zero the time of sweeps that are
 # already joined. So Askance is asked for the cloud that the loading steps would have left.
-loading, sweeps = data.pipeline[0], None
+steps, sweeps = list(unwrapped(data.pipeline)), None
+loading, data.pipeline = steps[0], []
 stored = ["x", "y", "z", "intensity", *filter(None, [FIFTH_COLUMN.get(kind(data))])]
 fields = chosen(arguments.fields.split(",") if arguments.fields else stored, loading.get("use_dim", 3))
-for step, holder in list(each_step(data.pipeline)):
+for step in steps:
     if kind(step) == "LoadPointsFromMultiSweeps":
         fields = chosen([*fields[:4], "time_lag", *fields[5:]], step.get("use_dim", [0, 1, 2, 4]))
         # `sweeps_num` does not count the key scan.
         sweeps = step.get("sweeps_num", 10) + 1
-        holder.remove(step)
-    # These two are random even in testing. The objects that they lose by chance would count as an attack's.
-    elif kind(step) == "PointShuffle":
-        holder.remove(step)
+    # Two steps are random even in testing. The objects that they lose by chance would count as an attack's.
     elif kind(step) == "PointSample":
-        holder[holder.index(step)] = partial(sampled, dict(step))
+        data.pipeline.append(partial(sampled, step))
+    elif kind(step) != "PointShuffle":
+        data.pipeline.append(step)
 
 voxels = config.model.get("data_preprocessor", {}).get("voxel_layer") or {}
-parts = [voxels, *steps.values()]
+parts = [voxels, *steps]
 bounds = next((list(part["point_cloud_range"]) for part in parts if "point_cloud_range" in part), None)
 
 model = init_model(config, arguments.checkpoint, device="cuda:0" if arguments.device == "cuda" else "cpu")

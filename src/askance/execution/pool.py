@@ -132,7 +132,7 @@ def _visible_gpus() -> list[str]:
             ).stdout.split()
     if not names:
         raise InputError(
-            "the detector states `on_gpu`, but no GPU was found for its workers; "
+            "the detector runs on a GPU, but none was found for its workers; "
             "list them in CUDA_VISIBLE_DEVICES"
         )
     return names

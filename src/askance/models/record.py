@@ -29,3 +29,5 @@ class ModelRecord(BaseModel, frozen=True):
     #: Camera only: the longest side that it saw, and the score from which a box counted as found.
     input_size: Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)] | None = None
     min_score: Annotated[float, Field(gt=0, lt=1)] | None = None
+    #: Camera only: how it is fed and read, such as an ONNX file's layout. None in version 1 files.
+    preprocessing: str | None = None

@@ -22,6 +22,8 @@ class ModelSpec:
     kind: Literal["file", "hf", "python", "cmd"]
     target: str
     config: Path | None = None
+    #: What follows the "@" after an ONNX file, which has no configuration.
+    layout: str | None = None
 
     @classmethod
     def parse(cls, model: str | Path) -> "ModelSpec":
@@ -35,6 +37,8 @@ class ModelSpec:
         for end in (len(text), *(index for index, letter in enumerate(text) if letter == "@")):
             weights = Path(text[:end]).expanduser()
             if weights.is_file():
+                if weights.suffix.lower() == ".onnx":
+                    return cls("file", str(weights), layout=text[end + 1 :] or None)
                 return cls("file", str(weights), _find_config(weights, text[end + 1 :]))
         raise InputError(
             f"no model file at {text!r}. A model is a weights file (with @CONFIG where it needs one), "

@@ -94,6 +94,7 @@ class WaymoDataset(BoxFileDataset):
         super().__init__(root, options)
         self._last_infos: LastOpened[dict[int, Info]] = LastOpened()
         self._known_labels: dict[str, _Labels] = {}
+        self._known_times: dict[str, dict[int, int | None]] = {}
         self._chosen: frozenset[str] = frozenset()
 
     @abstractmethod
@@ -127,6 +128,16 @@ class WaymoDataset(BoxFileDataset):
     def drive_id(self, frame_id: str) -> str:
         return re.sub(r"^segment-|(_with_camera_labels)?(-copy\d+)*$", "", frame_parts(frame_id)[0])
 
+    def time_s(self, frame_id: str) -> float | None:
+        sequence, index = frame_parts(frame_id)
+        if sequence not in self._known_times:
+            with self._infos(sequence) as infos:
+                self._known_times[sequence] = {
+                    other: info.get("metadata", {}).get("timestamp_micros") for other, info in infos.items()
+                }
+        time_us = self._known_times[sequence].get(index)
+        return None if time_us is None else time_us / 1e6
+
     def objects(self, frame_id: str) -> Objects:
         if not self.labelled:
             return Objects.empty()
@@ -145,6 +156,7 @@ class WaymoDataset(BoxFileDataset):
             intensity_max=self.options.intensity_max,
             origin=cloud.origin,
             drive_id=self.drive_id(frame_id),
+            time_s=self.time_s(frame_id),
         ).without_invalid_points()
 
     def copy_id(self, frame_id: str, copy: int) -> str:
