@@ -39,7 +39,7 @@ def test_a_log_that_inflates_is_refused_before_the_memory_is_spent(kind, method,
 
 def test_an_mcap_chunk_is_not_taken_at_its_word(tmp_path, run_cli, monkeypatch):
     log = write_log(tmp_path, "mcap", [("/points", 1, cloud_message(np.zeros(400_000, XYZI)))], "STORAGE")
-    monkeypatch.setattr("askance.io.robot_logs.check_mcap_chunks", lambda chunks: None)
+    monkeypatch.setattr("askance.io.log_files.check_mcap_chunks", lambda chunks: None)
     assert "unpack to more" in run_cli("lidar", "detect", log, *MODEL, "--out", tmp_path / "out").err
 
 

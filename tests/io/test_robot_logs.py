@@ -42,35 +42,10 @@ def test_clouds_and_images_come_back_by_topic(tmp_path, kind):
         assert len(times) == log.count(topic) == 3
         assert [len(cloud) for cloud in log.clouds(topic, times[1])] == [12, 0]
 
-        [raw] = log.images(log.choose_topic(IMAGES, "front/raw"))
-        assert raw.time_s == 1.25
-        np.testing.assert_array_equal(raw.content, RGB)
-        assert list(log.images("/front/compressed")) == [(2.5, b"a JPEG file")]
+        assert log.choose_topic(IMAGES, "front/raw") == "/front/raw"
         for asked in (None, "/points"):
             with pytest.raises(InputError, match="--topic from /front/compressed, /front/raw"):
                 log.choose_topic(IMAGES, asked)
-
-
-def test_raw_encodings_become_rgb(tmp_path):
-    colour = np.full((6, 8, 3), (200, 100, 30), np.uint8)
-    stored = {
-        "bgr8": colour[..., ::-1],
-        "bgra8": colour[..., [2, 1, 0, 0]],
-        "rgb16": (colour.astype(int) * 257).astype(">u2"),
-        "yuv422": np.tile(np.array([[82, 121], [177, 121]], np.uint8), (6, 4, 1)),
-        "yuv422_yuy2": np.tile(np.array([[121, 82], [121, 177]], np.uint8), (6, 4, 1)),
-    }
-    for pattern in ("rggb", "bggr", "gbrg", "grbg"):
-        cell = colour[0, 0, ["rgb".index(letter) for letter in pattern]].reshape(2, 2)
-        stored[f"bayer_{pattern}8"] = np.tile(cell, (3, 4))
-    messages = [("/image", 1.0, image_message(pixels, encoding)) for encoding, pixels in stored.items()]
-    messages.append(("/image", 2.0, image_message(np.zeros((2, 2), np.float32), "32FC1")))
-    with RobotLog(write_log(tmp_path, "ros1", messages)) as log:
-        images = log.images("/image")
-        for encoding in stored:
-            np.testing.assert_allclose(next(images).content.astype(int), colour, atol=2, err_msg=encoding)
-        with pytest.raises(InputError, match="32FC1"):
-            next(images)
 
 
 def test_a_cloud_that_claims_more_than_it_holds_is_refused(tmp_path):

@@ -101,8 +101,8 @@ def write_video(path, images, times_s=None, *, rotation=0, codec="libx264rgb", o
     lossless = codec == "libx264rgb"
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=25, options={"qp": "0"} if lossless else {})
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt = "rgb24" if lossless else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
+        stream.codec_context.pix_fmt = "rgb24" if lossless else "yuv420p"
         stream.codec_context.time_base = Fraction(1, 1000 if times_s else 25)
         if rotation:
             stream.set_display_rotation(rotation)

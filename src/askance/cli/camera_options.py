@@ -25,7 +25,9 @@ SOURCE_HELP = (
 RECIPE_HELP = "default, paper, or squeezers and a distance, as in bit5+map."
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
-Labels = Annotated[Path | None, typer.Option(metavar="PATH", help="Scalabel labels for a folder of images.")]
+Labels = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="Scalabel, COCO or YOLO labels for a folder of images.")
+]
 Recipe = Annotated[str | None, typer.Option(metavar="NAME", help=f"The monitor: {RECIPE_HELP}")]
 Checks = Annotated[
     list[str] | None,
@@ -65,6 +67,13 @@ class Reading:
             help="A folder's images are consecutive frames at this rate; 0 says unrelated stills.",
         ),
     ] = None
+    bit_depth: Annotated[
+        int | None,
+        typer.Option(
+            metavar="BITS",
+            help="How many bits the camera uses in 16-bit images, such as 12. A monitor remembers it.",
+        ),
+    ] = None
     limit: Limit = None
     reconnect: Annotated[
         float,
@@ -84,6 +93,7 @@ class Reading:
                 topic=self.topic,
                 labels=labels,
                 fps=self.fps,
+                bit_depth=self.bit_depth,
                 reconnect_s=self.reconnect,
             )
             for text in sources

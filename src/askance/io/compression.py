@@ -3,11 +3,9 @@
 import bz2
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, BinaryIO
+from typing import Any
 
 from askance.limits import MAX_COMPRESSION_RATIO, MAX_UNPACKED_BYTES
 
@@ -40,37 +38,42 @@ def _unpack(new_decompressor: Callable[[], Any], packed: bytes, *_: object) -> b
     return b"".join(parts)
 
 
-@functools.cache
-def limit_rosbags() -> None:
-    """Give rosbags decompressors that stop at the limit. It has no option for that."""
-    from lz4.frame import LZ4FrameDecompressor  # type: ignore[import-untyped]
-    from rosbags.rosbag1 import reader as ros1
-    from rosbags.rosbag2 import reader as ros2
-    from rosbags.rosbag2 import storage_mcap as mcap
-
+def _zstd() -> Any:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
         from backports import zstd
+    return zstd
 
-    @contextmanager
-    def open_zstd(file: BinaryIO, mode: Any) -> Iterator[Any]:
-        packed_bytes = Path(file.name).stat().st_size
-        with zstd.ZstdFile(file, mode) as stream:
 
-            def read(size: int) -> bytes:
-                _check(stream.tell(), packed_bytes)
-                return stream.read(size)
+def unpack_zstd(packed: bytes, *_: object) -> bytes:
+    return _unpack(_zstd().ZstdDecompressor, packed)
 
-            yield SimpleNamespace(read=read)
 
-    unpack_bz2, unpack_lz4, unpack_zstd = (
-        functools.partial(_unpack, kind)
-        for kind in (bz2.BZ2Decompressor, LZ4FrameDecompressor, zstd.ZstdDecompressor)
-    )
-    ros1.decompressors.update(bz2=unpack_bz2, lz4=unpack_lz4)
+def unpack_zstd_file(packed: Path, target: Path) -> None:
+    packed_bytes = packed.stat().st_size
+    with _zstd().ZstdFile(packed) as stream, target.open("wb") as file:
+        while block := stream.read(1 << 20):
+            _check(stream.tell(), packed_bytes)
+            file.write(block)
+
+
+@functools.cache
+def prepare_rosbags() -> None:
+    """Make rosbags stop unpacking at the limit, and accept any schema. It has no options for these."""
+    from lz4.frame import LZ4FrameDecompressor  # type: ignore[import-untyped]
+    from rosbags.rosbag1 import reader as ros1
+    from rosbags.rosbag2 import storage_mcap as mcap
+
+    unpack_lz4 = functools.partial(_unpack, LZ4FrameDecompressor)
+    ros1.decompressors.update(bz2=functools.partial(_unpack, bz2.BZ2Decompressor), lz4=unpack_lz4)
     mcap.DECOMPRESSORS.update(lz4=unpack_lz4, zstd=unpack_zstd)
-    vars(ros2)["zstd"] = SimpleNamespace(open=open_zstd, decompress=unpack_zstd)
+    # A schema may be binary, as Protobuf's are, and in an encoding that rosbags has no name for.
+    definition_of, known = mcap.get_msgdef, ("ros2msg", "ros2idl", "omgidl")
+    vars(mcap).update(
+        read_string=lambda file: mcap.read_bytes(file).decode(errors="replace"),
+        get_msgdef=lambda schema: definition_of(schema if schema and schema.encoding in known else None),
+    )
 
 
 def check_mcap_chunks(chunks: Iterable[Any]) -> None:

@@ -80,7 +80,8 @@ def audit(
     if protocol not in DEFAULT_MONITORS:
         raise InputError(f"the protocol is default or paper, not {protocol!r}")
     alarm_rule, budget, gates = Rule.parse(rule), Budget(false_alarms), Gates.parse(require)
-    frames, calibration = as_source(source, limit), None if calibrate_on is None else as_source(calibrate_on)
+    frames = as_source(source, limit)
+    calibration = None if calibrate_on is None else as_source(calibrate_on, bit_depth=frames.bit_depth)
     frames.require_end()
     model, monitor_names = as_detector(detector), list(dict.fromkeys(monitors or DEFAULT_MONITORS[protocol]))
     texts, notes = (attacks, []) if attacks else _default_attacks(model, protocol, goal)

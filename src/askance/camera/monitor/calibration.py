@@ -100,7 +100,7 @@ def calibrate(
 
     usable = counter.usable(frames)
     first = list(islice(usable, MAX_PROBES))
-    stored_probes = _probes(model, [frame.image for frame, _ in first], probes)
+    stored_probes = _probes(model, [frame.image for frame, _ in first], probes, frames.bit_depth)
     if will_save and first:
         require_recognisable(model, stored_probes)
 
@@ -139,6 +139,7 @@ def calibrate(
         models=[model.record()],
         model_version=model.stated_version,
         probes=stored_probes,
+        bit_depth=frames.bit_depth,
         seed=seed,
         checks=calibrated,
         classes=check_set.classes,
@@ -151,13 +152,13 @@ def calibrate(
     return monitor
 
 
-def _probes(model: Detector, frames: Sequence[Array], source: Any) -> list[Probe]:
+def _probes(model: Detector, frames: Sequence[Array], source: Any, bit_depth: int | None) -> list[Probe]:
     """Probes for user code, from the user's `source` or else from drawings. Other models have hashes."""
     if not (model.user_code and frames):
         return []
     if source is None:
         return drawn_probes(model, frames)
-    return make_probes(model, [frame.image for frame in as_source(source, MAX_PROBES)])
+    return make_probes(model, [frame.image for frame in as_source(source, MAX_PROBES, bit_depth=bit_depth)])
 
 
 def _probe_score(checks: CheckSet, name: str, probes: Sequence[Probe]) -> float | None:

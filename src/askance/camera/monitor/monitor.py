@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from askance.arrays import Array
 from askance.camera.detectors import Detector, as_detector, load_detector
-from askance.camera.images import as_rgb, size_of
+from askance.camera.images import DepthConverter, size_of, three_channels
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.monitor.faults import fault_checks
 from askance.camera.monitor.model_verification import (
@@ -110,7 +110,7 @@ class Monitor:
 
     def reset(self) -> None:
         """Forget the frames so far, as at the start of another drive."""
-        self._fault_checks = fault_checks()
+        self._fault_checks, self._to_8_bits = fault_checks(), DepthConverter(self.settings.bit_depth)
         self._tracking = AlarmAndTracker(Rule.parse(self.settings.rule), self.settings.tracker)
         self._time_s: float | None = None
         self._size: tuple[int, int] | None = None
@@ -123,7 +123,8 @@ class Monitor:
         `time_s` is when it was taken, which limits how long tracks coast. The default is the time of this
         call, which is right for a live camera. Give the frames' own times for a recording.
         """
-        image, elapsed_s = as_rgb(rgb_frame, "the frame"), self._advance_clock(time_s)
+        image = self._to_8_bits(three_channels(rgb_frame, "the frame"), "the frame")
+        elapsed_s = self._advance_clock(time_s)
         fault, fault_results = self._fault_checks(image)
         if fault:
             self._last, verdict = None, self._tracking.report_fault(fault, elapsed_s)
@@ -172,7 +173,7 @@ class Monitor:
         While a live source is silent, this gives its stall markers, each with a `stalled` verdict.
         """
         sequence = None
-        for frame in as_source(source).with_stalls():
+        for frame in as_source(source, bit_depth=self.settings.bit_depth).with_stalls():
             if frame.sequence != sequence:
                 self.reset()
             sequence = frame.sequence

@@ -114,7 +114,8 @@ class VideoRecording(Recording):
         )
         self._stream.codec_context.time_base = _TIME_BASE
         # H.264 needs even sides.
-        self._stream.width, self._stream.height = (side + side % 2 for side in size)
+        self._size = size[0] + size[0] % 2, size[1] + size[1] % 2
+        self._stream.codec_context.width, self._stream.codec_context.height = self._size
         self._container.start_encoding()
         self._header_bytes = self._partial.stat().st_size
         return self._container
@@ -124,7 +125,7 @@ class VideoRecording(Recording):
         gap_s = 0.0 if frame.time_s is None or self._time_s is None else frame.time_s - self._time_s
         step = max(round((gap_s if gap_s > 0 else _DEFAULT_GAP_S) / _TIME_BASE), 1)
         self._pts, self._time_s = 0 if self._pts < 0 else self._pts + step, frame.time_s
-        image: Array = cv2.resize(annotated(frame.image, verdict), (self._stream.width, self._stream.height))
+        image: Array = cv2.resize(annotated(frame.image, verdict), self._size)
         picture = av.VideoFrame.from_ndarray(image, format="rgb24")
         picture.pts, picture.time_base = self._pts, _TIME_BASE
         self._mux(container, picture)

@@ -11,6 +11,8 @@ from askance.monitoring.settings import MonitorSettings
 
 class CameraSettings(MonitorSettings, frozen=True):
     tracker: TrackerSettings = TrackerSettings()
+    #: How many bits of a 16-bit value the camera uses, if that was stated at calibration.
+    bit_depth: int | None = Field(None, ge=8, le=16)
     #: For a user's own model: the fingerprint that it stated, and its answers on probe images.
     model_version: str | None = None
     probes: list[Probe] = Field([], max_length=MAX_PROBES)

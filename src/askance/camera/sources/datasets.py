@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from askance.camera.detections import Detections
-from askance.camera.images import IMAGE_SUFFIXES, read_pixels
+from askance.camera.images import IMAGE_SUFFIXES, decode
 from askance.camera.sources.image_files import ImageFile, files_below, split_folder
 from askance.errors import InputError
 
@@ -87,7 +87,7 @@ def cityscapes_labels(file: ImageFile) -> Detections | None:
     path = images.parent / "gtFine" / file.path.parent.relative_to(images) / name
     if not path.is_file():
         return None
-    instances = read_pixels(path)
+    instances = decode(path.read_bytes(), path).pixels
     if instances.dtype != np.uint16:
         raise InputError(f"{path} is not a 16-bit grey image of instance ids")
     boxes, names = [], []

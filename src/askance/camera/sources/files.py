@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from askance.camera.images import IMAGE_SUFFIXES, decode_image
+from askance.camera.images import IMAGE_SUFFIXES
 from askance.camera.sources import datasets
 from askance.camera.sources.frames import Frame, Source, read_ahead, total_count
 from askance.camera.sources.image_files import ImageFile, Labeller, files_below, read_files, split_folder
 from askance.camera.sources.scalabel import ScalabelLabels
 from askance.errors import InputError
 from askance.io.receipts import written_by
-from askance.io.robot_logs import IMAGES, RobotLog
 
 VIDEO_SUFFIXES = (
     ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
@@ -96,21 +95,3 @@ def _open_videos(named: Path, root: Path, paths: Sequence[Path], labels: str | P
         return read_ahead(chain.from_iterable(videos))
 
     return Source(str(named), read, total_count(counts.values()), paths=(named, *counts))
-
-
-def open_log(path: Path, topic: str | None) -> Source:
-    """The images on one topic of a ROS bag or an MCAP file."""
-    with RobotLog(path) as log:
-        chosen = log.choose_topic(IMAGES, topic)
-        count = log.count(chosen)
-
-    def read() -> Iterator[Frame]:
-        start = None
-        with RobotLog(path) as log:
-            for number, (time_s, content) in enumerate((m.time_s, m.content) for m in log.images(chosen)):
-                start = time_s if start is None else start
-                place = f"{path}, message {number} on {chosen}"
-                image = decode_image(content, place) if isinstance(content, bytes) else content
-                yield Frame(number, image, path.name, number > 0, round(time_s - start, 6))
-
-    return Source(str(path), read, count, paths=(path,))

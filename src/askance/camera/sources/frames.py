@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from askance.arrays import Array
 from askance.camera.detections import Detections
+from askance.camera.images import DepthConverter
 from askance.errors import InputError
 from askance.text import print_note
 
@@ -57,20 +58,25 @@ class Source:
     """A sequence of frames. Each iteration reads it again from the start, one frame at a time."""
 
     name: str
+    #: Gives the frames at their own depth, of 8 or 16 bits.
     read: Callable[[], Iterator[Frame]]
     count: int | None = None
     #: True for a camera or a URL, which may never end.
     live: bool = False
     #: The files and folders that it reads, which no output may overwrite.
     paths: tuple[Path, ...] = ()
+    #: How many bits of a 16-bit value the camera uses, if the user has stated that.
+    bit_depth: int | None = None
 
     def __post_init__(self) -> None:
+        if self.bit_depth not in (None, *range(8, 17)):
+            raise InputError(f"the bit depth must be from 8 to 16, not {self.bit_depth}")
         object.__setattr__(self, "name", _as_utf8(self.name))
 
     def __iter__(self) -> Iterator[Frame]:
         """The pictures. While a live source is silent this waits, and says so on standard error."""
         stalled = False
-        for frame in self.read():
+        for frame in self.with_stalls():
             if not frame.stalled:
                 yield frame
             elif not stalled:
@@ -79,7 +85,12 @@ class Source:
 
     def with_stalls(self) -> Iterator[Frame]:
         """The pictures, and a marker (`Frame.stalled`) twice a second while a live source is silent."""
-        return self.read()
+        sequence = None
+        for frame in self.read():
+            if frame.sequence != sequence:
+                sequence, to_8_bits = frame.sequence, DepthConverter(self.bit_depth)
+            image = to_8_bits(frame.image, f"{self.name} (frame {frame.name})")
+            yield frame if image is frame.image else replace(frame, image=image)
 
     def require_end(self) -> None:
         if self.live and self.count is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from askance.arrays import Array, Floats
 from askance.camera.detections import Detections
-from askance.camera.images import read_image, size_of
+from askance.camera.images import decode, size_of, three_channels
 from askance.camera.sources.frames import Frame
 from askance.errors import InputError
 from askance.io.files import natural_key, visible_names
@@ -71,7 +71,8 @@ def read_files(root: Path, files: Sequence[ImageFile], labels: Labeller | None) 
     """A frame for each of `files`, named by its path from `root`."""
     sequence, before = None, None
     for file in files:
-        image, follows = read_image(file.path), file.follows
+        decoded = decode(file.path.read_bytes(), file.path)
+        image, follows = three_channels(decoded.pixels, file.path), file.follows
         if follows is None:
             detail = _detail_vector(image)
             follows = before is not None and float(detail @ before) > _MIN_CORRELATION

@@ -1,6 +1,5 @@
 """Video files and streams, through PyAV."""
 
-import functools
 import math
 import re
 import time
@@ -10,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 
 from askance.camera.sources.frames import Frame, read_ahead
 from askance.camera.sources.live import read_live
+from askance.camera.sources.pictures import displayed
 from askance.errors import InputError
 from askance.limits import MAX_IMAGE_PIXELS, check_limit
 
@@ -28,9 +27,13 @@ _STEADY_FRAMES = 25
 _REPLAY_S = 60.0
 # A file whose packets end this long before its stated end has been cut short.
 _MISSING_S = 0.5
+# Files in these formats are joined by plain concatenation. Their clock may then step back, which FFmpeg can
+# also take for an overflow and turn into a leap of 26 hours.
+_JOINABLE, _LEAP_S = ("mpegts", "mpeg"), 3600.0
+# At a join, MPEG-TS's packet counter jumps, and FFmpeg marks one of this many packets before it as corrupt.
+_PACKETS_BEFORE_JOIN = 2
+_DAMAGED = "the data there is damaged or cut short"
 _COVER = av.stream.Disposition.attached_pic
-# Dashboard cameras write their tags in any encoding.
-_open = functools.partial(av.open, mode="r", metadata_errors="replace")
 
 
 def without_secrets(url: str) -> str:
@@ -74,12 +77,14 @@ class Video:
         try:
             if isinstance(place, Path):
                 # A playlist that poses as a video must not make FFmpeg fetch anything.
-                self._container = _open(str(place.absolute()), options={"protocol_whitelist": "file"})
+                # The parts of a joined MPEG-TS file may number their streams differently.
+                options = {"protocol_whitelist": "file", "merge_pmt_versions": "1"}
+                self._container = av.open(str(place.absolute()), options=options)
             else:
                 # By default FFmpeg tries UDP first, and gets no frames where a firewall drops it.
                 # Measuring the frame rate would delay each reconnection by a second.
                 options = {"rtsp_flags": "prefer_tcp", "fpsprobesize": "0"} if place[:4] == "rtsp" else {}
-                self._container = _open(place, options=options, timeout=(_LONG_TIMEOUT_S, timeout_s))
+                self._container = av.open(place, options=options, timeout=(_LONG_TIMEOUT_S, timeout_s))
         except av.FFmpegError as error:
             # Not chained: PyAV's own message repeats the address, password and all.
             hint = "; it may be cut short, or no video at all" if isinstance(place, Path) else ""
@@ -88,12 +93,17 @@ class Video:
         streams = [own for own in self._container.streams.video if not own.disposition & _COVER]
         if not streams or streams[0].codec_context is None or self._container.format.name == "tty":
             raise InputError(f"{self.name} holds no video that can be decoded")
-        self._stream = streams[0]
-        check_limit(self._stream.width * self._stream.height, MAX_IMAGE_PIXELS, "pixels", self.name)
+        self._stream, self._codec = streams[0], streams[0].codec_context
+        check_limit(self._codec.width * self._codec.height, MAX_IMAGE_PIXELS, "pixels", self.name)
         self.count = self._stream.frames or None
         self.annotated = _ANNOTATED in self._container.metadata.values()
         self.playlist = self._container.format.name in ("hls", "dash")
         self.live = not isinstance(place, Path) and not self._is_recording()
+        self._joinable = self._container.format.name in _JOINABLE and not self.live
+        stated, coded = self._stream.sample_aspect_ratio, self._codec.sample_aspect_ratio
+        #: A pixel's width over its height. A container overrules the codec, whose value may change midway.
+        self._container_aspect = stated if stated != coded else None
+        self._aspect_by_size: dict[tuple[int, int], Any] = {}
         self.decoded = 0
         #: The timestamp of the last frame that a live playlist gave.
         self.resume_after_s = -math.inf
@@ -109,21 +119,22 @@ class Video:
         self._container.close()
 
     def __iter__(self) -> Iterator[Frame]:
-        start, time_s = None, 0.0
+        start, time_s, period_s = None, 0.0, 1 / float(self._stream.guessed_rate or 25)
         try:
             for picture in self._live_pictures() if self.live else self._recorded_pictures():
                 number = self.decoded
-                stamp = (
-                    number / float(self._stream.guessed_rate or 25) if picture.pts is None else picture.time
-                )
+                stamp = number * period_s if picture.pts is None else picture.time
                 if self.live and self.playlist:
                     if 0 <= self.resume_after_s - stamp < _REPLAY_S:
                         continue
                     self.resume_after_s = stamp
                 start = stamp if start is None else start
+                if restarted := self._joinable and number > 0 and not 0 < stamp - start - time_s < _LEAP_S:
+                    start = stamp - time_s - period_s
                 time_s = stamp - start
-                image = np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90))
-                yield Frame(number, np.ascontiguousarray(image), self._sequence, number > 0, round(time_s, 6))
+                aspect = self._container_aspect or self._aspect_by_size.get((picture.width, picture.height))
+                image = displayed(picture, self.name, float(aspect or 1))
+                yield Frame(number, image, self._sequence, number > 0 and not restarted, round(time_s, 6))
                 self.decoded += 1
         except (av.FFmpegError, EOFError) as error:
             cause = error.strerror if isinstance(error, av.FFmpegError) else error
@@ -133,6 +144,12 @@ class Video:
             ) from None
         finally:
             self.close()
+
+    def _decode(self, packet: Any) -> list[Any]:
+        pictures = list(packet.decode())
+        # Pictures leave the decoder late, when it may have moved on to another size.
+        self._aspect_by_size[self._codec.width, self._codec.height] = self._codec.sample_aspect_ratio
+        return pictures
 
     def _live_pictures(self) -> Iterator[Any]:
         """Decodes until the connection fails. What the decoder holds then is old, so it is not flushed."""
@@ -144,34 +161,44 @@ class Video:
             if packet.stream is self._stream and packet.size:
                 # A live stream loses packets now and then, and recovers at the next key frame.
                 with suppress(av.InvalidDataError):
-                    yield from packet.decode()
+                    yield from self._decode(packet)
                 waiting_since = time.monotonic()
         raise EOFError("the stream ended")
 
     def _recorded_pictures(self) -> Iterator[Any]:
         """Decodes to the end, and raises `EOFError` there if the recording is damaged or cut short."""
-        packets, end_s, damaged = 0, 0.0, False
+        packets, end_s, joined = 0, 0.0, False
+        # The packets from one that is marked as corrupt on. A key frame soon after shows that it was a join.
+        held: list[Any] = []
         for packet in self._container.demux():
             if packet.pts is not None and packet.time_base:
                 end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not self._stream or not packet.size:
                 continue
-            if damaged := packet.is_corrupt:
+            at_join = bool(held) and packet.is_keyframe
+            held.append(packet)
+            if held[0].is_corrupt and not at_join:
+                if self._joinable and len(held) <= _PACKETS_BEFORE_JOIN:
+                    continue
                 break
-            packets += 1
+            joined |= at_join
             try:
-                yield from packet.decode()
+                pictures = [picture for own in held for picture in self._decode(own)]
             except av.InvalidDataError:
-                damaged = True
                 break
+            # Data that was lost just before a key frame looks like a join, but not to the decoder.
+            if joined and any(picture.decode_error_flags for picture in pictures):
+                raise EOFError(_DAMAGED)
+            packets, held = packets + len(held), []
+            yield from pictures
         yield from self._stream.decode(None)
-        if damaged:
-            raise EOFError("the data there is damaged or cut short")
+        if held:
+            raise EOFError(_DAMAGED)
         stated_s = (self._container.duration or 0) / av.time_base
         counted = self._container.format.name.startswith("mov") and self.count is not None
         if (
             (packets < (self.count or 0) and end_s < stated_s - 1e-3)
             if counted
-            else 0 < end_s < stated_s - _MISSING_S
+            else 0 < end_s < stated_s - _MISSING_S and not self._joinable
         ):
             raise EOFError(f"it should last {stated_s:.2f} s, so it is cut short")
