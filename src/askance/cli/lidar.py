@@ -12,6 +12,7 @@ from askance.cli.printing import print_json, print_notes, print_table, quiet_std
 
 app = typer.Typer(no_args_is_help=True)
 
+NoCheck = Annotated[bool, typer.Option("--no-check", help="Use even labels that do not fit their scans.")]
 _BARS = " ▁▂▃▄▅▆▇█"
 
 
@@ -26,12 +27,14 @@ def _sparkline(counts: list[int]) -> str:
 
 @app.command()
 @grouped
-def sizes(frames: opt.Frames, classes: opt.Classes = None, json: Json = False) -> None:
+def sizes(
+    frames: opt.Frames, classes: opt.Classes = None, no_check: NoCheck = False, json: Json = False
+) -> None:
     """Show how narrowly the labelled objects' sizes are spread."""
     from askance import lidar
 
     dataset = frames.open(labels_only=True)
-    analysis = lidar.sizes(dataset, listed(classes), progress=True)
+    analysis = lidar.sizes(dataset, listed(classes), check=not no_check, progress=True)
     print_notes(dataset.notes)
     if json:
         print_json(analysis.model_dump())
@@ -95,13 +98,16 @@ def evaluate(
     classes: opt.Classes = None,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add 95% intervals.")] = False,
     seed: Seed = 0,
+    no_check: NoCheck = False,
     json: Json = False,
 ) -> None:
     """Score predictions by the dataset's own benchmark."""
     from askance import lidar
 
     dataset = frames.open(labels_only=True)
-    evaluation = lidar.evaluate(dataset, predictions, classes=listed(classes), intervals=intervals, seed=seed)
+    evaluation = lidar.evaluate(
+        dataset, predictions, classes=listed(classes), intervals=intervals, seed=seed, check=not no_check
+    )
     notes = [*dataset.notes, *evaluation.notes]
     if json:
         print_json({**evaluation.figures, "split": dataset.split, "frames": len(dataset), "notes": notes})
@@ -124,6 +130,7 @@ def attack(
     scans: opt.Scans,
     runtime: opt.Runtime,
     running: Running,
+    no_check: NoCheck = False,
     json: Json = False,
 ) -> None:
     """Write an attacked copy of the data, in its own format, with a manifest of every label's change."""
@@ -133,7 +140,10 @@ def attack(
     print_notes(dataset.notes)
     with quiet_stdout():
         detector = None if model is None else runtime.load(model)
-        manifest = lidar.attack(dataset, attack, out, detector, **options.arguments, **running.arguments)
+        manifest = lidar.attack(
+            dataset, attack, out, detector, check=not no_check, **options.arguments, **running.arguments
+        )
+    print_notes(manifest.settings["notes"])
     if json:
         provenance = manifest.model_dump(include={"seed", "models"})
         print_json({"out": str(out), "frames": len(manifest.frames), **manifest.settings, **provenance})

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from askance.cli import lidar_options as opt
+from askance.cli.lidar import NoCheck
 from askance.cli.option_groups import grouped
 from askance.cli.options import Device, Json, OutFile, OutFolder, Protocol, Ray, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
@@ -38,6 +39,7 @@ def harden(
     seed: Annotated[int, typer.Option(hidden=True, help="Hardening draws nothing at random.")] = 0,
     workers: Processes = None,
     ray: Ray = None,
+    no_check: NoCheck = False,
     json: Json = False,
 ) -> None:
     """Write copies of the training data, in its own format, in which every size is equally common."""
@@ -59,8 +61,10 @@ def harden(
             page=hardening_page,
             workers=workers,
             ray=ray,
+            check=not no_check,
             progress=True,
         )
+    print_notes(manifest.settings["notes"])
     if json:
         print_json({"out": str(out), "frames": len(manifest.frames), **manifest.settings})
         return
@@ -166,6 +170,7 @@ def train(
     save_every: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How often to save the state to resume from.")
     ] = 60,
+    no_check: NoCheck = False,
     json: Json = False,
 ) -> None:
     """Train or fine-tune a detector, to .pth or .safetensors. After a kill, the same command carries on."""
@@ -182,6 +187,7 @@ def train(
             classes=listed(classes),
             objects=objects,
             save_every_s=save_every,
+            check=not no_check,
             progress=True,
             on_losses=_log_loss,
             **asdict(hardware),

@@ -13,7 +13,7 @@ from askance.arrays import Array, Floats
 from askance.errors import MISSHAPEN, InputError, as_input_error
 from askance.limits import MAX_CONFIG_BYTES, MAX_POINTS_PER_SCAN, MAX_SCAN_BYTES, check_limit
 
-_MAX_POINT_BYTES = 4096
+_MAX_POINT_BYTES, _PROBED_POINTS = 4096, 256
 
 
 class CloudFile(NamedTuple):
@@ -24,11 +24,48 @@ class CloudFile(NamedTuple):
     viewpoint: tuple[float, ...] | None = None
 
 
+def _implausible(values: Array) -> float:
+    """The share of `values` that are too large or too small for coordinates. 0 and NaN are missing returns."""
+    sizes = np.abs(values[:: len(values) // _PROBED_POINTS + 1])
+    sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
+    return np.count_nonzero((sizes < 1e-6) | (sizes > 1e10)) / max(len(sizes), 1)
+
+
+def _other_content(content: Array, width: int) -> str | None:
+    """What the bytes of a scan hold, if that is plainly not rows of `width` float32 values."""
+
+    def values(kind: str) -> Array:
+        return content[: len(content) // 8 * 8].view(kind)
+
+    head = content[:256].tobytes()
+    if head.startswith(b"\x93NUMPY"):
+        return "a .npy file's header"
+    if head.startswith((b"# .PCD", b"VERSION", b"ply")):
+        return "a PCD or PLY file's header"
+    if len(head) > 32 and head.isascii() and b"".join(head.split()).decode().isprintable():
+        return "text"
+    with np.errstate(invalid="ignore"):
+        words = values("<f4")
+        # The lower half of a float64 reads as an absurd float32, or as 0 if the number is round.
+        round_numbers = len(words) > 32 and not words[:64:2].any() and not words[::2].any() and words.any()
+        if not round_numbers and max(_implausible(words[axis::width]) for axis in (0, 1)) < 0.3:
+            return None
+        kinds = {"<f8": "float64 values", ">f4": "big-endian values"}
+        named = (name for kind, name in kinds.items() if _implausible(values(kind)) < 0.05)
+        return next(named, "numbers of another type, such as float16 or integers")
+
+
 def read_raw_scan(path: Path, width: int, intensity_column: int | None = 3) -> Floats:
     """(P, width) points from a file of bare float32 values, which does not say how many make a point."""
     size = path.stat().st_size
     check_limit(size // (4 * width), MAX_POINTS_PER_SCAN, "points", path)
     check_limit(size, MAX_SCAN_BYTES, "bytes", path)
+    content = np.fromfile(path, np.uint8)
+    if other_content := _other_content(content, width):
+        raise InputError(
+            f"{path} holds {other_content}, where bare float32 values are expected. "
+            "Write scans with points.astype('<f4').tofile(path)"
+        )
     fitting = [str(other) for other in range(3, 7) if other != width and size % (4 * other) == 0]
     hint = f"; its size fits {' or '.join(fitting)} values a point" if fitting else ""
     if size % (4 * width):
@@ -36,7 +73,7 @@ def read_raw_scan(path: Path, width: int, intensity_column: int | None = 3) -> F
             f"{path} is truncated, or does not hold {width} float32 values a point: "
             f"{size:,} bytes is no whole number of points{hint}"
         )
-    points = np.fromfile(path, "<f4").reshape(-1, width)
+    points = content.view("<f4").reshape(-1, width)
     if intensity_column is None:
         return points
     # At the wrong width the intensity column runs through the coordinates, many of which are negative.

@@ -18,7 +18,9 @@ from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
 from askance.lidar.datasets import TRAINER_FILES, Dataset
+from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable, load_scene
+from askance.lidar.detectors.inputs import with_needed_sweeps
 from askance.lidar.detectors.loading import AnyDetector, as_detector, model_record, weight_files
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.runner import DetectorRunner
@@ -122,14 +124,19 @@ def attack(
     scaling: str | None = None,
     min_score: float = MIN_SCORE,
     seed: int = 0,
+    check: bool = True,
     **run: Unpack[RunArguments],
 ) -> Manifest:
     """Write the scenes that `audit` would test for one attack, in the dataset's own format.
 
     `detector` is needed by an attack that queries it, and to supply labels where the data has none.
+    `check` first refuses labels that do not fit their scans.
     """
     chosen, rules = parse_attack(attack, protocol), Rules.checked(protocol, scaling, min_score, seed)
+    if check:
+        check_labels(dataset)
     model = _needed_detector(dataset, chosen, detector)
+    dataset = with_needed_sweeps(dataset, model.card) if model else dataset
     inputs = [dataset.root, *(weight_files(model) if model else [])]
     with (
         run_context(run) as options,
@@ -148,6 +155,7 @@ def attack(
             "attack": chosen.name,
             "protocol": protocol,
             "classes": _class_summaries(labels, attacker.rules.classes, [frame.entry for frame in written]),
+            "notes": labels.left_out_notes(attacker.rules.classes),
         }
         models = [model_record(model)] if model else []
         return finish_export(dataset, folder, written, rules.scaling, settings, seed=seed, models=models)
@@ -163,6 +171,7 @@ def attack_scene(
     protocol: str = "default",
     scaling: str | None = None,
     seed: int = 0,
+    check: bool = True,
 ) -> Scene:
     """One frame as `attack` would write it."""
     if frame_id not in dataset.frame_ids:
@@ -170,7 +179,10 @@ def attack_scene(
             f"no frame {frame_id!r}; the frames run from {dataset.frame_ids[0]} to {dataset.frame_ids[-1]}"
         )
     chosen, rules = parse_attack(attack, protocol), Rules.checked(protocol, scaling, seed=seed)
+    if check:
+        check_labels(dataset)
     model = _needed_detector(dataset, chosen, detector)
+    dataset = with_needed_sweeps(dataset, model.card) if model else dataset
     # Without a fingerprint nothing would be reused, and storing would replace what --resume needs.
     cached = bool(model and model.card.fingerprint)
     attacker, labels = _prepare(dataset, chosen, model, classes, rules, RunOptions(), cached)

@@ -8,6 +8,7 @@ from askance.errors import InputError
 from askance.lidar.boxes import Detections
 from askance.lidar.classes import chosen_classes
 from askance.lidar.datasets import Dataset, Evaluation, FrameResampling
+from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.predictions import unknown_class_notes
 
 
@@ -18,11 +19,15 @@ def evaluate(
     classes: Sequence[str] | None = None,
     intervals: bool = False,
     seed: int = 0,
+    check: bool = True,
 ) -> Evaluation:
     """Score prediction files, or what `detect` returned.
 
     `classes` narrows the table; the figures are the whole benchmark's. `intervals` adds 95% intervals.
+    `check` first refuses labels that do not fit their scans.
     """
+    if check:
+        check_labels(dataset)
     resampling = FrameResampling.of([*map(dataset.drive_id, dataset.frame_ids)], seed) if intervals else None
     if isinstance(predictions, Path | str):
         evaluation = dataset.evaluate_files(Path(predictions), intervals=resampling)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from askance.arrays import Array, Floats, Ints
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable
 
 BINS = 20
@@ -95,8 +96,15 @@ class SizeAnalysis(BaseModel, frozen=True):
     classes: dict[str, ClassSizes]
 
 
-def sizes(dataset: Dataset, classes: Iterable[str] | None = None, *, progress: bool = False) -> SizeAnalysis:
-    """The sizes of the labelled objects of `classes`, by default of every class."""
+def sizes(
+    dataset: Dataset, classes: Iterable[str] | None = None, *, check: bool = True, progress: bool = False
+) -> SizeAnalysis:
+    """The sizes of the labelled objects of `classes`, by default of every class.
+
+    `check` first refuses labels that do not fit their scans.
+    """
+    if check:
+        check_labels(dataset)
     labels = LabelTable.of_labels(dataset, progress)
     objects = labels.objects
     names = labels.classes(classes, [*dataset.usual_classes, *labels.class_names])

@@ -18,11 +18,14 @@ from askance.io.output import output_file
 from askance.lidar.attacking import attack_scene
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_check import label_fault
+from askance.lidar.detectors.inputs import with_needed_sweeps
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.matching import MIN_SCORE, match
 from askance.lidar.scene import Scene
+from askance.text import print_note
 
 _GREY, _YELLOW = (130, 135, 145), (255, 215, 90)
 _GREEN, _RED, _BLUE = (60, 200, 120), (240, 70, 70), (80, 160, 255)
@@ -138,6 +141,10 @@ def view(
     if out is not None and Path(out).suffix != ".rrd":
         raise InputError(f"{out} must end in .rrd")
     frame_id, model = _choose_frame(dataset, frame), None if detector is None else as_detector(detector)
+    dataset = with_needed_sweeps(dataset, model.card) if model else dataset
+    # Only a note, since looking is how one finds out what is wrong with labels.
+    if fault := label_fault(dataset):
+        print_note(f"{fault}.")
     with ExitStack() as stack:
         if out is None:
             path = Path(stack.enter_context(TemporaryDirectory()), "scene.rrd")
@@ -155,6 +162,7 @@ def view(
                 protocol=protocol,
                 scaling=scaling,
                 seed=seed,
+                check=False,
             )
         sides = _with_detections(scenes, model)
         _save(rerun, path, sides)

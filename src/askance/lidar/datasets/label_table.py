@@ -1,6 +1,6 @@
 """All the labels of a dataset in one table. They fit in memory, unlike its scans."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from askance.lidar.boxes import Objects
 from askance.lidar.classes import chosen_classes, detectable_classes
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.evaluation import frames_of
+from askance.lidar.datasets.predictions import left_out_notes
 from askance.lidar.scene import Scene
 
 
@@ -68,6 +69,10 @@ class LabelTable:
     ) -> tuple[str, ...]:
         """The `classes` that a detector knows. It must know every one that was `asked` for."""
         return detectable_classes(self.classes(asked, usual), known, detector, insist=asked is not None)
+
+    def left_out_notes(self, classes: Collection[str]) -> list[str]:
+        """A note that counts the labels of other classes than `classes`, if there are any."""
+        return left_out_notes(self.objects.labels, classes, "are of other classes, and are left out")
 
 
 def load_scene(dataset: Dataset, frame_id: str, objects: Objects) -> Scene:

@@ -1,5 +1,6 @@
 """Matching predictions to a dataset's frames and classes, with notes on those that do not match."""
 
+from collections import Counter
 from collections.abc import Collection, Container, Mapping, Sequence
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from askance.errors import InputError
 from askance.io.files import visible_stems
 from askance.lidar.classes import find_class
 from askance.lidar.datasets.splits import match_ids
+from askance.text import counted
+
+_CLASSES_NAMED = 12
 
 
 def missing_frames_notes(frame_ids: Sequence[str], predicted: Container[str], source: Path) -> list[str]:
@@ -43,6 +47,14 @@ def class_indices(classes: Sequence[str], names: Names) -> Ints:
     listed = names.tolist()
     indices = {name: [*classes, None].index(find_class(name, classes)) for name in set(listed)}
     return np.fromiter(map(indices.__getitem__, listed), int, len(listed))
+
+
+def left_out_notes(names: Names, kept: Collection[str], outcome: str) -> list[str]:
+    """A note that counts, by class, the labels whose `names` are not `kept`. `outcome` follows "labels"."""
+    others = Counter(names[~np.isin(names, list(kept))].tolist())
+    by_class = [f"{count:,} {name}" for name, count in others.most_common(_CLASSES_NAMED)]
+    listed = ", ".join(by_class) + (" and others" if len(others) > _CLASSES_NAMED else "")
+    return [f"{others.total():,} of {counted(len(names), 'label')} {outcome}: {listed}."] if others else []
 
 
 def unknown_class_notes(

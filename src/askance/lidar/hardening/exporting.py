@@ -14,6 +14,7 @@ from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
 from askance.lidar.attacks import Rules
 from askance.lidar.datasets import TRAINER_FILES, Dataset
+from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.export import Manifest, WrittenFrame, finish_export, write_frame
 from askance.lidar.hardening.sizes import copy_scales, distance_from_uniform, hardened_sizes, training_labels
 from askance.lidar.perturbations import Perturbed
@@ -73,6 +74,7 @@ def harden(
     protocol: str = "default",
     scaling: str | None = None,
     page: Callable[[Manifest], str] | None = None,
+    check: bool = True,
     **run: Unpack[RunArguments],
 ) -> Manifest:
     """Write `copies` of each frame, with each class's sizes spread evenly over (1 ± sigma) × its mean.
@@ -81,9 +83,12 @@ def harden(
         classes: Those to scale. By default, the ones that the dataset's benchmark scores.
         scaling: "grounded", "rescan" or "paper". By default, the protocol's.
         page: Makes a `report.html` for the folder, such as `askance.report.hardening.hardening_page`.
+        check: First refuse labels that do not fit their scans.
     """
     style, options = Rules.checked(protocol, scaling).scaling, RunOptions(**run)
     count = len(copy_scales(sigma, copies))
+    if check:
+        check_labels(dataset)
     with output_folder(Path(out), "lidar harden", [dataset.root], derived=TRAINER_FILES) as folder:
         labels = training_labels(dataset, options.progress)
         sizes, summary = labels.objects.sizes_m, {}
@@ -99,6 +104,7 @@ def harden(
             "copies": copies,
             "protocol": protocol,
             "classes": summary,
+            "notes": labels.left_out_notes(summary),
         }
         frames = ((frame_id, scales[:, labels.rows(frame_id)]) for frame_id in dataset.frame_ids)
         written = []

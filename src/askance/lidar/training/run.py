@@ -19,6 +19,7 @@ from askance.io.output import output_file
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import chosen_classes, find_class
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.detectors.network import input_card
 from askance.lidar.hardening import ObjectScaling, RandomScaling, Scar
 from askance.lidar.hardening.sizes import sizes_by_class, training_labels
@@ -36,6 +37,7 @@ from askance.lidar.training.resuming import SavedState
 from askance.lidar.training.samples import Samples
 from askance.models.devices import Runtime, has_bfloat16, resolve_device
 from askance.models.specs import ModelSpec
+from askance.text import print_note
 
 _MAX_LOADERS = 8
 # The compact detector's second stage learns from each object, so crowded frames train it fastest.
@@ -169,6 +171,7 @@ def train(
     workers: int | None = None,
     loaders: int | None = None,
     save_every_s: float = 60,
+    check: bool = True,
     progress: bool = False,
     on_losses: Callable[[list[float], int], None] | None = None,
     **recipe: Any,
@@ -183,6 +186,7 @@ def train(
         precision: By default bfloat16 for OpenPCDet's architectures on a GPU, otherwise float32.
         workers: Processes that share each batch, one for each GPU. On a CPU they divide the threads.
         loaders: Processes that prepare the frames of each worker. By default none on a CPU.
+        check: First refuse labels that do not fit their scans.
         on_losses: Called every 20 steps with the losses so far, and the number of steps in the run.
         recipe: The fields of `Recipe`, such as `scar=0.4`, `epochs` and `seed`.
     """
@@ -193,11 +197,14 @@ def train(
     if source is not None and source.kind != "file":
         raise InputError(f"only a weights file can be fine-tuned, not {init}")
     check_suffix(out)
+    if check:
+        check_labels(dataset)
     asked = None if classes is None else [classes] if isinstance(classes, str) else list(classes)
 
     inputs = [] if source is None else [source.target]
     with output_file(out, "lidar train", inputs) if _is_main_process() else nullcontext(out) as partial:
-        labels = training_labels(dataset, progress).objects
+        table = training_labels(dataset, progress)
+        labels = table.objects
         if source is None:
             network = _fresh_network(arch or "", dataset, labels, asked, plan.seed)
         else:
@@ -205,6 +212,9 @@ def train(
         runtime = _runtime(device, precision, network.settings)
         database = ObjectDatabase.open(objects) if isinstance(objects, Path | str) else objects
         samples = _samples(dataset, labels, network.settings, database, plan, asked)
+        if _is_main_process():
+            for note in table.left_out_notes(_learnt_labels(labels, network.settings, dataset.root)):
+                print_note(note)
         schedule = plan.schedule(network.settings.architecture, len(dataset), fine_tuning=source is not None)
         schedule.share(1 if workers is None else workers)
         start = [value.numpy() for value in network.state_dict().values()] if source else []

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -37,6 +38,10 @@ _NEAREST_DEPTH_M = 0.1
 _PLACE = [0, 1, 6]
 # The sine of the angle by which a camera may be turned from those axes, as roadside ones are.
 _MAX_TURN = 0.35
+WAYMO_LAYOUT = (
+    "as in MMDetection3D's KITTI-like layout for Waymo, which Askance does not read: there label_2 is one side "
+    "camera's, and only label_all has every object. Use Waymo's v2 Parquet files, or OpenPCDet's processed ones"
+)
 _USE_CUSTOM_LAYOUT = "Scans without such a camera belong in the layout for your own clouds"
 
 
@@ -106,9 +111,12 @@ class Camera:
     @functools.cached_property
     def view(self) -> FieldOfView:
         """The image's frustum."""
+        return self.frustum(0, 0, *self.image_size)
+
+    def frustum(self, left: float, top: float, right: float, bottom: float) -> FieldOfView:
+        """The space that a rectangle of the image shows."""
         u, v, depth = self.projection
-        width, height = self.image_size
-        planes = np.array([u, width * depth - u, v, height * depth - v, depth])
+        planes = np.array([u - left * depth, right * depth - u, v - top * depth, bottom * depth - v, depth])
         return FieldOfView(planes @ self.camera_from_lidar)
 
     def boxes(self, values: Floats) -> Floats:
@@ -182,14 +190,21 @@ def parse_calibration(text: str) -> dict[str, Floats]:
     def matrix(
         key: str, shape: tuple[int, int], spellings: tuple[str, ...], otherwise: Floats | None = None
     ) -> Floats:
-        found = next((cells[spelling] for spelling in spellings if spelling in cells), None)
-        if found is None and otherwise is None:
-            raise InputError(f"it has no {key}")
-        try:
-            return np.asarray_chkfinite(otherwise if found is None else found, float).reshape(shape)
-        except ValueError as error:
-            raise InputError(f"{key} is not {shape[0] * shape[1]} finite numbers") from error
+        """`otherwise` stands in for a matrix that Askance does not use, if that is absent or unusable."""
+        found = next((cells[spelling] for spelling in spellings if spelling in cells), [])
+        with suppress(ValueError):
+            values = np.asarray_chkfinite(found, float)
+            if len(values) == 16 and values[12:].tolist() == [0, 0, 0, 1]:
+                return values.reshape(4, 4)[: shape[0], : shape[1]]
+            return values.reshape(shape)
+        if otherwise is not None:
+            return otherwise
+        raise InputError(
+            f"{key} is not {shape[0] * shape[1]} finite numbers" if found else f"it has no {key}"
+        )
 
+    if "tr_velo_to_cam_0" in cells and "tr_velo_to_cam" not in cells:
+        raise InputError(f"it has a Tr_velo_to_cam for each camera, {WAYMO_LAYOUT}")
     needed = {key: matrix(key, *form) for key, form in _MATRICES.items()}
     cameras = {f"P{index}": matrix(f"P{index}", (3, 4), (f"p{index}",), needed["P2"]) for index in range(4)}
     imu = matrix("Tr_imu_to_velo", (3, 4), ("tr_imu_to_velo", "tr_imu_velo"), np.eye(4)[:3])

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from askance.arrays import Floats
 from askance.errors import InputError
 from askance.io.clouds import read_raw_scan, write_raw_scan
 from askance.io.files import natural_key, visible_stems
@@ -21,13 +22,21 @@ from askance.lidar.datasets.drives import read_drives, write_drives
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling
 from askance.lidar.datasets.kitti import sidecars
 from askance.lidar.datasets.kitti.camera import (
+    WAYMO_LAYOUT,
     Camera,
     UnusableCameraError,
     read_camera,
     tidy_calibration,
     upright_boxes,
 )
-from askance.lidar.datasets.kitti.labels import LOCATION, SCORE, LabelRows, read_labels
+from askance.lidar.datasets.kitti.labels import (
+    LOCATION,
+    SCORE,
+    LabelRows,
+    label_values,
+    read_labels,
+    stored_boxes,
+)
 from askance.lidar.datasets.kitti.scoring import KittiScorer, benchmark_names
 from askance.lidar.datasets.missing_labels import has_labels, holds_lines_of
 from askance.lidar.datasets.predictions import find_prediction_files
@@ -79,6 +88,7 @@ class KittiDataset(Dataset):
     usual_classes = CLASSES
     _LABELS: ClassVar[str] = "label_2"
     _VALUES_A_LABEL: ClassVar[int] = 15
+    _MAX_TRUNCATION: ClassVar[int] = 1
 
     @classmethod
     def _holds_frames(cls, folder: Path) -> bool:
@@ -101,6 +111,8 @@ class KittiDataset(Dataset):
                 f"{root / 'training'} has no {self._LABELS} or velodyne folder that can be read; "
                 "for the testing frames, which have no labels, pass --split test"
             )
+        if (self._part / "label_all").is_dir() and any(self._part.glob("label_[0134]/")):
+            raise InputError(f"{self._part} has a label folder for each camera, {WAYMO_LAYOUT}")
         self._calibrated = (self._part / "calib").is_dir()
         self.labelled = has_labels(
             self._part / self._LABELS,
@@ -180,6 +192,12 @@ class KittiDataset(Dataset):
         values = labels.values[labels.real]
         boxes = self._camera(frame_id).boxes(values) if self._calibrated else upright_boxes(values)
         return Objects(boxes, labels.names[labels.real])
+
+    def stored_boxes(self, frame_id: str) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """The objects' numbers as their file holds them, and the conversion of such numbers into boxes."""
+        labels = self._labels([frame_id])
+        convert = self._camera(frame_id).boxes if self._calibrated else upright_boxes
+        return stored_boxes(labels.values[labels.real]), lambda stored: convert(label_values(stored))
 
     @cached_property
     def _labelled_all_round(self) -> bool:
@@ -283,7 +301,7 @@ class KittiDataset(Dataset):
 
     def scorer(self, intervals: FrameResampling | None = None) -> KittiScorer:
         cameras = list(map(self._camera, self.frame_ids)) if self._calibrated else []
-        return KittiScorer(self._scored_labels(), len(self), cameras, intervals)
+        return KittiScorer(self._scored_labels(), len(self), cameras, intervals, self._MAX_TRUNCATION)
 
     def _score_stored(self, stored: StoredPredictions, intervals: FrameResampling | None) -> Evaluation:
         """Stays in the camera's frame, so that labels alone, without scans or calibration, can be scored."""

@@ -17,6 +17,7 @@ from askance.limits import MAX_BOXES_PER_FRAME, MAX_FRAME_TEXT_BYTES, check_limi
 TRUNCATION, OCCLUSION, ALPHA, ROTATION, SCORE = 0, 1, 2, 13, 14
 IMAGE_BOX, SIZE, LOCATION, BOX = slice(3, 7), slice(7, 10), slice(10, 13), slice(7, 14)
 WIDTH = 15
+_BOX_COLUMNS = [10, 11, 12, 9, 8, 7, ROTATION]
 #: Stands for an unknown alpha.
 NO_ALPHA = -10
 
@@ -107,3 +108,15 @@ def parse_labels(files: Iterable[Iterable[list[str]]], sources: Sequence[object]
             row = broken.argmax()
             raise InputError(f"{sources[rows.frames[row]]}: a {names[row]} has {fault}")
     return rows
+
+
+def stored_boxes(values: Floats) -> Floats:
+    """(N, 7) of label values, not converted: location, length, width, height and rotation_y."""
+    return values[:, _BOX_COLUMNS]
+
+
+def label_values(stored: Floats) -> Floats:
+    """The reverse of `stored_boxes`. The other values are 0."""
+    values = np.zeros((len(stored), WIDTH))
+    values[:, _BOX_COLUMNS] = stored
+    return values

@@ -14,7 +14,8 @@ from askance.lidar.datasets.kitti import labels as kitti
 from askance.lidar.datasets.kitti.camera import Camera, upright_boxes
 from askance.lidar.datasets.kitti.labels import LabelRows
 from askance.lidar.datasets.kitti.result_table import kitti_evaluation
-from askance.metrics.kitti import CLASSES, Comparison, KittiBoxes
+from askance.lidar.datasets.predictions import left_out_notes
+from askance.metrics.kitti import CLASSES, DIFFICULTIES, Comparison, KittiBoxes
 
 _ROWS_AT_ONCE = 4096
 _NO_DIFFICULTIES = (
@@ -48,6 +49,38 @@ def _kitti_boxes(rows: LabelRows) -> KittiBoxes:
     )
 
 
+def _without_foreign_columns(labels: LabelRows, max_truncation: int) -> tuple[LabelRows, list[str]]:
+    """Converters keep track ids or point counts in these columns, for which the AP would drop objects."""
+    values, notes = labels.values.copy(), []
+    for column, name, top in (
+        (kitti.TRUNCATION, "truncation", max_truncation),
+        (kitti.OCCLUSION, "occlusion", 3),
+    ):
+        if (highest := values[labels.real, column].max(initial=0)) > top:
+            values[:, column] = 0
+            notes.append(
+                f"The labels' {name} column holds values up to {highest:g}, where KITTI's end at {top}. "
+                "It is ignored, so it leaves no object out of the AP."
+            )
+    return replace(labels, values=values), notes
+
+
+def _too_hard_notes(labels: LabelRows) -> list[str]:
+    """A note that counts the labels of scored classes that not even the level "hard" takes."""
+    height, occlusion, truncation = DIFFICULTIES["hard"]
+    values = labels.values[np.isin(labels.names, CLASSES)]
+    _, top, _, bottom = values[:, kitti.IMAGE_BOX].T
+    reasons = {
+        f"with truncation above {truncation}": values[:, kitti.TRUNCATION] > truncation,
+        f"with occlusion above {occlusion}": values[:, kitti.OCCLUSION] > occlusion,
+        f"at most {height} pixels high": bottom - top <= height,
+    }
+    listed = ", ".join(f"{rows.sum():,} {reason}" for reason, rows in reasons.items() if rows.any())
+    count = np.any([*reasons.values()], axis=0).sum()
+    note = f"At every level, KITTI's AP leaves out {count:,} of the {len(values):,} labels of its classes: {listed}."
+    return [note] if count else []
+
+
 class KittiScorer:
     """The labels of some frames and, where the data is calibrated, the camera of each."""
 
@@ -57,11 +90,12 @@ class KittiScorer:
         frame_count: int,
         cameras: Sequence[Camera],
         intervals: FrameResampling | None,
+        max_truncation: int,
     ) -> None:
         # Each benchmark class takes only the label name that is closest to it.
         present = set(labels.names.tolist())
         names = renamed(labels.names, {find_class(name, present) or name: name for name in CLASSES})
-        self._labels = replace(labels, names=names)
+        self._labels, self._notes = _without_foreign_columns(replace(labels, names=names), max_truncation)
         self._frame_count, self._intervals = frame_count, intervals
         numbers: dict[Camera, int] = {}
         self._camera_numbers = np.array([numbers.setdefault(camera, len(numbers)) for camera in cameras])
@@ -111,7 +145,7 @@ class KittiScorer:
         """Score rows of predictions against the labels, whose objects may be given other LiDAR `boxes`."""
         labels = self._labels[self._visible] if boxes is None else self._visible_with(boxes)
         found = replace(found, names=benchmark_names(found.names))[self._in_view(found) & found.real]
-        notes, placeholders = [], 0
+        notes, placeholders = list(self._notes), 0
         for rows in (labels, found):
             placeholders += int((lacking := rows.lacking_image_box).sum())
             for camera, group in self._by_camera(rows.frames, lacking):
@@ -124,6 +158,10 @@ class KittiScorer:
             notes.append(
                 f"KITTI's AP covers the camera's view alone, and leaves out {hidden:,} labels beyond it."
             )
+        notes += left_out_notes(
+            labels.names[labels.real], CLASSES, "are of classes that KITTI's AP does not score"
+        )
+        notes += _too_hard_notes(labels) if by_difficulty else []
         if unscored := int(np.isnan(found.values[:, kitti.SCORE]).sum()):
             notes.append(f"{unscored:,} predictions have no score; each was given 1.")
         comparison = Comparison(_kitti_boxes(labels), _kitti_boxes(found), self._frame_count, by_difficulty)

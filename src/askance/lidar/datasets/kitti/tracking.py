@@ -74,6 +74,7 @@ class KittiTrackingDataset(KittiDataset):
     format = "KITTI tracking"
     _LABELS = "label_02"
     _VALUES_A_LABEL = 17
+    _MAX_TRUNCATION = 2
 
     @classmethod
     def _holds_frames(cls, folder: Path) -> bool:

@@ -1,0 +1,131 @@
+"""The check that labels fit their scans, made on a sample of frames before any work that relies on them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from askance.arrays import Floats
+from askance.errors import InputError
+from askance.io.receipts import written_by
+from askance.lidar.boxes import Objects
+from askance.lidar.datasets import Dataset, mixups
+from askance.lidar.datasets.kitti import KittiDataset
+from askance.lidar.datasets.label_readings import CLEAR_GAIN, GOOD_FIT, LabelledScan, Reading, ReadingSearch
+from askance.lidar.datasets.mixups import NONE, Mixup, listed_causes, undone
+from askance.models.class_names import canonical_class
+from askance.text import counted
+
+# The sample ends at whichever of these it reaches first.
+_FRAMES_TRIED, _FRAMES, _POINTS, _LABELS = 64, 32, 1_000_000, 120
+# The nearest of a frame's labels are used, since far ones are often without points.
+_LABELS_A_FRAME = 24
+_VEHICLE_WORDS = {"car", "van", "truck", "bus", "tram", "vehicle"}
+# Between these distances it is normal for a label to hold no point.
+_FAR_M, _BEYOND_ANY_SENSOR_M = 50, 300
+
+
+def _labelled_scan(dataset: Dataset, frame_id: str, objects: Objects) -> LabelledScan:
+    points, stored, read = np.empty((0, 3), np.float32), objects.boxes, NONE.undo
+    with suppress(InputError):
+        scene = dataset.scene(frame_id)
+        # In older sweeps, moving objects were elsewhere.
+        points = scene.points[next(scene.each_sweep())[0]]
+    if isinstance(dataset, KittiDataset):
+        stored, read = dataset.stored_boxes(frame_id)
+    nearest = np.argsort(np.hypot(*objects.boxes[:, :2].T))[:_LABELS_A_FRAME]
+    return LabelledScan(points, stored[nearest], objects.labels[nearest], read)
+
+
+def _sample(dataset: Dataset) -> list[LabelledScan]:
+    frame_ids = [each for each in dataset.frame_ids if each not in dataset._without_scan] or dataset.frame_ids
+    frames: list[LabelledScan] = []
+    for index in np.random.default_rng(0).permutation(len(frame_ids))[:_FRAMES_TRIED]:
+        # A faulty file is refused when its own frame is used.
+        with suppress(InputError):
+            if objects := dataset.objects(frame_ids[index]):
+                frames.append(_labelled_scan(dataset, frame_ids[index], objects))
+        labels, points = sum(len(each.names) for each in frames), sum(len(each.points) for each in frames)
+        if len(frames) >= _FRAMES or labels >= _LABELS or points >= _POINTS:
+            break
+    return frames
+
+
+def _vehicles(frames: Sequence[LabelledScan]) -> Floats:
+    """The stored boxes of the classes that are longer than they are wide or tall."""
+    names = (canonical_class(name) for frame in frames for name in frame.names.tolist())
+    stored = np.concatenate([frame.stored for frame in frames])
+    return stored[[not _VEHICLE_WORDS.isdisjoint(name.split()) for name in names]]
+
+
+def _impossible_sizes(frames: Sequence[LabelledScan]) -> dict[Mixup, str]:
+    """The mix-ups that the labels' sizes show even without scans, each with what shows it."""
+    found, sides = {}, _vehicles(frames)[:, 3:6]
+    shortest = np.median(np.concatenate([frame.stored[:, 3:6].min(axis=1) for frame in frames]))
+    if shortest > 25:
+        unit = mixups.MILLIMETRES if shortest > 350 else mixups.CENTIMETRES
+        found[unit] = f"the shortest side of a typical box is {shortest:,.0f} m"
+    for side, word, mixup in ((1, "wider", mixups.WIDTH_FIRST), (2, "taller", mixups.HEIGHT_FIRST)):
+        odd = int(((sides.argmax(axis=1) == side) & (sides[:, side] > 1.2 * sides[:, 0])).sum())
+        if odd > 0.6 * len(sides):
+            found[mixup] = f"{odd} of {counted(len(sides), 'vehicle')} are {word} than they are long"
+    return found
+
+
+def _misplaced(search: ReadingSearch, fits: Floats) -> bool:
+    """Whether too many labels are empty for distance, occlusion or a cropped scan to explain it."""
+    boxes = search.boxes(Reading())
+    if not fits.any():
+        ranges_m = np.hypot(*boxes[:, :2].T)
+        return np.count_nonzero((ranges_m < _FAR_M) | (ranges_m > _BEYOND_ANY_SENSOR_M)) >= 3
+    seen = fits[search.amid_points(boxes)]
+    return bool(len(seen) >= 20 and (seen == 0).mean() > 0.35 and (seen >= GOOD_FIT).mean() < 0.3)
+
+
+def _fault(dataset: Dataset, frames: Sequence[LabelledScan]) -> str | None:
+    # An attack may give objects any shape, and take all their points.
+    attacked = written_by(dataset.root) == "lidar attack"
+    sizes = {} if attacked else _impossible_sizes(frames)
+    signs, base = list(sizes.values()), Reading(tuple(sizes))
+    if not (scanned := [frame for frame in frames if len(frame.points)]):
+        return f"{', and '.join(signs)}. Likely cause: {listed_causes(base.causes)}" if signs else None
+    lengths_m = undone(_vehicles(frames), sizes)[:, 3]
+    scales = [mixups.FEET, *([mixups.HALF_SIDES] if len(lengths_m) and np.median(lengths_m) < 3 else [])]
+    other_frame = mixups.LIDAR_FRAME if isinstance(dataset, KittiDataset) else mixups.CAMERA_FRAME
+    search = ReadingSearch(scanned)
+    fits, best = search.fits(Reading()), search.best(base, scales, other_frame)
+    if not best.causes and (attacked or not _misplaced(search, fits)):
+        return None
+    good, empty = int((fits >= GOOD_FIT).sum()), int((fits == 0).sum())
+    sample = f"of {counted(len(fits), 'label')} in {counted(len(scanned), 'frame')}"
+    if empty == len(fits):
+        signs.append(f"{sample}, none holds a point")
+    elif best != base or not signs:
+        signs.append(
+            f"{sample}, {empty} hold no point and {len(fits) - good - empty} cut through what they hold"
+        )
+    if not best.causes:
+        return (
+            f"{signs[0]}. No usual mix-up of frame, axes, box origin, yaw or units explains it. Check that "
+            "each label file belongs to its scan, and that both are in one frame of reference and in metres"
+        )
+    after = search.fits(best)
+    gain = (
+        f". With that put right, {int((after > fits + CLEAR_GAIN).sum())} fit clearly better"
+        if best != base
+        else ""
+    )
+    return f"{', and '.join(signs)}. Likely cause: {listed_causes(best.causes)}{gain}"
+
+
+def label_fault(dataset: Dataset) -> str | None:
+    """What is wrong with the labels, and the likely cause. None if they fit, or if there are none."""
+    if dataset.labelled and (frames := _sample(dataset)) and (fault := _fault(dataset, frames)):
+        return f"the labels of {dataset.root} seem wrong: {fault}"
+    return None
+
+
+def check_labels(dataset: Dataset) -> None:
+    """Raise an InputError that names the likely cause if the labels do not fit their scans."""
+    if fault := label_fault(dataset):
+        raise InputError(f"{fault}. To use them as they are, pass --no-check")

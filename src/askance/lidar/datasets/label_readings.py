@@ -1,0 +1,109 @@
+"""Tries other readings of the numbers in label files, to find one that fits the scans clearly better."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from askance.arrays import Floats, Mask, Names
+from askance.lidar.datasets.box_fit import ScanGrid
+from askance.lidar.datasets.mixups import AXES, DEGREES, HEIGHTS, NONE, YAWS, Mixup, undone
+
+#: Levels of `ScanGrid.fits`, and of its change for one box.
+GOOD_FIT, CLEAR_GAIN = 0.5, 0.15
+# The mean fit that one more cause must add, so that the simplest explanation wins.
+_COST_A_CAUSE = 0.025
+_PLACEMENTS_REFINED = 3
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledScan:
+    #: Empty without a scan.
+    points: Floats
+    #: (N, 7): the numbers of the boxes as the files hold them.
+    stored: Floats
+    names: Names
+    #: Turns such numbers into boxes in the scan, as the format prescribes.
+    read: Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The mix-ups to undo in the stored numbers, in the order of these fields."""
+
+    sizes: tuple[Mixup, ...] = ()
+    scale: Mixup = NONE
+    angle: Mixup = NONE
+    #: Takes the place of the format's own conversion.
+    frame: Mixup = NONE
+    axes: Mixup = NONE
+    yaw: Mixup = NONE
+    height: Mixup = NONE
+
+    @property
+    def causes(self) -> list[str]:
+        steps = (self.frame, *self.sizes, self.scale, self.axes, self.angle, self.yaw, self.height)
+        return [step.cause for step in steps if step.cause]
+
+
+def _clearly_better(fits: Floats, before: Floats) -> bool:
+    """Hundreds of readings are tried, so some improve a box or two by luck. They also spoil others."""
+    wins, losses = (fits > before + CLEAR_GAIN).sum(), (fits < before - CLEAR_GAIN).sum()
+    return bool(wins >= 1.5 + 0.08 * len(fits) + 3 * losses and (fits >= GOOD_FIT).mean() >= 0.4)
+
+
+class ReadingSearch:
+    def __init__(self, scans: Sequence[LabelledScan]) -> None:
+        self._scans, self._grid = scans, ScanGrid([scan.points for scan in scans])
+        self._indices = np.repeat(np.arange(len(scans)), [len(scan.names) for scan in scans])
+        self._converted: dict[tuple[Mixup, ...], Floats] = {}
+
+    def boxes(self, reading: Reading) -> Floats:
+        numbers, frame = (*reading.sizes, reading.scale, reading.angle), reading.frame
+        if (key := (*numbers, frame)) not in self._converted:
+            self._converted[key] = np.concatenate(
+                [
+                    (scan.read if frame is NONE else frame.undo)(undone(scan.stored, numbers))
+                    for scan in self._scans
+                ]
+            )
+        return undone(self._converted[key], (reading.axes, reading.yaw, reading.height))
+
+    def fits(self, reading: Reading) -> Floats:
+        return self._grid.fits(self._indices, self.boxes(reading))
+
+    def amid_points(self, boxes: Floats) -> Mask:
+        return self._grid.amid_points(self._indices, boxes)
+
+    def best(self, base: Reading, scales: Sequence[Mixup], other_frame: Mixup) -> Reading:
+        """The reading that fits best among those that clearly beat `base`, or else `base`."""
+        before = self.fits(base)
+        if not _clearly_better(np.ones(len(before)), before):
+            return base
+        tried: dict[Reading, Floats] = {}
+
+        def merit(reading: Reading) -> float:
+            if reading not in tried:
+                tried[reading] = self.fits(reading)
+            return float(tried[reading].mean()) - _COST_A_CAUSE * len(reading.causes)
+
+        # First where the boxes stand, since a box in the right place holds some points at any yaw.
+        placed = (
+            replace(base, scale=scale, frame=frame, axes=axes)
+            for scale, frame, axes in product((NONE, *scales), (NONE, other_frame), (NONE, *AXES))
+        )
+        heights = (NONE, *HEIGHTS)
+        ranked = sorted(
+            placed, key=lambda place: -max(merit(replace(place, height=each)) for each in heights)
+        )
+        beyond_a_turn = any((np.abs(scan.stored[:, 6]) > 2 * math.pi).any() for scan in self._scans)
+        angles = (NONE, DEGREES) if beyond_a_turn else (NONE,)
+        for place, angle, yaw, height in product(
+            (base, *ranked[:_PLACEMENTS_REFINED]), angles, (NONE, *YAWS), heights
+        ):
+            merit(replace(place, angle=angle, yaw=yaw, height=height))
+        return max(
+            (each for each, fits in tried.items() if _clearly_better(fits, before)), key=merit, default=base
+        )
