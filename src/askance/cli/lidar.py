@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from askance.cli import lidar_options as opt
+from askance.cli.attack_options import AttackOptions
 from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
@@ -126,7 +127,7 @@ def attack(
         str | None,
         typer.Option(metavar="M", help=f"For model:SIGMA, or data without labels. {opt.MODEL_HELP}"),
     ] = None,
-    options: opt.AttackOptions,
+    options: AttackOptions,
     scans: opt.Scans,
     runtime: opt.Runtime,
     running: Running,

@@ -36,10 +36,10 @@ def view(
     scaling: opt.Scaling = None,
     seed: Seed = 0,
     split: opt.Split = None,
-    topic: opt.Topic = None,
     sweeps: opt.Sweeps = None,
     intensity_max: opt.IntensityMax = None,
     *,
+    reading: opt.Reading,
     runtime: opt.Runtime,
 ) -> None:
     """Show a scene before and after an attack, in Rerun.
@@ -48,7 +48,7 @@ def view(
     """
     from askance import lidar
 
-    dataset = lidar.open_dataset(data, split, topic=topic, sweeps=sweeps, intensity_max=intensity_max)
+    dataset = lidar.open_dataset(data, split, sweeps=sweeps, intensity_max=intensity_max, **reading.arguments)
     print_notes(dataset.notes)
     with quiet_stdout():
         sides = lidar.view(

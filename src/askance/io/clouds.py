@@ -25,7 +25,7 @@ class CloudFile(NamedTuple):
 
 
 def _implausible(values: Array) -> float:
-    """The share of `values` that are too large or too small for coordinates. 0 and NaN are missing returns."""
+    """The share of `values` that are too large or small for coordinates. 0 and NaN are missing returns."""
     sizes = np.abs(values[:: len(values) // _PROBED_POINTS + 1])
     sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
     return np.count_nonzero((sizes < 1e-6) | (sizes > 1e10)) / max(len(sizes), 1)

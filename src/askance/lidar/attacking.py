@@ -25,6 +25,7 @@ from askance.lidar.detectors.loading import AnyDetector, as_detector, model_reco
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.export import Manifest, ManifestFrame, WrittenFrame, finish_export, write_frame
+from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.perturbations import Perturbed
 from askance.lidar.perturbations.scaling.boxes import abs_sigmas, size_ratios
@@ -123,6 +124,7 @@ def attack(
     protocol: str = "default",
     scaling: str | None = None,
     min_score: float = MIN_SCORE,
+    criteria: Criteria | None = None,
     seed: int = 0,
     check: bool = True,
     **run: Unpack[RunArguments],
@@ -132,7 +134,10 @@ def attack(
     `detector` is needed by an attack that queries it, and to supply labels where the data has none.
     `check` first refuses labels that do not fit their scans.
     """
-    chosen, rules = parse_attack(attack, protocol), Rules.checked(protocol, scaling, min_score, seed)
+    chosen, rules = (
+        parse_attack(attack, protocol),
+        Rules.checked(protocol, scaling, min_score, seed, criteria),
+    )
     if check:
         check_labels(dataset)
     model = _needed_detector(dataset, chosen, detector)
@@ -143,6 +148,7 @@ def attack(
         output_folder(Path(out), "lidar attack", inputs, derived=TRAINER_FILES) as folder,
     ):
         attacker, labels = _prepare(dataset, chosen, model, classes, rules, options)
+        rules.criteria.check_classes([*labels.class_names, *dataset.usual_classes])
         runner, written = attacker.runner, []
         batches = runner.batches(labels.frame_ids) if runner else ([each] for each in labels.frame_ids)
         tasks = frame_tasks(labels, batches, [chosen], attacker.rules)
@@ -170,6 +176,7 @@ def attack_scene(
     classes: Sequence[str] | None = None,
     protocol: str = "default",
     scaling: str | None = None,
+    criteria: Criteria | None = None,
     seed: int = 0,
     check: bool = True,
 ) -> Scene:
@@ -178,7 +185,10 @@ def attack_scene(
         raise InputError(
             f"no frame {frame_id!r}; the frames run from {dataset.frame_ids[0]} to {dataset.frame_ids[-1]}"
         )
-    chosen, rules = parse_attack(attack, protocol), Rules.checked(protocol, scaling, seed=seed)
+    chosen, rules = (
+        parse_attack(attack, protocol),
+        Rules.checked(protocol, scaling, seed=seed, criteria=criteria),
+    )
     if check:
         check_labels(dataset)
     model = _needed_detector(dataset, chosen, detector)

@@ -51,7 +51,7 @@ def test_memory_does_not_grow_with_the_scans(tmp_path):
         for scan in root.glob("training/velodyne/*"):
             scan.write_bytes(scan.read_bytes() * 100)
         tracemalloc.start()
-        harden(lidar.open_dataset(root, "all"), tmp_path / f"out{run}", copies=2)
+        harden(lidar.open_dataset(root, "all"), tmp_path / f"out{run}", copies=2, check=False)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < scan.stat().st_size

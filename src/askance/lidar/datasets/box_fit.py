@@ -8,7 +8,7 @@ import numpy as np
 from askance.arrays import Floats, Ints, Mask
 from askance.kernels.jit import kernel
 
-_CELL_M, _SIDE = 1.0, 256
+_CELL_M, _SIDE = 2.0, 128
 # Annotators draw tightly, so points of the surface lie just outside too.
 _SLACK_M = 0.1
 # Points this near a box, at its sides, above or below it, count against it.

@@ -10,6 +10,7 @@ from askance.errors import InputError
 from askance.io.receipts import written_by
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import Dataset, mixups
+from askance.lidar.datasets.adapted import AdaptedDataset
 from askance.lidar.datasets.kitti import KittiDataset
 from askance.lidar.datasets.label_readings import CLEAR_GAIN, GOOD_FIT, LabelledScan, Reading, ReadingSearch
 from askance.lidar.datasets.mixups import NONE, Mixup, listed_causes, undone
@@ -17,7 +18,7 @@ from askance.models.class_names import canonical_class
 from askance.text import counted
 
 # The sample ends at whichever of these it reaches first.
-_FRAMES_TRIED, _FRAMES, _POINTS, _LABELS = 64, 32, 1_000_000, 120
+_FRAMES_TRIED, _FRAMES, _POINTS, _LABELS = 64, 32, 2_000_000, 120
 # The nearest of a frame's labels are used, since far ones are often without points.
 _LABELS_A_FRAME = 24
 _VEHICLE_WORDS = {"car", "van", "truck", "bus", "tram", "vehicle"}
@@ -27,10 +28,8 @@ _FAR_M, _BEYOND_ANY_SENSOR_M = 50, 300
 
 def _labelled_scan(dataset: Dataset, frame_id: str, objects: Objects) -> LabelledScan:
     points, stored, read = np.empty((0, 3), np.float32), objects.boxes, NONE.undo
-    with suppress(InputError):
-        scene = dataset.scene(frame_id)
-        # In older sweeps, moving objects were elsewhere.
-        points = scene.points[next(scene.each_sweep())[0]]
+    with suppress(InputError, OSError):
+        points = dataset.scene(frame_id).points
     if isinstance(dataset, KittiDataset):
         stored, read = dataset.stored_boxes(frame_id)
     nearest = np.argsort(np.hypot(*objects.boxes[:, :2].T))[:_LABELS_A_FRAME]
@@ -39,6 +38,8 @@ def _labelled_scan(dataset: Dataset, frame_id: str, objects: Objects) -> Labelle
 
 def _sample(dataset: Dataset) -> list[LabelledScan]:
     frame_ids = [each for each in dataset.frame_ids if each not in dataset._without_scan] or dataset.frame_ids
+    # In older sweeps, moving objects were elsewhere.
+    dataset = dataset.with_sweeps(1) if dataset.sweep_count else dataset
     frames: list[LabelledScan] = []
     for index in np.random.default_rng(0).permutation(len(frame_ids))[:_FRAMES_TRIED]:
         # A faulty file is refused when its own frame is used.
@@ -120,6 +121,8 @@ def _fault(dataset: Dataset, frames: Sequence[LabelledScan]) -> str | None:
 
 def label_fault(dataset: Dataset) -> str | None:
     """What is wrong with the labels, and the likely cause. None if they fit, or if there are none."""
+    # Points and labels go through a transform together, and the mix-ups are those of the files.
+    dataset = dataset.source if isinstance(dataset, AdaptedDataset) else dataset
     if dataset.labelled and (frames := _sample(dataset)) and (fault := _fault(dataset, frames)):
         return f"the labels of {dataset.root} seem wrong: {fault}"
     return None

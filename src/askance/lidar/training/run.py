@@ -209,6 +209,10 @@ def train(
             network = _fresh_network(arch or "", dataset, labels, asked, plan.seed)
         else:
             network = load_network(Path(source.target), source.config)
+        if dataset.sweep_count and network.settings.sweeps and dataset.options.sweeps is None:
+            dataset = dataset.with_sweeps(network.settings.sweeps)
+        # The saved network states what it was trained on.
+        network.settings = network.settings.changed(sweeps=dataset.sweep_count)
         runtime = _runtime(device, precision, network.settings)
         database = ObjectDatabase.open(objects) if isinstance(objects, Path | str) else objects
         samples = _samples(dataset, labels, network.settings, database, plan, asked)

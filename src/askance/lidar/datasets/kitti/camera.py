@@ -39,8 +39,9 @@ _PLACE = [0, 1, 6]
 # The sine of the angle by which a camera may be turned from those axes, as roadside ones are.
 _MAX_TURN = 0.35
 WAYMO_LAYOUT = (
-    "as in MMDetection3D's KITTI-like layout for Waymo, which Askance does not read: there label_2 is one side "
-    "camera's, and only label_all has every object. Use Waymo's v2 Parquet files, or OpenPCDet's processed ones"
+    "as in MMDetection3D's KITTI-like layout for Waymo, which Askance does not read: there label_2 is one "
+    "side camera's, and only label_all has every object. Use Waymo's v2 Parquet files, or the ones that "
+    "OpenPCDet processed"
 )
 _USE_CUSTOM_LAYOUT = "Scans without such a camera belong in the layout for your own clouds"
 

@@ -30,6 +30,7 @@ from askance.lidar.datasets.kitti.camera import (
     upright_boxes,
 )
 from askance.lidar.datasets.kitti.labels import (
+    IMAGE_BOX,
     LOCATION,
     SCORE,
     LabelRows,
@@ -218,14 +219,17 @@ class KittiDataset(Dataset):
     def scene(self, frame_id: str) -> Scene:
         if not (scan := self._scan_file(frame_id)).is_file():
             raise InputError(f"frame {frame_id} has no scan: {scan} is missing")
-        view = self._camera(frame_id).view
+        camera, labels = self._camera(frame_id), self._labels([frame_id]) if self.labelled else None
+        unlabelled_regions = [] if labels is None else labels.values[~labels.real, IMAGE_BOX].tolist()
         return Scene(
             frame_id,
             read_raw_scan(scan, 4),
             self.objects(frame_id),
             intensity_max=self.options.intensity_max or 1.0,
-            view=None if self._labelled_all_round else view,
+            view=None if self._labelled_all_round else camera.view,
             drive_id=self.drive_id(frame_id),
+            time_s=self.time_s(frame_id),
+            dont_care=tuple(camera.frustum(*region) for region in unlabelled_regions),
         ).without_invalid_points()
 
     def drive_id(self, frame_id: str) -> str | None:
@@ -301,8 +305,11 @@ class KittiDataset(Dataset):
 
     def scorer(self, intervals: FrameResampling | None = None) -> KittiScorer:
         cameras = list(map(self._camera, self.frame_ids)) if self._calibrated else []
-        return KittiScorer(self._scored_labels(), len(self), cameras, intervals, self._MAX_TRUNCATION)
+        labels = self._scored_labels()
+        labels = replace(labels, names=self._scored_names(labels.names))
+        return KittiScorer(labels, len(self), cameras, intervals, self._MAX_TRUNCATION)
 
     def _score_stored(self, stored: StoredPredictions, intervals: FrameResampling | None) -> Evaluation:
         """Stays in the camera's frame, so that labels alone, without scans or calibration, can be scored."""
-        return self.scorer(intervals).score(self._predicted_rows(stored))
+        rows = self._predicted_rows(stored)
+        return self.scorer(intervals).score(replace(rows, names=self._scored_names(rows.names)))

@@ -77,8 +77,8 @@ def _too_hard_notes(labels: LabelRows) -> list[str]:
     }
     listed = ", ".join(f"{rows.sum():,} {reason}" for reason, rows in reasons.items() if rows.any())
     count = np.any([*reasons.values()], axis=0).sum()
-    note = f"At every level, KITTI's AP leaves out {count:,} of the {len(values):,} labels of its classes: {listed}."
-    return [note] if count else []
+    share = f"{count:,} of the {len(values):,} labels of its classes"
+    return [f"Even at the level hard, KITTI's AP leaves out {share}: {listed}."] if count else []
 
 
 class KittiScorer:

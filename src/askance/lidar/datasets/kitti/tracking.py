@@ -108,6 +108,10 @@ class KittiTrackingDataset(KittiDataset):
     def drive_id(self, frame_id: str) -> str:
         return _parts(frame_id)[0]
 
+    def time_s(self, frame_id: str) -> float:
+        """The format has no stamps, and its sensor turns ten times a second."""
+        return int(_parts(frame_id)[1]) / 10
+
     def _camera(self, frame_id: str) -> Camera:
         sequence, frame = _parts(frame_id)
         if not (calibration := self._file("calib", sequence)).is_file():
