@@ -1,35 +1,21 @@
 """`askance camera detect`, `attack` and `audit`."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from dataclasses import dataclass, replace
+from typing import Annotated, cast
 
 import typer
 
 from askance.cli import camera_calibrate, camera_watch, worker
 from askance.cli import camera_options as opt
-from askance.cli.gates import Require, exit_by_verdict
+from askance.cli.config import command_line
+from askance.cli.gates import Require, exit_by_verdict, print_results
 from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running
-from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout, quietly
-
-if TYPE_CHECKING:
-    from askance.camera import AuditResults
+from askance.cli.printing import print_json, quiet_stdout, quietly
 
 _ATTACK_HELP = (
     "cw, pgd, patch, adaptive or hijack (pgd:8 sets the bound); noise or brightness (:halve or :least); "
     "or python:module:factory."
-)
-_COLUMNS = (
-    "Attack",
-    "Monitor",
-    "Successes",
-    "Accuracy",
-    "95% interval",
-    "Best threshold",
-    "AUC",
-    "Caught",
-    "False",
 )
 
 app = typer.Typer(no_args_is_help=True)
@@ -136,7 +122,7 @@ def audit(
     clean = None if calibrate_on is None else opt.Reading(topic=reading.topic).open(calibrate_on)
     detector = model.load()
     from askance.execution.options import RunArguments, run_context
-    from askance.report.camera import audit_folder, write_audit
+    from askance.report.camera import audit_folder, summary, write_audit
 
     inputs = *frames.paths, *detector.files, *(clean.paths if clean else ())
     with (
@@ -156,32 +142,9 @@ def audit(
             **attacking.arguments,
             **running.arguments,
         )
+        command = command_line(running.context, model=detector.record().spec)
+        provenance = result.results.provenance.model_copy(update={"command": command})
+        result = replace(result, results=result.results.model_copy(update={"provenance": provenance}))
         write_audit(result, folder)
-    if json:
-        print_json(result.results.model_dump(mode="json"))
-    else:
-        _print_audit(result.results, out)
-    print_notes(result.results.notes)
+    print_results(result.results, summary(result.results), out, json)
     exit_by_verdict(result.results.verdict)
-
-
-def _print_audit(results: "AuditResults", out: Path) -> None:
-    from askance.report.camera_words import sentences
-    from askance.report.page import number
-
-    print_table(
-        _COLUMNS,
-        (
-            [
-                row.attack,
-                row.monitor,
-                f"{row.positives:,}",
-                number(row.accuracy),
-                "{:.1f} to {:.1f}".format(*row.accuracy_ci) if row.accuracy_ci else number(None),
-                *map(number, (row.best_threshold_accuracy, row.auc, row.tpr, row.fpr)),
-            ]
-            for row in results.rows
-        ),
-        text_columns=2,
-    )
-    typer.echo("\n".join(["", *sentences(results), "", f"Report: {out / 'report.html'}"]))

@@ -1,19 +1,17 @@
 """`askance lidar audit`."""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from askance.cli import lidar_options as opt
-from askance.cli.gates import Require, exit_by_verdict
+from askance.cli.config import command_line
+from askance.cli.gates import Require, exit_by_verdict, print_results
 from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running, listed
-from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
+from askance.cli.printing import quiet_stdout
 from askance.errors import InputError
-from askance.text import printable
 
 if TYPE_CHECKING:
     from askance.lidar import AuditResults
@@ -22,38 +20,9 @@ app = typer.Typer()
 
 
 def print_audit(results: "AuditResults", out: Path, json: bool) -> None:
-    if json:
-        print_json(results.model_dump(mode="json"))
-    else:
-        _print_figures(results, out)
-    print_notes(results.notes)
+    from askance.report.summary_lidar import summary
 
-
-def _print_figures(results: "AuditResults", out: Path) -> None:
-    from askance.report.lidar_words import sentences
-    from askance.report.page import number
-
-    # Without labels, the figure is the share of the detector's own clean boxes that it still finds.
-    recall = "Recall" if results.labelled else "Own boxes kept"
-    print_table(
-        ["Model", "Class", "Attack", "Objects", recall, "95% interval", "ASR", "Mean |sigma|", "AP"],
-        (
-            [
-                row.model,
-                row.class_name,
-                row.attack,
-                f"{row.objects:,}",
-                number(row.recall),
-                "{:.1f} to {:.1f}".format(*row.recall_ci) if row.recall_ci else number(None),
-                number(row.asr),
-                number(row.mean_abs_sigma, 3),
-                number(row.ap),
-            ]
-            for row in results.rows
-        ),
-        text_columns=3,
-    )
-    typer.echo(printable("\n".join(["", *sentences(results), "", f"Report: {out / 'report.html'}"])))
+    print_results(results, summary(results), out, json)
 
 
 def _prediction_sets(pairs: list[str]) -> dict[str | Path, str | Path]:
@@ -153,7 +122,7 @@ def audit(
                 )
             if result.results.provenance.command is None:
                 # As when the model's module registers an attack: this very command still repeats the audit.
-                result = result.with_command(shlex.join(["askance", *sys.argv[1:]]))
+                result = result.with_command(command_line(running.context))
             result = result.with_verdict(gates.judge(result, listed(options.classes)))
             write_audit(result, folder)
     print_audit(result.results, out, json)

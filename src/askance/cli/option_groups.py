@@ -6,9 +6,14 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from askance.cli.config import Config
+
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Expand each dataclass parameter into one option per field, and pass `command` the filled dataclass."""
+    """Expand each dataclass parameter into one option per field, and pass `command` the filled dataclass.
+
+    It also adds `--config`, which can hold any of the options.
+    """
     groups: dict[str, Any] = {}
     flat: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
@@ -17,9 +22,11 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
             flat += inspect.signature(groups[name]).parameters.values()
         else:
             flat.append(parameter)
+    flat.append(inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Config))
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
+        del values["config"]
         built = {
             name: group(**{field.name: values.pop(field.name) for field in fields(group)})
             for name, group in groups.items()

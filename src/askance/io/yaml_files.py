@@ -1,5 +1,6 @@
 """Reading YAML as plain data of a bounded size."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,25 @@ def _check_expansion(text: str, source: Path) -> None:
         check_limit(values, MAX_CONFIG_VALUES, "values", source)
 
 
-def read_yaml(path: Path) -> dict[Any, Any]:
-    """The mapping in a YAML file. Tags, loops of aliases and documents past the limits are refused."""
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        content = super().construct_mapping(node, deep)
+        if len(content) < len(node.value):
+            [(key, _)] = Counter(key.value for key, _ in node.value).most_common(1)
+            raise ValueError(f"it has the key {key!r} twice")
+        return content
+
+
+def read_yaml(path: Path, *, as_text: bool = False) -> dict[Any, Any]:
+    """The mapping in a YAML file. Tags, loops of aliases and documents past the limits are refused.
+
+    With `as_text`, values stay as they were written (YAML would read `0010` as 8, and `no` as False), and a
+    repeated key is an error.
+    """
     text = read_text(path, MAX_CONFIG_BYTES)
     with as_input_error(f"{path} is not valid YAML", yaml.YAMLError, ValueError):
         _check_expansion(text, path)
-        content = yaml.load(text, _Loader)
+        content = yaml.load(text, _TextLoader if as_text else _Loader)
     if not isinstance(content, dict):
         raise InputError(f"{path} does not hold a mapping of settings")
     return content

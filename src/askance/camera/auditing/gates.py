@@ -1,55 +1,63 @@
-"""The gates of a camera audit: requirements on the figures of its rows."""
+"""The gates of a camera audit: requirements on the figures of its rows, bursts and tracks."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from askance.camera.attacks.base import Attack
-from askance.camera.auditing.results import AuditResults
+from askance.camera.auditing.results import AuditResults, BurstRow, Row, TrackRow
 from askance.camera.detections import plain_class
 from askance.errors import InputError
-from askance.gates.requirements import Measurement, Requirement
-from askance.gates.verdict import AuditVerdict, judge
+from askance.gates.requirements import Measurement, Requirement, figures_of
+from askance.gates.verdict import AuditVerdict, Reasons, judge
 
-#: The figures that can be gated, each with the observations that it rests on.
-_SAMPLES_OF = {
-    "attack_success": "attacked frames",
-    "unattacked_success": "attacked frames",
-    "accuracy": "successful attacks",
-    "best_threshold_accuracy": "successful attacks",
-    "auc": "successful attacks",
-    "tpr": "successful attacks",
-    "fpr": "clean frames",
-    "fpr_harmless": "harmlessly changed frames",
+# A key that two kinds of row have, such as `accuracy`, means that of single frames.
+_TABLE_OF = {
+    key: table
+    for table, row in (("tracks", TrackRow), ("bursts", BurstRow), ("rows", Row))
+    for key in figures_of(row)
 }
+_SAME_FOR_ALL_MONITORS = ("attack_success", "unattacked_success")
+# A looser threshold catches more, so these would pass a monitor that fails at the real one.
+_NEED_THE_BUDGET = ("tpr", "caught", "caught_by_third_frame", "mean_delay_frames", "lost_in_burst")
 
 
-def _failures(requirement: Requirement, results: AuditResults, budget: float) -> list[str]:
-    attack, key, noun = requirement.attack, requirement.key, _SAMPLES_OF[requirement.key]
-    [summary] = (summary for summary in results.attacks if summary.attack == attack)
-    if key in ("attack_success", "unattacked_success"):
-        # These figures are the same under every monitor.
-        value = getattr(results.row(attack, results.rows[0].monitor), key)
-        return requirement.failures([Measurement(attack, value, summary.attempted, noun)])
-    rows, frames = [row for row in results.rows if row.attack == attack], results.provenance.frames
-    named = [row for row in rows if row.monitor == requirement.prefix]
-    measurements = []
-    # A pixel-only baseline is there for comparison, so it is gated only by name.
-    for row in named or [row for row in rows if row.monitor in results.provenance.recipes]:
-        counts = {
-            "successful attacks": row.positives,
-            "clean frames": frames,
-            "harmlessly changed frames": row.negatives - frames,
-        }
-        measurements.append(Measurement(f"{attack}, {row.monitor}", getattr(row, key), counts[noun], noun))
-    failures = requirement.failures(measurements)
-    if key == "tpr" and not failures and (met := results.thresholds.false_alarms) > budget:
-        # A looser threshold catches more, so this figure would pass a monitor that fails at the real one.
-        return [
-            f"{attack}: too few clean frames to judge tpr at {budget:g}% false alarms (they support "
+def _samples(figure: str, row: Row | BurstRow | TrackRow, results: AuditResults) -> tuple[int, str]:
+    """How many observations a row's figure rests on, and of what."""
+    frames = results.provenance.frames
+    if figure == "fpr" or figure.startswith("false_alarms"):
+        return frames, "clean frames"
+    if isinstance(row, BurstRow):
+        return row.bursts, "bursts"
+    if isinstance(row, TrackRow):
+        return row.tracks, "tracks"
+    if figure in _SAME_FOR_ALL_MONITORS:
+        [summary] = (summary for summary in results.attacks if summary.attack == row.attack)
+        return summary.attempted, "attacked frames"
+    if figure == "fpr_harmless":
+        return row.negatives - frames, "harmlessly changed frames"
+    return row.positives, "successful attacks"
+
+
+def _check(requirement: Requirement, results: AuditResults, budget: float) -> Reasons:
+    attack, key, figure = requirement.attack, requirement.key, requirement.figure
+    rows = [row for row in getattr(results, _TABLE_OF[key]) if row.attack == attack]
+    if any(row.monitor == requirement.prefix for row in results.rows):
+        rows = [row for row in rows if row.monitor == requirement.prefix]
+    else:
+        # A pixel-only baseline, or the tracker alone, is there for comparison.
+        rows = [row for row in rows if row.monitor in results.provenance.recipes]
+    named = {attack if figure in _SAME_FOR_ALL_MONITORS else f"{attack}, {row.monitor}": row for row in rows}
+    reasons = requirement.check(
+        [Measurement(name, getattr(row, key), *_samples(figure, row, results)) for name, row in named.items()]
+    )
+    if figure in _NEED_THE_BUDGET and not reasons.failures and (met := results.thresholds.false_alarms) > budget:
+        failure = (
+            f"{attack}: too few clean frames to judge {key} at {budget:g}% false alarms (they support "
             f"{met:.1f}%); add frames, or use --calibrate-on or a larger --false-alarms"
-        ]
-    return failures
+        )
+        return Reasons([failure])
+    return reasons
 
 
 @dataclass(frozen=True)
@@ -57,9 +65,9 @@ class Gates:
     requirements: list[Requirement]
 
     @classmethod
-    def parse(cls, requirements: Iterable[str]) -> "Gates":
+    def parse(cls, requirements: Iterable[str], model: str | None = None) -> "Gates":
         """From texts such as `pgd attack_success<=20`, or `default/pgd tpr>=90` for one monitor."""
-        return cls([Requirement.parse(text, _SAMPLES_OF) for text in requirements])
+        return cls([Requirement.parse(text, _TABLE_OF, [model] if model else []) for text in requirements])
 
     @property
     def attacks(self) -> list[str]:
@@ -74,9 +82,9 @@ class Gates:
             if each.prefix and each.prefix not in names and plain_class(each.prefix) != plain_class(target):
                 raise InputError(
                     f"the gate '{each}' begins with {each.prefix!r}, which is neither the attacked class "
-                    f"({target}) nor one of the audit's monitors ({', '.join(names)})"
+                    f"({target}), the model, nor one of the audit's monitors ({', '.join(names)})"
                 )
 
     def judge(self, results: AuditResults, budget: float) -> AuditVerdict:
         """`budget` is the percentage of false alarms that the user asked for."""
-        return judge({str(each): partial(_failures, each, results, budget) for each in self.requirements})
+        return judge({str(each): partial(_check, each, results, budget) for each in self.requirements})

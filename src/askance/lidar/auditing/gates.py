@@ -9,7 +9,7 @@ from pathlib import Path
 from askance.errors import InputError
 from askance.gates.baseline import PairedOutcomes, drops
 from askance.gates.requirements import Measurement, Requirement, split_subject
-from askance.gates.verdict import AuditVerdict, judge
+from askance.gates.verdict import AuditVerdict, Reasons, judge
 from askance.lidar.attacks import Rules, attack_name, default_attacks
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.summary import Audit
@@ -58,7 +58,7 @@ def _failures(requirement: Requirement, results: AuditResults) -> list[str]:
         for model in results.provenance.models
         if class_name and not results.select(model.name, class_name)
     ]
-    return requirement.failures(measurements) + unscored
+    return [*requirement.check(measurements).failures, *unscored]
 
 
 def _row_name(row: Row) -> str:
@@ -216,4 +216,4 @@ class Gates:
         if self.baseline:
             compare = partial(regressions, audit, self.baseline, classes)
             gates["no significant drop from the baseline"] = compare
-        return judge(gates)
+        return judge({name: lambda gate=gate: Reasons(gate()) for name, gate in gates.items()})
