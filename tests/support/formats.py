@@ -77,6 +77,39 @@ def write_kitti_tracking(root, drives):
     return root
 
 
+def write_kitti_raw(root, drives):
+    """The vehicle heads north at 10 m/s, with its IMU 1 m behind the LiDAR."""
+
+    def calibration(**matrices):
+        return "calib_time: 09-Jan-2012 13:57:47\n" + _lines(
+            (f"{k}:", *np.ravel(v)) for k, v in matrices.items()
+        )
+
+    day, mount = root / "2011_09_26", CAMERA.camera_from_lidar
+    cameras = {"S_rect_02": CAMERA.image_size, "R_rect_00": np.eye(3), "P_rect_02": CAMERA.projection}
+    _put(day / "calib_cam_to_cam.txt", calibration(**cameras))
+    _put(day / "calib_velo_to_cam.txt", calibration(R=mount[:3, :3], T=mount[:3, 3]))
+    _put(day / "calib_imu_to_velo.txt", calibration(R=np.eye(3), T=[-1, 0, 0]))
+    for drive, run in enumerate(drives):
+        folder, items = day / f"2011_09_26_drive_{drive:04d}_sync", []
+        for number, frame in enumerate(run):
+            _put(folder / f"velodyne_points/data/{number:010d}.bin", frame.points.tobytes())
+            _put(folder / f"image_02/data/{number:010d}.png", b"picture")
+            fix = [49 + np.degrees(number / 6_378_137), 8, 100, 0, 0, np.pi / 2, *[0] * 24]
+            _put(folder / f"oxts/data/{number:010d}.txt", _lines([fix]))
+            items += [
+                f'<item track="{track}"><objectType>Car</objectType><h>{h}</h><w>{w}</w><l>{length}</l>'
+                f"<first_frame>{number}</first_frame><poses><item><tx>{x}</tx><ty>{y}</ty>"
+                f"<tz>{z - h / 2}</tz><rz>{yaw}</rz><occlusion>1</occlusion></item></poses></item>\n"
+                for track, (x, y, z, length, w, h, yaw) in enumerate(frame.boxes.tolist())
+            ]
+        stamps = _lines([f"2011-09-26 13:00:00.{number}00000000"] for number in range(len(run)))
+        for sensor in ("velodyne_points", "image_02"):
+            _put(folder / sensor / "timestamps.txt", stamps)
+        _put(folder / "tracklet_labels.xml", f"<archive><tracklets>{''.join(items)}</tracklets></archive>")
+    return root
+
+
 def point_records(points):
     """With a ring and a time stamp, which float32 cannot hold."""
     records = np.zeros(
@@ -401,6 +434,7 @@ def _with(writer, variant):
 LABELLED_WRITERS = {
     "kitti": write_kitti,
     "kitti-tracking": write_kitti_tracking,
+    "kitti-raw": write_kitti_raw,
     "nuscenes": write_nuscenes,
     "waymo-processed": write_waymo_processed,
     "waymo-parquet": write_waymo_parquet,

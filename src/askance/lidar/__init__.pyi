@@ -20,6 +20,7 @@ from .export import Manifest as Manifest
 from .hardening import RandomScaling as RandomScaling
 from .hardening import Scar as Scar
 from .hardening import harden as harden
+from .harm.criteria import Criteria as Criteria
 from .perturbations import PERTURBATIONS as PERTURBATIONS
 from .perturbations.scaling import scale_scene as scale_scene
 from .repair import RepairedDetector as RepairedDetector

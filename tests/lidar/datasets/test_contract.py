@@ -16,7 +16,7 @@ from askance.lidar.scene import ADDED
 from tests.support.formats import LABELLED_WRITERS, WRITERS, Frame, NuScenesTables, rigid, toy_drives
 from tests.support.toy_detector import ToyDetector, car_points
 
-FAMILIES = ["kitti", "kitti-tracking", "nuscenes", "waymo-processed", "npy"]
+FAMILIES = ["kitti", "kitti-tracking", "kitti-raw", "nuscenes", "waymo-processed", "npy"]
 
 
 @pytest.fixture(params=LABELLED_WRITERS)

@@ -28,7 +28,7 @@ def replace_cloud(root, suffix, content):
 @pytest.mark.parametrize("form", ["pcd", "pcd-ascii", "ply", "ply-ascii"])
 def test_fields_that_float32_cannot_hold_survive_exactly(tmp_path, form):
     [[frame]] = drives = toy_drives(1, 1)
-    frame.points[5, 0], frame.points[-1, :3] = np.nan, frame.boxes[0, :3] + [2.2, 0, 0]
+    frame.points[5, 0], frame.points[-1, :3] = np.nan, frame.boxes[0, :3] + [2.5, 0, 0]
     lidar.attack(
         lidar.open_dataset(write_custom(tmp_path / "data", drives, form)), "blind:0.3", tmp_path / "out"
     )

@@ -31,7 +31,7 @@ class AdaptedDataset(Dataset):
         self.source = source.scored_as(self._classes.as_scored)
         self.format, self.split, self.frame_ids = source.format, source.split, source.frame_ids
         self.labelled, self.simulated = source.labelled, source.simulated
-        self.sweep_count = source.sweep_count
+        self.sweep_count, self.frame_period_s = source.sweep_count, source.frame_period_s
         self.usual_classes = tuple(dict.fromkeys(map(self._classes.for_model, source.usual_classes)))
         numbers = options.transform or (0,) * 6
         if source.tf_frame_from_data is not None:

@@ -85,6 +85,8 @@ class Dataset(ABC):
     notes: tuple[str, ...] = ()
     #: Whether the scenes come from Askance's simulator, which reports then say.
     simulated: bool = False
+    #: The longest usual time between two consecutive frames.
+    frame_period_s: float = 0.1
     #: How many turns of the sensor are joined into a cloud; None if clouds are read as they are stored.
     sweep_count: int | None = None
     #: The transform and class map that scenes have been through, if any.

@@ -1,16 +1,19 @@
 """Boxes in the LiDAR's frame as lines of `x y z length width height yaw Name`, with a score if predicted."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from askance.arrays import Floats
+from askance.arrays import Floats, Ints
 from askance.errors import MISSHAPEN, InputError, as_input_error
 from askance.io.files import as_cell, read_cells
 from askance.io.pickles import read_pickle
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets.base import Dataset, StoredPredictions
+from askance.lidar.datasets.box_scoring import score_frames
+from askance.lidar.datasets.evaluation import FrameResampling, Scorer, frames_of
 from askance.lidar.datasets.predictions import find_prediction_files
 from askance.limits import MAX_FRAME_TEXT_BYTES
 
@@ -83,3 +86,14 @@ class BoxFileDataset(Dataset):
         frame_ids = [frame_id for frame_id in self.frame_ids if frame_id in found]
         names = {name for frame_id in frame_ids for name in found[frame_id].labels.tolist()}
         return StoredPredictions(frame_ids, names, found)
+
+    def _labels_to_score(self) -> tuple[Objects, Ints]:
+        """The labels of all frames, and the row at which each frame's begin."""
+        self._require_labels()
+        labels = list(map(self.objects, self.frame_ids))
+        joined = Objects.joined(labels)
+        return Objects(joined.boxes, self._scored_names(joined.labels)), np.cumsum([0, *map(len, labels)])
+
+    def scorer(self, intervals: FrameResampling | None = None) -> Scorer:
+        labels, starts = self._labels_to_score()
+        return partial(score_frames, labels, frames_of(starts), intervals)

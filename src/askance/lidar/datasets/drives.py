@@ -1,14 +1,15 @@
 """Drives: `drives.txt` and other lists with a line for each frame, and samples that span the drives."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from askance.errors import InputError
+from askance.errors import InputError, as_input_error
 from askance.io.files import as_cell, read_cells
 from askance.lidar.datasets.splits import unpadded_id
 
-_DRIVES = "drives.txt"
+_DRIVES, _TIMES = "drives.txt", "times.txt"
 
 
 def read_rows(path: Path, form: str) -> list[list[str]]:
@@ -32,6 +33,20 @@ def by_frame(rows: Iterable[Sequence[str]], frame_ids: Sequence[str]) -> dict[st
 def read_drives(root: Path, frame_ids: Sequence[str]) -> dict[str, str]:
     rows = read_rows(root / _DRIVES, "id drive")
     return {frame_id: drive for frame_id, [drive] in by_frame(rows, frame_ids).items()}
+
+
+def read_times(root: Path, frame_ids: Sequence[str]) -> dict[str, float]:
+    rows = by_frame(read_rows(root / _TIMES, "id seconds"), frame_ids)
+    with as_input_error(f"{root / _TIMES} must have lines of 'id seconds'", ValueError):
+        times = {frame_id: float(seconds) for frame_id, [seconds] in rows.items()}
+        if not all(map(math.isfinite, times.values())):
+            raise ValueError("a time is not finite")
+    return times
+
+
+def write_times(root: Path, times: Iterable[tuple[str, float | None]]) -> None:
+    if lines := "".join(f"{as_cell(frame_id)} {time}\n" for frame_id, time in times if time is not None):
+        (root / _TIMES).write_text(lines, "utf-8")
 
 
 def _evenly(length: int, count: int) -> list[int]:

@@ -11,6 +11,7 @@ from askance.lidar.datasets.adapted import AdaptedDataset
 from askance.lidar.datasets.base import Dataset
 from askance.lidar.datasets.custom import CloudFolderDataset, CustomDataset, RobotLogDataset
 from askance.lidar.datasets.kitti import KittiDataset, KittiTrackingDataset
+from askance.lidar.datasets.kitti.raw import KittiRawDataset
 from askance.lidar.datasets.options import (
     ORIGIN,
     TRANSFORM,
@@ -24,7 +25,7 @@ from askance.lidar.datasets.options import (
 
 def formats() -> Iterator[type[Dataset]]:
     """In the order in which they are tried. The later ones load libraries that the earlier do not need."""
-    yield from (KittiTrackingDataset, KittiDataset, CustomDataset, RobotLogDataset)
+    yield from (KittiTrackingDataset, KittiDataset, CustomDataset, RobotLogDataset, KittiRawDataset)
     from askance.lidar.datasets.nuscenes import NuScenesDataset
 
     yield NuScenesDataset

@@ -28,6 +28,7 @@ class NuScenesDataset(Dataset):
     format = "nuScenes"
     usual_classes = CLASSES
     benchmark_has_fixed_labels = True
+    frame_period_s = 0.5
     sweep_count: int
 
     @classmethod

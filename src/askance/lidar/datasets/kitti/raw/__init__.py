@@ -1,0 +1,5 @@
+"""KITTI's raw recordings: synchronised scans, images and poses, with tracklets as labels."""
+
+from askance.lidar.datasets.kitti.raw.dataset import KittiRawDataset
+
+__all__ = ["KittiRawDataset"]
