@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from askance.camera import Detections, WapConstants, map_distance, wap
+from askance.camera import Detections, Frame, WapConstants, map_distance, wap
 from askance.camera.distances import recovery, soft_distance
 from askance.geometry.matching import best_pairs
 from askance.metrics.average_precision import average_precision
@@ -105,7 +105,7 @@ def test_average_precision_agrees_with_pycocotools():
     from askance.camera.attacks.summary import Matches
 
     pairs = [(random_boxes(seed, 12), random_boxes(100 + seed, 10)) for seed in range(30)]
-    matches = [Matches.of(found, truth, "car") for found, truth in pairs]
+    matches = [Matches.of(found, Frame(0, None, labels=truth), "car") for found, truth in pairs]
     scores, hits = np.concatenate([m.scores for m in matches]), np.concatenate([m.hits for m in matches])
 
     def records(side):

@@ -28,6 +28,9 @@ Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_
 Labels = Annotated[
     Path | None, typer.Option(metavar="PATH", help="Scalabel, COCO or YOLO labels for a folder of images.")
 ]
+NoCheck = Annotated[
+    bool, typer.Option("--no-check", help="Go on although the labels do not seem to fit the images.")
+]
 Recipe = Annotated[str | None, typer.Option(metavar="NAME", help=f"The monitor: {RECIPE_HELP}")]
 Checks = Annotated[
     list[str] | None,
@@ -107,7 +110,7 @@ class Model:
         str,
         typer.Option(
             metavar="M",
-            help="hf:NAME, Darknet WEIGHTS[@CONFIG], an .onnx file, python:module:factory or cmd:COMMAND.",
+            help="hf:NAME, Darknet WEIGHTS[@CONFIG], FILE.onnx[@LAYOUT], python:module:factory or cmd:COMMAND.",
         ),
     ] = "hf:facebook/detr-resnet-50"
     size: Annotated[
@@ -139,4 +142,7 @@ class Monitoring:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return vars(self) | {"classes": listed(self.classes)}
+        values = vars(self) | {"classes": listed(self.classes)}
+        if values.pop("no_check", False):
+            values["check"] = False
+        return values

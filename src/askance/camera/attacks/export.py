@@ -12,8 +12,10 @@ from askance.camera.attacks.base import Attack
 from askance.camera.attacks.parsing import parse_attack
 from askance.camera.attacks.running import AttackOutcome, Batch, run_attack
 from askance.camera.attacks.summary import AttackSummary, Matches, summarise
+from askance.camera.detections import Detections
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.images import encoded
+from askance.camera.label_check import LabelCheck
 from askance.camera.monitor.checks import CheckSet
 from askance.camera.sources import Frame, as_source
 from askance.camera.sources.frames import batches
@@ -27,6 +29,7 @@ from askance.io.output import output_folder
 from askance.metrics.intervals import Resampling
 from askance.models.contract import naming_frames
 from askance.monitoring.evidence import placed
+from askance.text import print_note
 
 MANIFEST = "manifest.json"
 
@@ -61,8 +64,8 @@ class _FrameResult(NamedTuple):
 
 def _attack_batch(
     attack: Attack, detector: Detector, seed: int, cache: AnswerCache, batch: Batch
-) -> list[tuple[bytes, _FrameResult]]:
-    """Each frame's PNG file and result. This is the part that workers do."""
+) -> list[tuple[bytes, Detections, _FrameResult]]:
+    """Each frame's PNG file, clean boxes and result. This is the part that workers do."""
     with naming_frames(frame.name for frame, _ in batch):
         before = detector.propose([frame.image for frame, _ in batch])
         clean = [proposals.confident(detector.min_score) for proposals in before]
@@ -84,8 +87,8 @@ def _attack_batch(
             found_before=len(clean[index].of_class(name)),
             found_after=len(found.of_class(name)),
         )
-        matches = (Matches.of(boxes, frame.labels, name) for boxes in (before[index], proposals))
-        results.append((encoded(image, ".png"), _FrameResult(entry, place.unit, *matches)))
+        matches = (Matches.of(boxes, frame, name) for boxes in (before[index], proposals))
+        results.append((encoded(image, ".png"), clean[index], _FrameResult(entry, place.unit, *matches)))
     return results
 
 
@@ -106,13 +109,15 @@ def attack(
     protocol: str = "default",
     recipe: str | None = None,
     classes: Sequence[str] | None = None,
+    check: bool = True,
     seed: int = 0,
     limit: int | None = None,
     **run: Unpack[RunArguments],
 ) -> Manifest:
     """Write every frame of `source` to `out` as a PNG, attacked if it has anything to attack.
 
-    `recipe` and `classes` describe the monitor that `adaptive` knows.
+    `recipe` and `classes` describe the monitor that `adaptive` knows. With `check`, labels that do not fit
+    the images are refused.
     """
     chosen, frames = parse_attack(kind, goal, protocol, steps), as_source(source, limit)
     frames.require_end()
@@ -124,10 +129,15 @@ def attack(
         progress_bar(f"Attacking with {kind}", frames.count, options.progress) as advance,
     ):
         work = partial(_attack_batch, chosen, model, seed, model.open_cache(options))
-        results = []
-        for batch in options.pool.map(work, batches(placed(frames), model.batch_size), gpu=model.on_gpu):
-            results += [result._replace(entry=_write(png, result.entry, folder)) for png, result in batch]
+        results, label_check = [], LabelCheck(model.classes, refusing=check)
+        items = batches(label_check.following(placed(frames)), model.batch_size)
+        for batch in options.pool.map(work, items, gpu=model.on_gpu):
+            for png, clean, result in batch:
+                label_check.add(clean)
+                results.append(result._replace(entry=_write(png, result.entry, folder)))
             advance(len(batch))
+        for note in label_check.finish():
+            print_note(note)
         if not results:
             raise InputError(f"{frames.name} has no frames")
         entries, units, before, after = zip(*results, strict=True)

@@ -11,6 +11,7 @@ from askance.arrays import Ints
 from askance.camera.attacks.base import Attack
 from askance.camera.attacks.running import AttackOutcome
 from askance.camera.detections import Detections
+from askance.camera.sources import Frame
 from askance.geometry import iou_2d
 from askance.metrics.average_precision import average_precision, greedy_hits
 from askance.metrics.intervals import Interval, Resampling
@@ -26,11 +27,17 @@ class Matches(BaseModel, frozen=True):
     true_count: int
 
     @classmethod
-    def of(cls, proposals: Detections, labels: Detections | None, name: str) -> "Matches | None":
-        if labels is None:
+    def of(cls, proposals: Detections, frame: Frame, name: str) -> "Matches | None":
+        if frame.labels is None:
             return None
-        found, truth = proposals.confident(_AP_MIN_SCORE).of_class(name), labels.of_class(name)
+        found, truth = proposals.confident(_AP_MIN_SCORE).of_class(name), frame.labels.of_class(name)
         hits = greedy_hits(iou_2d(found.boxes, truth.boxes), found.scores, _AP_IOU)
+        if frame.stored_labels is not None:
+            # As in COCO, a box that lies mostly within a crowd of its class is neither right nor wrong.
+            crowds, boxes = frame.stored_labels.crowds.of_class(name).boxes, found.boxes[:, None]
+            shared = np.minimum(boxes[..., 2:], crowds[:, 2:]) - np.maximum(boxes[..., :2], crowds[:, :2])
+            counts = hits | (shared.clip(0).prod(axis=2) < _AP_IOU * found.areas[:, None]).all(axis=1)
+            found, hits = found[counts], hits[counts]
         return cls(scores=found.scores.tolist(), hits=hits.tolist(), true_count=len(truth))
 
 

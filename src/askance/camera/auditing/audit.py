@@ -21,6 +21,7 @@ from askance.camera.auditing.tracks import track_rows
 from askance.camera.detections import plain_class
 from askance.camera.detectors import DEFAULT_MODEL, Detector, as_detector
 from askance.camera.distances import WAP_CONSTANTS
+from askance.camera.label_check import LabelCheck
 from askance.camera.monitor.calibration import require_enough_frames
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.sources import as_source
@@ -65,6 +66,7 @@ def audit(
     rule: str = DEFAULT_RULE,
     classes: Sequence[str] | None = None,
     require: Sequence[str] = (),
+    check: bool = True,
     seed: int = 0,
     limit: int | None = None,
     **run: Unpack[RunArguments],
@@ -75,6 +77,7 @@ def audit(
     other clean frames. Each check is scored alone, as a monitor of its own. The adaptive attack targets the
     first monitor, and the tracking results use it too.
     `require` lists gates, such as "pgd attack_success<=20"; `results.verdict` says whether they hold.
+    With `check`, labels that do not fit the images are refused.
     """
     # Refuse bad input before the long work starts.
     if protocol not in DEFAULT_MONITORS:
@@ -97,9 +100,14 @@ def audit(
     # Attack every frame, and run the detector and the checks on each version of it.
     with run_context(run) as options:
         cache, clean = model.open_cache(options), None
-        outcomes = measure_frames(frames, BatchMeasurer(checks, chosen, cache), options)
+        label_check = LabelCheck(model.classes, refusing=check)
+        outcomes = measure_frames(frames, BatchMeasurer(checks, chosen, cache), options, label_check)
+        notes += label_check.finish()
         if calibration is not None:
-            clean = measure_frames(calibration, BatchMeasurer(checks, [], cache), options, exclude=outcomes)
+            unchecked = LabelCheck(None, refusing=False)
+            clean = measure_frames(
+                calibration, BatchMeasurer(checks, [], cache), options, unchecked, outcomes
+            )
 
     # Set each monitor's thresholds. Each frame's threshold is calibrated without that frame.
     thresholds, budget_met, threshold_notes = set_thresholds(

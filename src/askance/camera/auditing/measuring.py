@@ -16,6 +16,7 @@ from askance.camera.attacks.summary import Matches
 from askance.camera.auditing.outcomes import ATTACKED, CLEAN, HARMLESS, FrameResults, ImageResult, Outcomes
 from askance.camera.detections import Detections
 from askance.camera.images import size_of
+from askance.camera.label_check import LabelCheck
 from askance.camera.monitor.calibration import frame_counter
 from askance.camera.monitor.checks import CheckSet
 from askance.camera.monitor.drawing import thumbnail
@@ -91,7 +92,7 @@ class BatchMeasurer:
             frame = batch[index][0]
             proposals = check_input.original.transformed(size_of(frame.image))
             found = proposals.confident(self.checks.min_score)
-            matches = {name: Matches.of(proposals, frame.labels, name) for name in self._goal_classes}
+            matches = {name: Matches.of(proposals, frame, name) for name in self._goal_classes}
             results[index] = ImageResult(
                 boxes=found.boxes.tolist(),
                 scores=found.scores.tolist(),
@@ -116,13 +117,17 @@ class BatchMeasurer:
 
 
 def measure_frames(
-    source: Source, measurer: BatchMeasurer, options: RunOptions, exclude: Outcomes | None = None
+    source: Source,
+    measurer: BatchMeasurer,
+    options: RunOptions,
+    label_check: LabelCheck,
+    exclude: Outcomes | None = None,
 ) -> Outcomes:
     """Run `measurer` on each frame of `source` that is no sensor fault, no repeat, and not in `exclude`."""
     detector, counter = measurer.checks.detector, frame_counter(exclude.counter if exclude else None)
     frames: list[FrameResults] = []
     examples: Counter[str] = Counter()
-    items = batches(counter.usable(source), detector.batch_size)
+    items = batches(label_check.following(counter.usable(source)), detector.batch_size)
     with progress_bar("Calibrating" if exclude else "Auditing", source.count, options.progress) as advance:
         for batch in options.pool.map(measurer, items, gpu=detector.on_gpu):
             # Every batch brings pictures. Keeping them all would take far more memory than the rest.
@@ -130,6 +135,8 @@ def measure_frames(
                 examples[attack] += bool(result.pictures)
                 if examples[attack] > _EXAMPLES_PER_ATTACK:
                     result.pictures = None
+            for frame in batch:
+                label_check.add(frame[CLEAN, CLEAN].found)
             frames += batch
             advance(len(batch))
     if not frames:
@@ -139,7 +146,8 @@ def measure_frames(
 
 def _frame_key(frame: Frame) -> str:
     labels = () if frame.labels is None else (frame.labels.boxes, frame.labels.labels)
-    return fingerprint(frame.name, frame.image, *labels)
+    crowds = () if frame.stored_labels is None else (frame.stored_labels.crowds.to_json(),)
+    return fingerprint(frame.name, frame.image, *labels, *crowds)
 
 
 def _cached(cache: AnswerCache, key: object, frames: int, work: Callable[[], _BatchResults]) -> _BatchResults:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from askance.camera.detections import Detections
 from askance.camera.images import IMAGE_SUFFIXES, decode
+from askance.camera.labels import Labels
 from askance.camera.sources.image_files import ImageFile, files_below, split_folder
 from askance.errors import InputError
 
@@ -78,7 +78,7 @@ def cityscapes_images(root: Path, split: str | None) -> list[ImageFile] | None:
     return files
 
 
-def cityscapes_labels(file: ImageFile) -> Detections | None:
+def cityscapes_labels(file: ImageFile) -> Labels | None:
     """The boxes around the instances in an image's `gtFine` mask, or None if it has no mask."""
     from scipy import ndimage  # Slow to import, and no other source needs it.
 
@@ -96,4 +96,4 @@ def cityscapes_labels(file: ImageFile) -> Detections | None:
             rows, columns = extent
             boxes.append((columns.start, rows.start, columns.stop, rows.stop))
             names.append(_CITYSCAPES_CLASSES[instance // 1000])
-    return Detections.checked(boxes, np.ones(len(boxes)), names, path)
+    return Labels.checked(boxes, names, path)

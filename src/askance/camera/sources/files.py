@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from askance.camera.images import IMAGE_SUFFIXES
-from askance.camera.sources import datasets
+from askance.camera.sources import coco, datasets, yolo
 from askance.camera.sources.frames import Frame, Source, read_ahead, total_count
 from askance.camera.sources.image_files import ImageFile, Labeller, files_below, read_files, split_folder
 from askance.camera.sources.scalabel import ScalabelLabels
@@ -22,7 +22,13 @@ def open_files(path: Path, split: str | None, labels: str | Path | bool, fps: fl
     """An image, a video, a folder of either or a dataset's root. The arguments are `open_source`'s."""
     root = path.resolve() if path.is_dir() else path.parent
     labeller: Labeller | None = None
-    if path.is_file():
+    named_settings = path.is_file() and path.suffix.lower() in yolo.YAML_SUFFIXES
+    settings = path if named_settings else yolo.settings_in(root) if path.is_dir() else None
+    if settings and (paths := yolo.split_images(settings, split)) is not None:
+        files = _plain_files(root, paths, fps)
+    elif named_settings:
+        raise InputError(f"{path} names no split of a YOLO dataset, such as val")
+    elif path.is_file():
         if path.suffix.lower() not in IMAGE_SUFFIXES:
             return _open_videos(path, root, [path], labels)
         files = [ImageFile(path, "", follows=False)]
@@ -33,6 +39,8 @@ def open_files(path: Path, split: str | None, labels: str | Path | bool, fps: fl
         if labels is True and files and (root / "labels").is_dir():
             labeller = ScalabelLabels(root / "labels", files)
     else:
+        if split in (None, "val") and (root / "valid" / coco.BESIDE_IMAGES).is_file():
+            split = "valid"
         paths = files_below(
             root if split is None else split_folder(root, split), IMAGE_SUFFIXES + VIDEO_SUFFIXES
         )
@@ -46,10 +54,14 @@ def open_files(path: Path, split: str | None, labels: str | Path | bool, fps: fl
         files = _plain_files(root, paths, fps)
     if not files:
         raise InputError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}) and no videos")
-    inputs = [path, *{file.path.parent for file in files}] if path.is_dir() else [path]
+    inputs = [path, *{file.path.parent for file in files}] if path.is_dir() or settings else [path]
     if not isinstance(labels, bool):
         inputs.append(Path(labels).absolute())
         labeller = _named_labels(inputs[-1], files)
+    elif labels and labeller is None:
+        beside = (folder / coco.BESIDE_IMAGES for folder in dict.fromkeys(file.path.parent for file in files))
+        own = [own for own in beside if own.is_file()]
+        labeller = coco.coco_labeller(own, files) if own else yolo.own_labeller(files, settings)
 
     def read() -> Iterator[Frame]:
         return read_ahead(read_files(root, files, labeller if labels else None))
@@ -72,8 +84,14 @@ def _plain_files(root: Path, paths: Sequence[Path], fps: float | None) -> list[I
 def _named_labels(place: Path, files: Sequence[ImageFile]) -> Labeller:
     if not place.exists():
         raise InputError(f"there are no labels at {place}")
-    labeller = ScalabelLabels(place, files)
-    if all(labeller(file) is None for file in files):
+    if place.is_file() and place.suffix.lower() in yolo.YAML_SUFFIXES:
+        labeller = yolo.own_labeller(files, place)
+    elif paths := coco.coco_files(place, files):
+        labeller = coco.coco_labeller(paths, files)
+    else:
+        labeller = yolo.named_labeller(place, files) if place.is_dir() else None
+        labeller = labeller or ScalabelLabels(place, files)
+    if labeller is None or all(labeller(file) is None for file in files):
         raise InputError(f"{place} has labels for none of these images, such as {files[0].path.name}")
     return labeller
 

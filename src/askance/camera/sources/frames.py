@@ -10,6 +10,7 @@ from typing import TypeVar
 from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.camera.images import DepthConverter
+from askance.camera.labels import Labels
 from askance.errors import InputError
 from askance.text import print_note
 
@@ -38,6 +39,8 @@ class Frame:
     dropped: int = 0
     #: True for a stall marker: a live source is silent, and `image` is a black placeholder.
     stalled: bool = False
+    #: `labels` as their file gives them, with any crowd regions.
+    stored_labels: Labels | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sequence", _as_utf8(self.sequence))

@@ -1,16 +1,18 @@
 """Finds image files in folders, and reads them as frames."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from askance.arrays import Array, Floats
-from askance.camera.detections import Detections
 from askance.camera.images import decode, size_of, three_channels
+from askance.camera.labels import Labels
 from askance.camera.sources.frames import Frame
 from askance.errors import InputError
 from askance.io.files import natural_key, visible_names
@@ -32,7 +34,7 @@ class ImageFile:
 
 
 #: Gives an image's ground-truth boxes, or None if it has not been labelled.
-Labeller = Callable[[ImageFile], Detections | None]
+Labeller = Callable[[ImageFile], Labels | None]
 
 
 def files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
@@ -67,6 +69,38 @@ def split_folder(folder: Path, split: str | None) -> Path:
     return folder / split
 
 
+def name_parts(name: str) -> tuple[str, ...]:
+    """The folders and file in a path that any system wrote, without steps that lead up or nowhere."""
+    return tuple(part for part in re.split(r"[/\\:\0]", name) if part not in ("", ".", ".."))
+
+
+def match_names(names: Sequence[str], files: Sequence[ImageFile], source: object) -> dict[Path, str]:
+    """For each image that has one, the name among those of a label file or folder that ends its path.
+
+    Suffixes do not count, since images get converted. Names often begin with another machine's folders, so
+    they are all shortened from the front until one fits.
+    """
+    parts = {name: name_parts(os.path.splitext(name)[0]) for name in names}  # noqa: PTH122 (not our paths)
+    for length in range(max(map(len, parts.values()), default=0), 0, -1):
+        by_tail = defaultdict(list)
+        for name, own in parts.items():
+            by_tail[own[-length:]].append(name)
+        matched: dict[Path, str] = {}
+        folders: dict[str, Path] = {}
+        for path in (file.path for file in files):
+            tails = ((*path.parent.parts, path.stem)[-count:] for count in range(length, 0, -1))
+            if fitting := next(filter(None, map(by_tail.get, tails)), None):
+                name, *others = [own for own in fitting if own.endswith(path.name)] or fitting
+                if others or folders.setdefault(name, path.parent) != path.parent:
+                    raise InputError(
+                        f"{source} does not say which {path.name} it labels; give each image's folder too"
+                    )
+                matched[path] = name
+        if matched:
+            return matched
+    return {}
+
+
 def read_files(root: Path, files: Sequence[ImageFile], labels: Labeller | None) -> Iterator[Frame]:
     """A frame for each of `files`, named by its path from `root`."""
     sequence, before = None, None
@@ -77,13 +111,25 @@ def read_files(root: Path, files: Sequence[ImageFile], labels: Labeller | None) 
             detail = _detail_vector(image)
             follows = before is not None and float(detail @ before) > _MIN_CORRELATION
             before = detail
-        name, truth = file.path.relative_to(root).as_posix(), labels(file) if labels else None
-        if truth and (truth.boxes[:, :2] > np.multiply(size_of(image), _MAX_LABEL_START)).any():
-            raise InputError(
-                f"a label lies far outside {file.path}; were the images resized after labelling?"
-            )
-        yield Frame(name, image, file.sequence, follows and file.sequence == sequence, file.time_s, truth)
+        name = file.path.relative_to(root).as_posix()
+        frame = Frame(name, image, file.sequence, follows and file.sequence == sequence, file.time_s)
+        if stored := labels(file) if labels else None:
+            stored = replace(stored, image_size=size_of(image), image_turned=decoded.turned)
+            _refuse_far_labels(stored, file.path)
+            frame = replace(frame, labels=stored.objects, stored_labels=stored)
+        yield frame
         sequence = file.sequence
+
+
+def _refuse_far_labels(labels: Labels, image: Path) -> None:
+    if (labels.boxes[:, :2] > np.multiply(labels.image_size, _MAX_LABEL_START)).any():
+        cause = (
+            "the image carries a turn in its EXIF tags; were the labels made without it"
+            if labels.image_turned
+            else "were the images resized after labelling, or x and y exchanged"
+        )
+        size = "{} × {}".format(*labels.image_size)
+        raise InputError(f"a label lies far outside {image}, which is {size}; {cause}?")
 
 
 def _detail_vector(image: Array) -> Floats:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from askance.camera.detections import Detections
+from askance.camera.labels import Labels
 from askance.camera.sources.image_files import ImageFile, files_below
 from askance.errors import InputError
 from askance.io.files import read_text
@@ -16,7 +16,7 @@ from askance.io.files import read_text
 _OTHER_TASKS = re.compile(r"(?<![a-z])(lane|drivable|seg|pose|coco)(?![a-z])")
 
 #: Boxes keyed by the image's stem, then by the folder or video that its record names ("" if none).
-Index = dict[str, dict[str, Detections]]
+Index = dict[str, dict[str, Labels]]
 
 
 class ScalabelLabels:
@@ -46,7 +46,7 @@ class ScalabelLabels:
                 index.setdefault(stem, {}).update(by_folder)
         return index
 
-    def __call__(self, file: ImageFile) -> Detections | None:
+    def __call__(self, file: ImageFile) -> Labels | None:
         stem, folder = file.path.stem, file.path.parent.name
         unique = self._stems[stem] == 1
         folders_own = self._by_folder_and_stem.get((folder, stem)) or self._by_stem.get(folder)
@@ -59,9 +59,7 @@ class ScalabelLabels:
             return None
         return self._choose(self._shared.get(stem, {}), file, unambiguous=unique)
 
-    def _choose(
-        self, found: dict[str, Detections], file: ImageFile, *, unambiguous: bool
-    ) -> Detections | None:
+    def _choose(self, found: dict[str, Labels], file: ImageFile, *, unambiguous: bool) -> Labels | None:
         """The record in `found` that labels `file`. `unambiguous` says that no other image has its name."""
         if file.path.parent.name in found:
             return found[file.path.parent.name]
@@ -87,12 +85,12 @@ def _compact(entry: dict[str, Any]) -> Any:
     if "category" not in entry and "box2d" not in entry:
         return entry
     box, attributes = entry.get("box2d"), entry.get("attributes") or {}
-    if not box or attributes.get("crowd", attributes.get("Crowd")) in (True, "true", "True", "1"):
+    if not box:
         return None
     if entry.get("category") in (None, ""):
         raise ValueError(f"the box {box} has no category")
-    xs, ys = sorted(map(float, (box["x1"], box["x2"]))), sorted(map(float, (box["y1"], box["y2"])))
-    return (xs[0], ys[0], xs[1], ys[1]), str(entry["category"])
+    crowd = attributes.get("crowd", attributes.get("Crowd")) in (True, "true", "True", "1")
+    return tuple(float(box[key]) for key in ("x1", "y1", "x2", "y2")), str(entry["category"]), crowd
 
 
 def read_labels(path: Path) -> Index:
@@ -118,14 +116,14 @@ def _index(records: list[dict[str, Any]], path: Path) -> Index:
         name, boxes = PurePosixPath(record["name"].replace("\\", "/")), _boxes(record, path)
         folder = record.get("videoName") or name.parent.name
         first = index.setdefault(name.stem, {}).setdefault(folder, boxes)
-        if first is not boxes and first.to_json() != boxes.to_json():
+        if first is not boxes and first.objects.to_json() != boxes.objects.to_json():
             raise InputError(f"{path} labels {record['name']!r} twice, with different boxes")
     return index
 
 
-def _boxes(record: dict[str, Any], path: Path) -> Detections:
+def _boxes(record: dict[str, Any], path: Path) -> Labels:
     # The first release has one file for each image, whose labels are the objects of its only frame.
     entries = record["frames"][0]["objects"] if "frames" in record else record.get("labels") or []
     labels = [entry for entry in entries if entry is not None and not isinstance(entry, dict)]
-    boxes, names = [label[0] for label in labels], [label[1] for label in labels]
-    return Detections.checked(boxes, [1] * len(labels), names, path)
+    boxes, names, is_crowd = zip(*labels, strict=True) if labels else ((), (), ())
+    return Labels.checked(boxes, names, path, is_crowd)
