@@ -11,7 +11,7 @@ import numpy as np
 
 # NumPy 2 added these to arrays, and to functions whose signatures Python cannot see.
 NEW_ATTRIBUTES = {"mT", "to_device"}
-NEW_KEYWORDS = {"device", "stable", "correction"}
+NEW_KEYWORDS = {"device", "stable", "min", "max"}
 MISSING = object()
 
 

@@ -12,6 +12,7 @@ from askance import lidar
 from askance.errors import InputError
 from askance.execution.pool import Pool
 from tests.support import camera as toy
+from tests.support.gpu_command import gpus_of_copies
 from tests.support.toy_detector import ToyDetector, write_toy_kitti
 
 ATTACKS = ["model:0.2", "distribution:0.3", "blind:0.15"]
@@ -56,7 +57,9 @@ def address(tmp_path_factory):
     """A running cluster, whose workers start in another folder than the command, as on other machines."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("elsewhere"))
-        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False})
+        # Ray takes the number of GPUs on trust, and only sets CUDA_VISIBLE_DEVICES.
+        node = {"num_cpus": 2, "num_gpus": 2, "include_dashboard": False}
+        cluster = Cluster(initialize_head=True, head_node_args=node)
     yield cluster.address
     cluster.shutdown()
 
@@ -117,3 +120,8 @@ def test_user_code_runs_on_a_cluster_only_once_its_variables_are_stated(run_cli,
     monkeypatch.setenv("ASKANCE_RAY_ENV", "none")
     assert run_cli(*detect.split()[:-2]).status == 0
     assert "Reused 12 of 12 answers" in run_cli(*detect.split(), "--resume").err
+
+
+def test_each_copy_of_a_command_gets_its_own_gpu(address, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert gpus_of_copies(Pool(ray=address)) == ["0", "1"]

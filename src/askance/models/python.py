@@ -46,7 +46,9 @@ def calling(model: Any, name: str) -> Iterator[None]:
     training = []
     try:
         # Modules that came in training mode would update their batch-norm statistics.
-        training = [part for module in held_modules(model) for part in module.modules() if part.training]
+        parts = [part for module in held_modules(model) for part in module.modules()]
+        # An ultralytics.YOLO has no `training` of its own.
+        training = [part for part in parts if vars(part).get("training")]
         for part in training:
             part.training = False
         yield

@@ -1,3 +1,4 @@
+import os
 import pickle
 import pickletools
 
@@ -155,3 +156,18 @@ def test_infos_that_name_a_function_are_refused(tmp_path):
     next(root.glob("*/*/*.pkl")).write_bytes(pickle.dumps([len]))
     with pytest.raises(InputError, match=r"builtins\.len"):
         lidar.open_dataset(root)
+
+
+def test_opening_does_not_list_the_object_database(tmp_path, monkeypatch):
+    root, listed, scandir = write_waymo_processed(tmp_path, toy_drives()), [], os.scandir
+    (root / "waymo_processed_data_v0_5_0_gt_database_train_sampled_1").mkdir()
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(str(folder)) or scandir(folder))
+    assert len(lidar.open_dataset(root)) == 4
+    assert listed
+    assert not [folder for folder in listed if "gt_database" in folder]
+
+
+@pytest.mark.parametrize("writer", [write_waymo_parquet, write_waymo_processed])
+def test_scenes_carry_their_time(tmp_path, writer):
+    dataset = lidar.open_dataset(writer(tmp_path, toy_drives(1, 2)))
+    assert [dataset.scene(frame_id).time_s for frame_id in dataset.frame_ids] == [0.001, 0.001001]

@@ -62,6 +62,7 @@ def test_a_waymo_second_has_its_own_fields_range_and_tanh(changed):
     assert (settings.tanh_fields, settings.head_shape) == (("intensity",), (20, 20))
     detector = NetworkDetector(build_network(settings), "waymo", Runtime.resolve("cpu"))
     card = detector.card
+    assert (card.bounds_m, card.sweeps, card.drops_no_label_zones) == ((-4, -4, -2, 4, 4, 2), None, True)
     assert (card.classes[0], list(card.fields), card.intensity_max, card.crops_to_view) == (
         "Vehicle",
         fields,
@@ -139,3 +140,12 @@ def test_any_value_in_any_place_gives_only_input_errors(configs, tmp_path, name)
         except InputError:
             refused += 1
     assert refused > 80
+
+
+def test_sweeps_and_the_no_label_zone_flag_are_read(changed):
+    data = """kitti_dataset.yaml
+    DATASET: WaymoDataset
+    MAX_SWEEPS: 5
+    DISABLE_NLZ_FLAG_ON_POINTS: True"""
+    settings = changed("second", ("kitti_dataset.yaml", data))
+    assert (settings.sweeps, settings.drops_no_label_zones) == (5, False)
