@@ -72,7 +72,8 @@ class KittiRawDataset(BoxFileDataset):
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         super().__init__(root, options)
         splits.refuse_unknown(options.split, (), root)
-        drives = list(map(Drive, _drive_folders(root)))
+        # Folders lend their names to frames and copies, so none may be called "..".
+        drives = list(map(Drive, _drive_folders(root.resolve() if ".." in root.parts else root)))
         self.split, self.labelled = None, any(drive.labelled for drive in drives)
         if bare := [drive.folder.name for drive in drives if self.labelled and not drive.labelled]:
             self.notes += (
@@ -159,9 +160,10 @@ class KittiRawDataset(BoxFileDataset):
 
     @staticmethod
     def _written_folder(out: Path, drive: Drive, copy: int) -> Path:
-        """A drive goes into a folder for its day, unless it holds its own calibration."""
-        day = out if drive.calibration_folder == drive.folder else out / drive.calibration_folder.name
-        return day / _copied(drive.folder.name, copy)
+        """A drive goes into a folder for its day if it came from one."""
+        day = drive.calibration_folder
+        in_day = day != drive.folder and day.match(_DAY)
+        return (out / day.name if in_day else out) / _copied(drive.folder.name, copy)
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> _Written:
         drive, frame = self._place(scene.frame_id)
