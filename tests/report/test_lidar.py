@@ -2,7 +2,7 @@ import pytest
 
 from askance import lidar
 from askance.report.lidar import save_audit
-from askance.report.lidar_words import sentences
+from askance.report.lidar_findings import first_screen
 from tests.support.toy_detector import ToyDetector, perfect, rigid, write_toy_kitti
 
 MARKUP = "<img/src=x/onerror=alert(1)><b>{{7*7}}%{x}"
@@ -14,29 +14,39 @@ def dataset(tmp_path_factory):
 
 
 def test_the_page_of_two_models(dataset, tmp_path, open_page):
-    audit = lidar.audit(dataset, {"rigid": rigid(), "perfect": perfect()}, scaling="paper")
+    attacks = ["blind:-0.3", "blind:0.05", "blind:0.3", "blind:0.2,0,0", "blind:0,0,0.2", "model:0.2"]
+    audit = lidar.audit(dataset, {"rigid": rigid(), "perfect": perfect()}, attacks, scaling="paper")
     page = open_page(save_audit(audit, tmp_path / "out"))
-    assert page.locator("h1 span").all_inner_texts() == [
-        "rigid keeps 90% of its Car recall for objects from 11% smaller to 11% larger.",
-        "perfect keeps 90% of its Car recall at every size tested, "
-        "for objects from 40% smaller to 40% larger.",
+    findings = first_screen(audit.results).findings
+    assert page.locator("#findings b").all_inner_texts() == [finding.claim for finding in findings]
+    for part in ("#no-verdict", "#findings", "#steps"):
+        box = page.locator(part).bounding_box()
+        assert box["y"] + box["height"] < 720
+
+    def drawn(title):
+        chart = page.locator(f"h3:text-is('{title}') + .chart").first
+        return chart.evaluate("chart => chart.data.find(trace => trace.name == 'rigid').y")
+
+    assert drawn("Car hazards within 40 m") == [0, 0, 0, 100]
+    assert drawn("Car recall") == [0, 100, 100, 0]
+    assert drawn("Car hazards within 40 m, length only") == [0, 100]
+    assert drawn("Car hazards within 40 m, height only") == [0, 0]
+    ranked = page.locator(".chart").first.locator(".ytick").all_text_contents()
+    assert set(ranked[:2]) == {"blind:0.3", "blind:0.2,0,0"}
+    assert page.locator("#apart tbody tr").first.inner_text().split() == [
+        "Car",
+        "rigid",
+        "24",
+        "16",
+        "8",
+        "0",
+        "0",
     ]
-    assert page.locator("h2").all_inner_texts() == [
-        "Recall against scale",
-        "By class",
-        "Predicted against true size",
-        "Mis-sized against vanished",
-        "Each object's safe range",
-        "By range",
-        "Object sizes",
-        "Attacks",
-        "Worst cases",
-        "Rerun this audit",
-    ]
-    drawn = page.evaluate("document.querySelector('.chart').data.find(trace => trace.name == 'rigid').y")
-    assert drawn == [0] * 4 + [100] * 5 + [0] * 4
-    assert page.locator("table.attacks tbody tr").count() == len(audit.rows)
-    assert page.locator(".case svg polygon").count() >= 4
+    for table in ("harm", "attacks"):
+        assert page.locator(f"table.{table} tbody tr").count() == len(audit.rows)
+    # A box of 4 m on a car of 5.2 m ends 0.6 m short.
+    assert "reported too far under blind:0.3 (×1.3)" in page.inner_text(".case h3")
+    assert "0.60 m too far, score 0.90" in page.inner_text(".case")
     assert audit.results.provenance.data.sha256 in page.inner_text("main")
     page.set_viewport_size({"width": 400, "height": 800})
     page.reload()
@@ -49,30 +59,16 @@ def test_users_text_stays_text(tmp_path, open_page):
         path.rename(path.with_stem("<b>0"))
     dataset = lidar.open_dataset(root, "all")
     audit = lidar.audit(
-        dataset, {f"</script>{MARKUP}": ToyDetector(label=MARKUP)}, ["blind:-0.3", "model:0.3"]
+        dataset, {f"</script>{MARKUP}": ToyDetector(label=MARKUP)}, ["blind:0.3", "model:0.3"]
     )
     page = open_page(save_audit(audit, tmp_path / "out"))
-    assert page.inner_text("h1").startswith(f"</script>{MARKUP}")
-    assert page.locator("main img, main i, h1 b, h3 b, td b").count() == 0
-    assert page.locator(".legendtext").first.text_content() == f"</script>{MARKUP}"
+    assert f"</script>{MARKUP}" in page.inner_text("#findings b")
+    assert page.locator("main img, main i, h1 b, h3 b, td.text b, b b, .context b").count() == 0
+    assert f"</script>{MARKUP}" in page.locator(".legendtext").all_text_contents()
 
 
 def test_a_page_with_nothing_found_and_no_attack(dataset, tmp_path, open_page):
     audit = lidar.audit(dataset, {"tram": ToyDetector(label="Tram")}, [], check=False)
-    assert "finds none" in open_page(save_audit(audit, tmp_path / "out")).inner_text("h1")
-
-
-@pytest.mark.parametrize(
-    ("attacks", "ending"),
-    [
-        (["blind:0.1", "blind:0.2"], "from their real size to 11% larger; smaller sizes were not tested."),
-        (
-            ["blind:-0.3", "blind:0.3"],
-            "at none of the changed sizes tested; it fails already at −30% and +30%.",
-        ),
-        (["model:0.2"], "finds 100% of the Car objects, and 0% under model:0.2."),
-    ],
-)
-def test_the_finding_claims_no_more_than_was_tested(dataset, attacks, ending):
-    [sentence] = sentences(lidar.audit(dataset, rigid(), attacks, scaling="paper").results)
-    assert sentence.endswith(ending)
+    page = open_page(save_audit(audit, tmp_path / "out"))
+    assert "gives the wrong class to 100% of the Car objects" in page.inner_text("#findings")
+    assert "tram finds nothing" in page.inner_text("#steps")

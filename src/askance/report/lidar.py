@@ -7,6 +7,8 @@ from pathlib import Path
 from askance.io.output import output_folder
 from askance.lidar import Audit
 from askance.report import birds_eye, lidar_charts, lidar_words
+from askance.report.lidar_findings import first_screen
+from askance.report.lidar_steps import view_command
 from askance.report.page import render_page
 
 
@@ -18,7 +20,9 @@ def audit_page(audit: Audit) -> str:
         data=results.provenance.data,
         models=[model.name for model in results.provenance.models],
         classes=list(results.sizes),
-        cases=audit.cases,
+        screen=first_screen(results, audit.cases),
+        cases=sorted(audit.cases, key=lambda case: case.harm, reverse=True),
+        view_command=view_command,
         charts=lidar_charts,
         words=lidar_words,
         birds_eye=birds_eye,

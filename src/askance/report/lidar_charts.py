@@ -7,13 +7,22 @@ import numpy as np
 from markupsafe import Markup
 
 from askance.lidar.auditing.results import CLEAN, AuditResults, Finding, Row
-from askance.report.lidar_words import rows_by_sigma, signed_percent
+from askance.lidar.harm.hazards import Outcome
+from askance.report.lidar_words import ALL_AXES, OUTCOMES, percent, size_sweeps
 from askance.report.page import PALETTE, chart, chart_text, translucent
 
 Trace = dict[str, Any]
 _GREY = "#8a94a3"
-_SIGMA_AXIS = {
-    "title": {"text": "Change of object size"},
+# The two hazards come first, so that together they make one bar from the left.
+_OUTCOME_COLOURS = {
+    Outcome.VANISHED: "#a8322a",
+    Outcome.TOO_FAR: "#ee8a4e",
+    Outcome.WRONG_CLASS: "#b58bc4",
+    Outcome.REVERSED: "#f0e442",
+    Outcome.MIS_SIZED: "#b5d8ee",
+    Outcome.FOUND: "#e3e7ec",
+}
+_SIGMA_AXIS: dict[str, Any] = {
     "tickformat": "+.0%",
     "labelalias": {"+0%": "real size"},
 }
@@ -69,19 +78,38 @@ def _findings(results: AuditResults, class_name: str) -> list[Finding]:
     return [finding for finding in results.findings if finding.class_name == class_name]
 
 
-def recall_against_scale(results: AuditResults, class_name: str, height: int) -> Markup:
+def _curve(rows: dict[float, Row], key: str, colour: str) -> list[Trace]:
+    """One figure against σ, with its band."""
+    measured = [
+        (sigma, getattr(row, key), *ci) for sigma, row in rows.items() if (ci := getattr(row, f"{key}_ci"))
+    ]
+    if not measured:
+        return []
+    sigmas, values, lows, highs = zip(*measured, strict=True)
+    return [_band(sigmas, lows, highs, colour), _line(sigmas, values, rows[0].model, colour)]
+
+
+def against_scale(results: AuditResults, class_name: str, axes: tuple[str, ...], key: str) -> Markup | None:
+    """The figure `key`, "hazard" or "recall", under the blind attacks that scale the sides `axes`."""
     traces, shapes = [], []
     for index, finding in enumerate(_findings(results, class_name)):
-        rows, colour = rows_by_sigma(results, finding.model, class_name), _colour_of(results, finding.model)
-        measured = [(sigma, row.recall, *row.recall_ci) for sigma, row in rows.items() if row.recall_ci]
-        sigmas, recalls, lows, highs = zip(*measured, strict=True)
-        traces += [_band(sigmas, lows, highs, colour), _line(sigmas, recalls, finding.model, colour)]
-        low, high = (edge.sigma if edge else 0 for edge in (finding.holds_down_to, finding.holds_up_to))
-        shapes.append(_shade(low, high, colour, (0.975 - 0.03 * index, 0.995 - 0.03 * index), opacity=1))
+        colour = _colour_of(results, finding.model)
+        traces += _curve(size_sweeps(results, finding.model, class_name).get(axes, {}), key, colour)
+        if key == "recall" and axes == ALL_AXES:
+            low, high = (edge.sigma if edge else 0 for edge in (finding.holds_down_to, finding.holds_up_to))
+            shapes.append(_shade(low, high, colour, (0.975 - 0.03 * index, 0.995 - 0.03 * index), opacity=1))
+    if not traces:
+        return None
     # The bars get room of their own above 100%, where they cannot be taken for data.
     room = {"range": [-2, 104 + 4 * len(shapes)], "tickvals": list(range(0, 101, 20))}
-    yaxis = _percent_axis(f"{chart_text(class_name)} {'recall' if results.labelled else 'boxes kept'}") | room
-    return chart(traces, height=height, shapes=shapes, showlegend=True, xaxis=_SIGMA_AXIS, yaxis=yaxis)
+    title = "Hazards" if key == "hazard" else "Recall" if results.labelled else "Own boxes kept"
+    xaxis = _SIGMA_AXIS | {
+        "title": {"text": f"Change of {'size' if axes == ALL_AXES else ' and '.join(axes)}"}
+    }
+    height = 320 if axes == ALL_AXES else 260
+    return chart(
+        traces, height=height, shapes=shapes, showlegend=True, xaxis=xaxis, yaxis=_percent_axis(title) | room
+    )
 
 
 def predicted_against_true(results: AuditResults, class_name: str) -> Markup | None:
@@ -105,29 +133,61 @@ def predicted_against_true(results: AuditResults, class_name: str) -> Markup | N
     )
 
 
-def kinds_of_loss(results: AuditResults, model: str, class_name: str) -> Markup | None:
-    blind = [row for row in rows_by_sigma(results, model, class_name).values() if row.attack != CLEAN]
-    others = [row for row in results.select(model, class_name) if row.attack != CLEAN and row not in blind]
-    rows = [row for row in blind + others if row.asr is not None]
+def ranked_by_harm(results: AuditResults, model: str, class_name: str) -> Markup | None:
+    """Every condition as a bar of its outcomes, the one with the most hazards on top."""
+    rows = [row for row in results.select(model, class_name) if row.hazard_ci]
+    rows.sort(key=lambda row: row.hazard or 0, reverse=True)
     if not rows:
         return None
-    names = [row.attack if row.sigma is None else signed_percent(row.sigma) for row in rows]
-    labels = list(map(chart_text, names))
-    # A python: attack's whole name would leave no room for the bars.
-    ticks = [chart_text(name if len(name) <= 18 else f"…{name[-16:]}") for name in names]
-    traces = [
-        {"type": "bar", "x": labels, "y": np.round(shares, 1), "name": name, "marker": {"color": colour}}  # type: ignore[arg-type]
-        for name, colour, shares in (
-            ("mis-sized", "#e69f00", [row.mis_sized for row in rows]),
-            ("vanished", "#3b4252", [row.vanished for row in rows]),
-        )
+    places, names = list(range(len(rows))), [chart_text(row.attack) for row in rows]
+    traces: list[Trace] = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "x": [round(getattr(row, f"outcome_{outcome.name.lower()}"), 1) for row in rows],
+            "y": places,
+            "name": OUTCOMES[outcome],
+            "hovertext": names,
+            "hoverinfo": "x+text+name",
+            "marker": {"color": colour},
+        }
+        for outcome, colour in _OUTCOME_COLOURS.items()
     ]
+    intervals = [end for row in rows for end in (*(row.hazard_ci or ()), np.nan)]
+    traces.append(
+        _line(
+            intervals,
+            np.repeat(places, 3).tolist(),
+            "hazards: 95% interval",
+            "#11161f",
+            mode="lines",
+            line={"width": 1.5},
+        )
+        | {"hoverinfo": "skip"}
+    )
+    # A python: attack's whole name would leave no room for the bars.
+    short = [chart_text(row.attack if len(row.attack) <= 18 else f"…{row.attack[-16:]}") for row in rows]
+    ticks = [f"<b>{name}</b>" if name == CLEAN else name for name in short]
+    shares = [
+        {"text": percent(row.hazard or 0), "x": 100, "y": place, "xanchor": "left", "showarrow": False}
+        for place, row in enumerate(rows)
+    ]
+    heading = {
+        "text": "<b>Hazards</b>",
+        "x": 1,
+        "xref": "paper",
+        "y": -0.9,
+        "xanchor": "right",
+        "showarrow": False,
+    }
     return chart(
         traces,
-        height=320,
+        height=170 + 22 * len(rows),
         barmode="stack",
-        xaxis={"type": "category", "tickangle": -45, "tickvals": labels, "ticktext": ticks},
-        yaxis=_percent_axis("Objects lost"),
+        annotations=[*shares, heading],
+        legend={"traceorder": "normal"},
+        xaxis={"range": [0, 118], "tickvals": list(range(0, 101, 25)), "ticksuffix": "%", "tickangle": 0},
+        yaxis={"tickvals": places, "ticktext": ticks, "range": [len(rows) - 0.5, -1.4], "showgrid": False},
     )
 
 
@@ -148,7 +208,8 @@ def margins(row: Row) -> Markup | None:
         "tickformat": ".0%",
         "range": [0, 1.01 * sigmas[-1]],
     }
-    return chart(traces, height=320, xaxis=xaxis, yaxis=_percent_axis("Objects lost"))
+    title = "Objects made hazards" if row.attack.startswith("hazard:") else "Objects lost"
+    return chart(traces, height=320, xaxis=xaxis, yaxis=_percent_axis(title))
 
 
 def size_histogram(results: AuditResults, class_name: str) -> Markup:

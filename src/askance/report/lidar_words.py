@@ -1,7 +1,22 @@
-"""A LiDAR audit's findings, in sentences."""
+"""Words for a LiDAR audit's attacks, and sentences on the sizes over which a detector holds."""
 
+from askance.gates.verdict import MIN_SAMPLES
 from askance.lidar.auditing.recall_by_size import ENOUGH_FOUND
 from askance.lidar.auditing.results import CLEAN, AuditResults, Edge, Finding, Row
+from askance.lidar.harm.hazards import Outcome
+
+OUTCOMES = {
+    Outcome.FOUND: "found",
+    Outcome.MIS_SIZED: "harmlessly mis-sized",
+    Outcome.REVERSED: "reversed",
+    Outcome.WRONG_CLASS: "wrong class",
+    Outcome.TOO_FAR: "reported too far",
+    Outcome.VANISHED: "vanished",
+}
+ALL_AXES = ("length", "width", "height")
+_ADJECTIVES = {"length": ("shorter", "longer"), "width": ("narrower", "wider"), "height": ("lower", "taller")}
+#: Hazards hold at a size while they are at most this many points above the clean figure.
+HOLDING_POINTS = 5
 
 
 def signed_percent(sigma: float) -> str:
@@ -9,67 +24,128 @@ def signed_percent(sigma: float) -> str:
     return f"{rounded:+d}%".replace("-", "−") if rounded else "0%"
 
 
-def rows_by_sigma(results: AuditResults, model: str, class_name: str) -> dict[float, Row]:
-    """The clean row and the blind attacks on all axes alike, by ascending σ."""
-    rows = reversed(results.select(model, class_name))
-    return dict(sorted({row.sigma: row for row in rows if row.sigma is not None}.items()))
+def percent(rate: float) -> str:
+    """A rate that is never rounded to 0% or 100%, which would read as "none" or "all"."""
+    return f"{min(max(rate, 0.1), 99.9):.1f}%" if 0 < rate < 1 or 99 < rate < 100 else f"{rate:.0f}%"
 
 
-def _reach(edge: Edge | None, direction: str) -> str:
-    percent = round(100 * abs(edge.sigma)) if edge else 0
-    return f"{percent}% {direction}" if percent else "their real size"
-
-
-def _holding(finding: Finding, results: AuditResults) -> str | None:
-    """The sentence on the range of sizes over which recall holds. None without blind attacks."""
-    down, up = finding.holds_down_to, finding.holds_up_to
-    edges = [edge for edge in (down, up) if edge is not None]
-    kept = f"{finding.class_name} recall" if results.labelled else f"own {finding.class_name} boxes"
-    subject = f"{finding.model} keeps {results.thresholds.holding_percent:g}% of its {kept}"
-    if not edges:
+def blind_change(row: Row) -> tuple[tuple[str, ...], float] | None:
+    """The sides that a blind attack scales, and by what σ. None unless it scales each of them alike."""
+    kind, _, amounts = row.attack.partition(":")
+    if kind != "blind":
         return None
-    if all(edge.sigma == 0 for edge in edges):
-        tested = " and ".join(signed_percent(edge.fails_at or 0) for edge in edges)
-        return f"{subject} at none of the changed sizes tested; it fails already at {tested}."
-    low, high = _reach(down, "smaller"), _reach(up, "larger")
-    if all(edge.fails_at is None for edge in edges):
-        return f"{subject} at every size tested, for objects from {low} to {high}."
-    untested = "" if down and up else f"; {'larger' if down else 'smaller'} sizes were not tested"
-    return f"{subject} for objects from {low} to {high}{untested}."
+    sigmas = [float(amount) for amount in amounts.split(",")]
+    changed = {axis: sigma for axis, sigma in zip(ALL_AXES, sigmas * 3, strict=False) if sigma}
+    return (tuple(changed), max(changed.values())) if len(set(changed.values())) == 1 else None
 
 
-def sentence(results: AuditResults, finding: Finding) -> str:
-    """For one model and class: the sizes over which it holds, and its worst attack of any other kind."""
+def size_sweeps(
+    results: AuditResults, model: str, class_name: str
+) -> dict[tuple[str, ...], dict[float, Row]]:
+    """By the sides that they scale, the blind attacks and the clean row in ascending σ."""
+    clean, *attacked = results.select(model, class_name)
+    sweeps: dict[tuple[str, ...], dict[float, Row]] = {}
+    for row in attacked:
+        if change := blind_change(row):
+            sweeps.setdefault(change[0], {0.0: clean})[change[1]] = row
+    return {axes: dict(sorted(sweeps[axes].items())) for axes in sorted(sweeps, key=len, reverse=True)}
+
+
+def _resized(sigma: float, axes: tuple[str, ...] = ALL_AXES) -> str:
+    adjectives = [("smaller", "larger")] if axes == ALL_AXES else [_ADJECTIVES[axis] for axis in axes]
+    amount = f"{round(100 * abs(sigma), 1):g}%"
+    return f"{amount} {' and '.join(pair[sigma > 0] for pair in adjectives)}" if sigma else "their real size"
+
+
+def condition(row: Row) -> str:
+    """Such as "on clean scans", "when objects are 20% longer" or "under fog:100"."""
+    if row.attack == CLEAN:
+        return "on clean scans"
+    if change := blind_change(row):
+        return f"when objects are {_resized(change[1], change[0])}"
+    if sigma := row.mean_abs_sigma_attacked:
+        return (
+            f"under {row.attack} (which resized the objects it attacked by {percent(100 * sigma)} on average)"
+        )
+    return f"under {row.attack}"
+
+
+def zone(results: AuditResults) -> str:
+    zone_m = results.thresholds.zone_m
+    if isinstance(zone_m, tuple):
+        return "in the zone (x {:g} to {:g} m, y {:g} to {:g} m)".format(*zone_m)
+    return f"within {zone_m:g} m"
+
+
+def _span(low: float, high: float, tested: list[float]) -> str:
+    """The sizes from σ `low` to `high`, and whether either end is only where the `tested` σ end."""
+    if low == high:
+        return "only at their real size"
+    ends = {"smaller": low <= min(tested), "larger": high >= max(tested)}
+    open_ends = [side for side, at_edge in ends.items() if at_edge]
+    span = f"from {_resized(round(low, 2))} to {_resized(round(high, 2))}"
+    if len(open_ends) == 2:
+        return f"{span} (both ends are only the edge of what was tested)"
+    return (
+        f"{span} (only the edge of what was tested: nothing {open_ends[0]} was tried)" if open_ends else span
+    )
+
+
+def hazard_range(results: AuditResults, model: str, class_name: str) -> str | None:
+    """The sentence on the tested sizes over which hazards stay near the clean figure."""
+    rows = size_sweeps(results, model, class_name).get(ALL_AXES)
+    if not rows or (rows[0].objects_judged or 0) < MIN_SAMPLES:
+        return None
+    hazards = {sigma: row.hazard or 0 for sigma, row in rows.items()}
+    failing = [sigma for sigma, hazard in hazards.items() if hazard > hazards[0] + HOLDING_POINTS]
+    below = max((sigma for sigma in failing if sigma < 0), default=-float("inf"))
+    above = min((sigma for sigma in failing if sigma > 0), default=float("inf"))
+    held = [sigma for sigma in hazards if below < sigma < above]
+    beyond = " and ".join(f"{percent(hazards[s])} at {_resized(s)}" for s in (below, above) if s in hazards)
+    kind = f"{class_name} hazards" if results.labelled else f"hazards among its own {class_name} boxes"
+    if len(held) == 1:
+        clean = f"{percent(hazards[0])} at their real size, and already " if results.labelled else "already "
+        return f"For {model}, {kind} are {clean}{beyond}."
+    span = _span(held[0], held[-1], list(hazards))
+    holding = f"For {model}, {kind} are at most {percent(max(map(hazards.__getitem__, held)))} {span}"
+    return f"{holding}; they reach {beyond}." if beyond else f"{holding}."
+
+
+def _recall_range(results: AuditResults, finding: Finding, clean: Row) -> str | None:
+    def reach(edge: Edge | None) -> float:
+        return edge.sigma if edge else 0
+
+    low, high = reach(finding.holds_down_to), reach(finding.holds_up_to)
+    if low == high:
+        return None
+    floor = clean.found.mean() * results.thresholds.holding_percent
+    tested = list(size_sweeps(results, finding.model, finding.class_name)[ALL_AXES])
+    return f"at least {percent(floor)} {_span(low, high, tested)}"
+
+
+def recall_sentence(results: AuditResults, finding: Finding) -> str:
+    """The paper's measure for one model and class: when clean, at its worst, and where it holds."""
     model, class_name = finding.model, finding.class_name
     clean, *attacked = results.select(model, class_name)
     found = int(clean.found.sum())
     if found == 0:
-        return f"{model} finds none of the {class_name} objects, even unchanged."
+        iou = results.thresholds.iou[class_name]
+        return f"{model} finds none of the {class_name} objects at IoU {iou:g}, even unchanged."
     if found < ENOUGH_FOUND:
         counted = f"finds {found} of {clean.objects:,} {class_name} objects"
         counted = counted if results.labelled else f"draws {clean.objects} confident {class_name} boxes"
-        question = "at which sizes it holds" if only_sizes(results) else "how well it holds"
-        return f"{model} {counted}, too few to say {question}."
-    holding = _holding(finding, results)
-    rest = [row for row in attacked if not holding or row.mean_abs_sigma is None]
-    if holding and not rest:
-        return holding
-    subject = f"{holding} It" if holding else model
-    worst = min(rest, key=lambda row: row.recall or 0, default=None)
-    if not results.labelled:
-        own = f"its own {clean.objects:,} {class_name} boxes"
-        if worst is None:
-            return f"{model} was scored against {own}; no attack was run."
-        return f"{subject} keeps {worst.recall:.0f}% of {own} under {worst.attack}."
-    opening = f"{subject} finds {clean.recall:.0f}% of the {class_name} objects"
-    if worst is None:
-        return f"{opening}; no attack was run."
-    return f"{opening}, and {worst.recall:.0f}% under {worst.attack}."
-
-
-def only_sizes(results: AuditResults) -> bool:
-    """Whether every attack changed the sizes of objects."""
-    return all(row.mean_abs_sigma is not None for row in results.rows)
+        return f"{model} {counted}, too few to say how well it holds."
+    own = f"its own {clean.objects:,} {class_name} boxes"
+    opening = f"{model} finds {percent(clean.recall or 0)} of the {class_name} objects"
+    if not attacked:
+        return f"{opening if results.labelled else f'{model} was scored against {own}'}; no attack was run."
+    worst = min(attacked, key=lambda row: row.recall or 0)
+    left = percent(worst.recall or 0)
+    opening = f"{opening}, and {left}" if results.labelled else f"{model} keeps {left} of {own}"
+    sentence = f"At IoU {results.thresholds.iou[class_name]:g}, {opening} {condition(worst)}."
+    if holding := _recall_range(results, finding, clean):
+        return f"{sentence} It {'finds' if results.labelled else 'keeps'} {holding}."
+    return sentence
 
 
 def any_sizes(results: AuditResults) -> bool:
@@ -77,27 +153,8 @@ def any_sizes(results: AuditResults) -> bool:
     return any(row.mean_abs_sigma is not None for row in results.rows if row.attack != CLEAN)
 
 
-def tiles(results: AuditResults, class_name: str) -> dict[str, list[Row]]:
-    """The headline figures by caption: clean, the usual size attacks, and the worst three of other kinds."""
-    figure = "recall" if results.labelled else "boxes kept"
-    captions = {
-        CLEAN: "at the real sizes" if only_sizes(results) else "when clean",
-        "blind:-0.2": "when 20% smaller",
-        "blind:0.2": "when 20% larger",
-        "model:0.2": "under a search within 20%",
-    }
-    others = [row for row in results.select(class_name=class_name) if row.mean_abs_sigma is None]
-    worst = dict.fromkeys(row.attack for row in sorted(others, key=lambda row: row.recall or 0))
-    captions |= {attack: f"under {attack}" for attack in list(worst)[:3]}
-    return {
-        f"{class_name} {figure} {caption}": rows
-        for attack, caption in captions.items()
-        if (rows := results.select(class_name=class_name, attack=attack)) and rows[0].recall is not None
-    }
-
-
 def sentences(results: AuditResults) -> list[str]:
-    """One for each model and class, the first class first."""
+    """The recall of each model and class, the first class first."""
     order = list(results.sizes)
     findings = sorted(results.findings, key=lambda finding: order.index(finding.class_name))
-    return [sentence(results, finding) for finding in findings]
+    return [recall_sentence(results, finding) for finding in findings]

@@ -1,0 +1,119 @@
+"""What to do after a LiDAR audit. Each command is made from the one that repeats the audit."""
+
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+
+from askance.gates.verdict import MIN_SAMPLES
+from askance.lidar.auditing.results import CLEAN, AuditResults, Row
+from askance.lidar.auditing.worst_cases import Case
+from askance.report.first_screen import Step
+
+_READING = (
+    "--topic",
+    "--sweeps",
+    "--intensity-max",
+    "--labels",
+    "--transform",
+    "--class-map",
+    "--tf-frame",
+    "--origin",
+)
+_VIEWING = (*_READING, "--split", "--classes", "--protocol", "--scaling", "--seed", "--min-score", "--device")
+_GATES = ("--require", "--fail-under", "--baseline")
+
+
+def _command(
+    results: AuditResults, verb: str, *added: str, keep: Collection[str] = (), drop: Collection[str] = ()
+) -> str | None:
+    """The audit's command with `verb` and `added` words, and the options in `keep` or not in `drop`."""
+    words = shlex.split(results.provenance.command or "")
+    if words[:3] != ["askance", "lidar", "audit"]:
+        return None
+    kept, wanted = [], False
+    for word in words[3:]:
+        if word.startswith("--"):
+            flag = word.partition("=")[0]
+            wanted = flag in keep if keep else flag not in (*drop, "--out")
+        kept += [word] if wanted else []
+    return shlex.join(["askance", "lidar", verb, results.provenance.data.root, *kept, *added])
+
+
+def _plain_spec(results: AuditResults, model: str) -> str | None:
+    """The --model that loads this model. None for prediction files, a Python object or a repaired model."""
+    record = next(record for record in results.provenance.models if record.name == model)
+    return None if record.repaired else record.spec
+
+
+def view_command(results: AuditResults, case: Case) -> str | None:
+    """The command that shows a worst case in 3D."""
+    spec, attack = _plain_spec(results, case.model), [] if case.attack == CLEAN else ["--attack", case.attack]
+    return spec and _command(
+        results, "view", "--model", spec, *attack, "--frame", case.frame_id, keep=_VIEWING
+    )
+
+
+def _size_remedy(results: AuditResults, row: Row) -> Step:
+    spec = _plain_spec(results, row.model)
+    if spec and not any(record.repaired for record in results.provenance.models):
+        added = "--model", spec, "--attack", row.attack, "--repair", "--out", "repaired"
+        return Step(
+            f"See how much of the harm under {row.attack} a repair removes, without retraining.",
+            _command(results, "audit", *added, drop=("--model", "--attack", *_GATES)),
+        )
+    return Step(
+        f"Retrain {row.model} on labelled data in which every size is equally common.",
+        _command(results, "harden", "--out", "hardened", keep=_READING) if results.labelled else None,
+    )
+
+
+def _gating(results: AuditResults) -> Step:
+    if results.verdict.passed is False:
+        return Step(
+            "Do not release on this audit. Once the cause is fixed, run its gates again.",
+            results.provenance.command,
+        )
+    if not results.labelled:
+        return Step("Audit labelled data too: objects that the detector never finds cannot show here.")
+    if results.verdict.passed:
+        return Step("Keep this results.json as the --baseline of the next release.")
+    # A baseline brings its own attacks, but never runs a user's code.
+    own_code = any(row.attack.startswith("python:") for row in results.rows)
+    added = "--baseline", "baseline.json", "--out", "next"
+    return Step(
+        "Gate the next release: copy this results.json to baseline.json, and audit the new model against it.",
+        _command(results, "audit", *added, drop=() if own_code else ("--attack",)),
+    )
+
+
+def _remedies(results: AuditResults, worst: Sequence[Row], cases: Sequence[Case]) -> Iterator[Step]:
+    clean = results.select(attack=CLEAN)
+    finding_any = {row.model for row in clean if row.found.any()}
+    if blind := [row.model for row in clean if row.model not in finding_any]:
+        yield Step(
+            f"{blind[0]} finds nothing: check its class names, intensity range and frame of reference. "
+            "Without --no-check, the audit names the likely cause.",
+            _command(results, "audit", "--out", "checked", drop=("--no-check", *_GATES)),
+        )
+        return
+    if max(row.objects_judged or 0 for row in clean) < MIN_SAMPLES:
+        whole = _command(results, "audit", "--out", "more", drop=("--limit", "--every", "--sample"))
+        was_cut = whole != _command(results, "audit", "--out", "more")
+        yield Step("Audit more frames: these hold too few objects to judge.", whole if was_cut else None)
+        return
+    if resized := [row for row in worst if row.mean_abs_sigma]:
+        yield _size_remedy(results, resized[0])
+    for case in cases[:1]:
+        yield Step(f"Look at the worst case, in frame {case.frame_id}.", view_command(results, case))
+
+
+def next_steps(results: AuditResults, worst: Sequence[Row], cases: Sequence[Case]) -> list[Step]:
+    """Given the rows of the worst findings, and the worst cases."""
+    if (results.provenance.command or "").startswith("askance demo"):
+        return [
+            Step(
+                "Audit your own detector on your own data.",
+                "askance lidar audit DATA --model MODEL --out audit",
+            )
+        ]
+    remedies = list(_remedies(results, worst, cases))
+    return [_gating(results), *remedies] if results.verdict.passed is False else [*remedies, _gating(results)]
