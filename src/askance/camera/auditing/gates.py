@@ -51,7 +51,11 @@ def _check(requirement: Requirement, results: AuditResults, budget: float) -> Re
     reasons = requirement.check(
         [Measurement(name, getattr(row, key), *_samples(figure, row, results)) for name, row in named.items()]
     )
-    if figure in _NEED_THE_BUDGET and not reasons.failures and (met := results.thresholds.false_alarms) > budget:
+    if (
+        figure in _NEED_THE_BUDGET
+        and not reasons.failures
+        and (met := results.thresholds.false_alarms) > budget
+    ):
         failure = (
             f"{attack}: too few clean frames to judge {key} at {budget:g}% false alarms (they support "
             f"{met:.1f}%); add frames, or use --calibrate-on or a larger --false-alarms"
