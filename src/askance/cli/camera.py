@@ -37,6 +37,7 @@ class Attacking(opt.Monitoring):
     steps: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The most gradient steps for an image.")
     ] = None
+    no_check: opt.NoCheck = False
 
 
 @app.command()

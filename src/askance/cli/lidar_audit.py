@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from askance.cli import lidar_options as opt
+from askance.cli.attack_options import AttackOptions
 from askance.cli.config import command_line
 from askance.cli.gates import Require, exit_by_verdict, print_results
 from askance.cli.option_groups import grouped
-from askance.cli.options import Json, OutFolder, Running, listed
+from askance.cli.options import Json, OutFolder, Running
 from askance.cli.printing import quiet_stdout
 from askance.errors import InputError
 
@@ -57,7 +58,7 @@ def audit(
     ] = None,
     name: Annotated[str, typer.Option(help="What to call the detector behind --predictions.")] = "detector",
     repair: opt.Repair = False,
-    options: opt.AttackOptions,
+    options: AttackOptions,
     fail_under: Annotated[
         list[str] | None,
         typer.Option(metavar="A=RECALL", help="Exit 1 if a recall is lower, as in blind:0.2=50."),
@@ -66,21 +67,22 @@ def audit(
     baseline: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", resolve_path=True, help="Exit 1 on a significant drop from this results.json."
+            metavar="FILE", resolve_path=True, help="Exit 1 if hazards, phantoms, headings, recall or AP are significantly worse than in this "
+ "results.json."
         ),
     ] = None,
     scans: opt.Scans,
     runtime: opt.Runtime,
     running: Running,
     no_check: Annotated[
-        bool, typer.Option("--no-check", help="Audit even a detector that finds nothing.")
+        bool, typer.Option("--no-check", help="Audit even labels that do not fit their scans, or a detector that finds nothing.")
     ] = False,
     json: Json = False,
 ) -> None:
-    """Find the object sizes, or other changes, at which detectors fail, and write a report."""
+    """Find the changes under which detectors put the vehicle in danger; write a report and a verdict."""
     from askance import lidar
     from askance.execution.options import RunArguments, run_context
-    from askance.lidar.auditing.gates import Gates
+    from askance.lidar.auditing.gates import RecallFloor
     from askance.lidar.auditing.results import CLEAN
     from askance.lidar.detectors.loading import weight_files
     from askance.report.lidar import audit_folder, write_audit
@@ -89,12 +91,12 @@ def audit(
         raise InputError("name a detector with --model, or its prediction files with --predictions")
     if predictions and (model or attack or repair):
         raise InputError("--predictions goes without --model, --attack and --repair")
+    gates = [*(RecallFloor.parse(text).text for text in fail_under or []), *(require or [])]
+    settings = options.arguments | {"require": gates, "baseline": baseline, "check": not no_check}
     dataset = scans.open()
     sets = _prediction_sets(predictions or [])
     with quiet_stdout():
         detectors = [runtime.load(text) for text in model or []]
-        # After the detectors, since a user's module may register attacks when it is imported.
-        gates = Gates.parse(fail_under or [], baseline, dataset, require or [])
         inputs = [
             dataset.root,
             *filter(None, [baseline]),
@@ -105,25 +107,15 @@ def audit(
         # Started here, so that an interruption while the report is written also says how to resume.
         with run_context(cast(RunArguments, running.arguments)), audit_folder(out, inputs) as folder:
             if sets:
-                result = lidar.audit_predictions(
-                    dataset,
-                    sets,
-                    name=name,
-                    classes=listed(options.classes),
-                    min_score=options.min_score,
-                    seed=options.seed,
-                    progress=True,
-                )
+                # The attacked sets state these two.
+                settings = {key: settings[key] for key in settings.keys() - {"protocol", "scaling"}}
+                result = lidar.audit_predictions(dataset, sets, name=name, progress=True, **settings)
             else:
-                attacks = gates.attacks_to_run(attack, options.protocol, options.scaling, options.min_score)
-                settings = options.arguments | running.arguments
-                result = lidar.audit(
-                    dataset, detectors, attacks, repair=repair, check=not no_check, **settings
-                )
+                settings |= running.arguments
+                result = lidar.audit(dataset, detectors, attack or None, repair=repair, **settings)
             if result.results.provenance.command is None:
                 # As when the model's module registers an attack: this very command still repeats the audit.
                 result = result.with_command(command_line(running.context))
-            result = result.with_verdict(gates.judge(result, listed(options.classes)))
             write_audit(result, folder)
     print_audit(result.results, out, json)
     exit_by_verdict(result.results.verdict)

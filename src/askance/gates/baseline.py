@@ -1,87 +1,79 @@
-"""Whether a rate has dropped significantly since an earlier audit of the same objects."""
+"""Whether any figure is significantly worse than in an earlier audit of the same objects and frames.
+
+If two models are equally good, it is a coin's toss which of them did better in each drive. The test flips
+those coins many times, and asks how often the strongest of all the changes is as strong as the one seen
+(Westfall and Young's max-T). That holds for few drives of very unequal size, and for figures that move
+together, where a t test with Holm's correction does not.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
-from askance.arrays import Floats, Ints, Mask
-from askance.gates.verdict import MIN_SAMPLES
+from askance.arrays import Array, Floats, Ints
 
-#: The chance that a model which is no worse fails the baseline gate, over all its rows together.
-FALSE_FAILURE_RATE = 0.05
+#: The chance that the test fails a model which is no worse, over all figures together. The rest of the
+#: gate's 5% is left for `is_collapse`, and for what else its caller checks.
+FALSE_FAILURE_RATE = 0.04
+#: With fewer units, even a change for the worse in all of them is not significant.
+LEAST_UNITS = math.ceil(-math.log2(FALSE_FAILURE_RATE))
+_FLIPS, _FLIPS_AT_ONCE = 20_000, 1000
+# A unit counts for at most this many standard deviations, so that one long drive cannot drown the others.
+_MOST_PER_UNIT = 2.0
+# Added to the statistic of a primary figure, so that adding attacks costs the clean figures little power.
+_HEAD_START = 0.75
+_COLLAPSED_SHARE, _COLLAPSED_COUNT = 2 / 3, 4
 
 
-class PairedOutcomes(NamedTuple):
-    """One row's outcome for each object, in the baseline and now. True is the good outcome."""
+class Paired(NamedTuple):
+    """One figure's value for each object or frame, in the baseline and now. Higher is worse."""
 
-    #: The row and its figure, as messages name them.
-    name: str
-    before: Mask
-    now: Mask
-    #: Each object's drive or track. Objects that share one are not independent.
+    before: Array
+    now: Array
+    #: Each one's drive or track, by a number that means the same in every figure.
     units: Ints
+    primary: bool = False
 
     @property
     def changes(self) -> Floats:
         return np.asarray(self.now.astype(float) - self.before)
 
-    def __str__(self) -> str:
-        return f"{self.name} fell from {100 * self.before.mean():.1f} to {100 * self.now.mean():.1f}"
+
+def _unit_scores(figure: Paired, units: Ints) -> Floats:
+    """For each of `units`, McNemar's z of its changes. They are scaled so that their sum is a z too."""
+    places, changes = np.searchsorted(units, figure.units), figure.changes
+    net, total = (np.bincount(places, values, len(units)) for values in (changes, np.abs(changes)))
+    scores = (net / np.sqrt(total.clip(min=1))).clip(-_MOST_PER_UNIT, _MOST_PER_UNIT)
+    return np.asarray(scores / (np.linalg.norm(scores) or 1))
 
 
-def _p_of_drop(changes: Floats, units: Ints) -> float:
-    """One-sided p of a mean change below 0, by a t test whose variance is taken between units."""
-    if changes.mean() >= 0:
-        return 1.0
-    _, numbers = np.unique(units, return_inverse=True)
-    # With one drive or track there is no variance between them, so each object counts as independent.
-    numbers = numbers if numbers.any() else np.arange(len(changes))
-    residuals = np.bincount(numbers, changes - changes.mean())
-    count = len(residuals)
-    error = math.sqrt((residuals**2).sum() * count / max(count - 1, 1)) / len(changes)
-    # The standard error is at least 1/n, so that drives which happen to agree exactly do not give p = 0.
-    return float(scipy.special.stdtr(max(count - 1, 1), changes.mean() / max(error, 1 / len(changes))))
+def p_values(figures: Sequence[Paired]) -> Floats:
+    """For each figure, the one-sided p of its change for the worse, adjusted for all the others."""
+    units = np.unique(np.concatenate([figure.units for figure in figures]))
+    scores = np.array([_unit_scores(figure, units) for figure in figures], np.float32)
+    head_starts = np.array([_HEAD_START * figure.primary for figure in figures], np.float32)
+    moved, rng, strongest = scores[:, scores.any(axis=0)].T, np.random.default_rng(0), []
+    for _ in range(_FLIPS // _FLIPS_AT_ONCE):
+        signs = rng.choice(np.array([-1, 1], np.float32), (_FLIPS_AT_ONCE, len(moved)))
+        strongest.append((signs @ moved + head_starts).max(axis=1))
+    # The margin counts a tie as a tie, whatever the rounding.
+    weaker = np.searchsorted(np.sort(np.concatenate(strongest)), scores.sum(axis=1) + head_starts - 1e-4)
+    is_worse = [figure.changes.sum() > 0 for figure in figures]
+    return np.where(is_worse, (_FLIPS - weaker + 1) / (_FLIPS + 1), 1.0)
 
 
-def _significant_drops(rows: Sequence[PairedOutcomes]) -> dict[str, str]:
-    """By row name, a sentence for each significant drop. Holm's procedure allows for the number of rows."""
-    p_values = [_p_of_drop(row.changes, row.units) for row in rows]
-    found = {}
-    for rank, index in enumerate(np.argsort(p_values, kind="stable")):
-        if p_values[index] > FALSE_FAILURE_RATE / (len(rows) - rank):
-            break
-        found[rows[index].name] = f"{rows[index]} (p = {p_values[index]:.1g})"
-    return found
+def is_collapse(figure: Paired) -> bool:
+    """Whether a count of rare harms, such as hazards, rose too far to let pass, on however few drives."""
+    most = np.maximum(figure.before, figure.now).clip(min=1).sum()
+    return bool(figure.changes.sum() >= max(_COLLAPSED_SHARE * most, _COLLAPSED_COUNT))
 
 
-def _can_show_a_drop(row: PairedOutcomes, row_count: int) -> bool:
-    """Whether losing every object of `row` would be significant, as one of `row_count` rows."""
-    p_of_losing_all = _p_of_drop(-row.before.astype(float), row.units)
-    return len(row.before) >= MIN_SAMPLES and p_of_losing_all <= FALSE_FAILURE_RATE / row_count
-
-
-def drops(models: Mapping[str, Mapping[str, Sequence[PairedOutcomes]]]) -> list[str]:
-    """The reasons to fail the baseline gate, given the rows of each class of each model.
-
-    A class with too few objects or drives would pass the test whatever it lost. Any drop in such a class
-    therefore fails, and so does a model that has only such classes.
-    """
-    rows = [row for classes in models.values() for class_rows in classes.values() for row in class_rows]
-    failures = _significant_drops(rows)
-    for model, classes in models.items():
-        underpowered = [
-            class_rows
-            for class_rows in classes.values()
-            if not any(_can_show_a_drop(row, len(rows)) for row in class_rows)
-        ]
-        for row in (row for class_rows in underpowered for row in class_rows if row.changes.sum() < 0):
-            failures.setdefault(row.name, f"{row}, on too few objects or drives to put that down to chance")
-        if len(underpowered) == len(classes):
-            failures[model] = (
-                f"{model}: too few objects or drives to judge. Even losing every object that the baseline "
-                "found would not be significant; add frames from more drives"
-            )
-    return list(failures.values())
+def cut_up(units: Ints, least: int) -> Ints:
+    """`units`, numbered anew and each cut into equal runs, so that there are `least` if there can be."""
+    _, numbers, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    places = np.empty(len(units), int)
+    places[np.argsort(numbers, kind="stable")] = np.arange(len(units)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    parts = next((n for n in range(1, least) if sizes.clip(max=n).sum() >= least), least)
+    return np.asarray(numbers * parts + places * parts // sizes[numbers])

@@ -2,8 +2,8 @@ from .attacking import attack as attack
 from .attacking import attack_scene as attack_scene
 from .attacks import ATTACKS as ATTACKS
 from .auditing.audit import audit as audit
+from .auditing.baseline import regressions as regressions
 from .auditing.gates import RecallFloor as RecallFloor
-from .auditing.gates import regressions as regressions
 from .auditing.offline import audit_predictions as audit_predictions
 from .auditing.results import AuditResults as AuditResults
 from .auditing.summary import Audit as Audit

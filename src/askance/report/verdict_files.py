@@ -56,7 +56,8 @@ def _table(table: Table) -> Iterator[str]:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(map(_markdown, cells))} |"
 
-    yield from ("", f"<details><summary>{table.title}</summary>", "", line(table.header))
+    yield from ("", f"### {_markdown(table.title)}", "", "<details><summary>Table</summary>", "")
+    yield line(table.header)
     yield "|---" * table.text_columns + "|--:" * (len(table.header) - table.text_columns) + "|"
     yield from map(line, table.rows[:_MAX_ROWS])
     if len(table.rows) > _MAX_ROWS:

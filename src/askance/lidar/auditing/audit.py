@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
 
 from askance.errors import InputError
 from askance.execution.options import RunArguments, run_context
 from askance.lidar.attacks import Rules, default_attacks, parse_attacks
+from askance.lidar.auditing.gates import Gates
+from askance.lidar.auditing.results import REPAIRED
 from askance.lidar.auditing.measuring import BatchMeasurer, measure_frames
 from askance.lidar.auditing.rerun_command import detector_flags, rerun_command
 from askance.lidar.auditing.setup_check import check_setup
@@ -48,6 +51,8 @@ def audit(
     min_score: float = MIN_SCORE,
     criteria: Criteria | None = None,
     repair: bool = False,
+    require: Iterable[str] = (),
+    baseline: Path | str | None = None,
     seed: int = 0,
     check: bool = True,
     **run: Unpack[RunArguments],
@@ -62,7 +67,9 @@ def audit(
         scaling: "grounded", "rescan" or "paper". By default, the protocol's.
         min_score: Predictions that score less do not count towards recall.
         criteria: The IoU that finds an object, and what counts as a hazard or a phantom.
-        repair: Audit each detector inside `RepairedDetector`.
+        repair: Audit each detector inside `RepairedDetector`, and then plain for comparison.
+        require: Gates, such as "Car/clean hazard<=10". `results.verdict` says whether they hold.
+        baseline: An earlier audit's `results.json`. It is a gate that nothing is significantly worse.
         check: Try a few frames first, and raise an error with the likely cause if almost nothing is found.
         run: `workers`, `ray`, `cache`, `resume` and `progress`; see `RunOptions`.
     """
@@ -71,10 +78,12 @@ def audit(
     if not (named := _by_name(detectors)):
         raise InputError("there is no detector to audit")
     dataset = with_needed_sweeps(dataset, *(detector.card for detector in named.values()))
-    parsed_attacks = parse_attacks(default_attacks(protocol) if attacks is None else attacks, protocol)
-    flags = detector_flags(named.values(), parsed_attacks, protocol, repair=repair, check=check)
-    if repair:
-        named = {name: RepairedDetector(detector) for name, detector in named.items()}
+    repaired = {name + REPAIRED: RepairedDetector(detector) for name, detector in named.items() if repair}
+    gates = Gates.parse(require, baseline, dataset, [*repaired, *named])
+    parsed_attacks = parse_attacks(gates.attacks_to_run(attacks, rules, classes), protocol)
+    usual_attacks = None if baseline else default_attacks(protocol)
+    flags = detector_flags(named.values(), parsed_attacks, usual_attacks, repair=repair, check=check)
+    named = {**repaired, **named}
     with run_context(run) as options, ExitStack() as cleanup:
         # 1. For each detector: its labels (its own boxes if the data has none), classes, and a quick check.
         ground_truth = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
@@ -88,7 +97,7 @@ def audit(
             measurer = BatchMeasurer(dataset, runner, parsed_attacks, replace(rules, classes=scored))
             if check and ground_truth:
                 check_setup(dataset, ground_truth, runner, measurer.rules)
-            record = model_record(runner.detector, f"{name} + repair" if repair else name)
+            record = model_record(runner.detector, name)
             jobs.append((measurer, record, labels))
 
         # 2. Scene -> perturbation -> detector -> per-object outcomes, for every frame and attack.
@@ -96,6 +105,6 @@ def audit(
             measure_frames(measurer, record, labels, options, cleanup) for measurer, record, labels in jobs
         ]
 
-        # 3. Outcomes -> figures. `Gates.judge` then gives the verdict, and `save_audit` writes the report.
-        command = rerun_command(dataset, rules, classes and outcomes[0].rules.classes, flags)
-        return summarise(dataset, outcomes, command, options.progress)
+        # 3. Outcomes -> figures -> verdict. `save_audit` then writes the report.
+        command = rerun_command(dataset, rules, classes and outcomes[0].rules.classes, gates.flags, flags)
+        return gates.judged(summarise(dataset, outcomes, command, options.progress), classes)

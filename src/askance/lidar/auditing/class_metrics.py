@@ -11,6 +11,7 @@ from askance.lidar.attacks import Attack
 from askance.lidar.attacks.blind import BlindAttack
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.model_aware import ModelAwareAttack
+from askance.lidar.auditing.comparisons import frame_precisions
 from askance.lidar.auditing.harm_metrics import standing_counts
 from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes
 from askance.lidar.auditing.resampling import ResamplingUnits
@@ -121,6 +122,7 @@ class ClassMetrics:
         second = model.second_clean_pass
         repeat = second.outcomes()[self.members] if is_clean and second else None
         change = self.resampling.mean(self.units, 100 * (found.astype(int) - self.clean["found"]))
+        frames = model.labels.frames[self.members]
         # The labels may say "Vehicle" where the benchmark says "Car".
         scored_as = (evaluation and find_class(self.class_name, evaluation.headlines)) or self.class_name
         return Row(
@@ -135,6 +137,7 @@ class ClassMetrics:
             by_range=self._by_range(found),
             margins=_margins(attack.attack, outcomes["margins"]),
             found_bits=encoded(np.packbits(found)),
+            precision_bytes=encoded(frame_precisions(attack, self.class_name, outcomes, frames)),
             **with_interval("recall", self.resampling.rate(self.units, found)),
             **with_interval("recall_change", change, -100, 100),
             **self._loss_figures(repeat if is_clean else outcomes),

@@ -1,6 +1,6 @@
 """The audit of a detector that ran elsewhere, from its prediction files on clean and attacked sets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +16,7 @@ from askance.io.documents import validated
 from askance.io.receipts import refuse_unfinished
 from askance.lidar.attacks import Attack, Rules, parse_attack
 from askance.lidar.auditing.frame_scoring import FrameScorer, standings
+from askance.lidar.auditing.gates import Gates
 from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes, ScanRecord
 from askance.lidar.auditing.rerun_command import Flags, rerun_command
 from askance.lidar.auditing.results import CLEAN
@@ -113,6 +114,8 @@ def audit_predictions(
     classes: Sequence[str] | None = None,
     min_score: float = MIN_SCORE,
     criteria: Criteria | None = None,
+    require: Iterable[str] = (),
+    baseline: Path | str | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> Audit:
@@ -125,6 +128,7 @@ def audit_predictions(
     """
     if CLEAN not in predictions:
         raise InputError(f"the predictions on the clean data are missing: add {CLEAN}=PATH")
+    gates = Gates.parse(require, baseline, dataset, [name])
     labels = LabelTable.of_labels(dataset, progress)
     sets: dict[str, _AttackedSet] = {}
     paths = {CLEAN: Path(predictions[CLEAN])}
@@ -176,5 +180,5 @@ def audit_predictions(
             ("--predictions", f"{sets[each].folder.absolute() if each in sets else CLEAN}={path.absolute()}")
             for each, path in paths.items()
         ]
-        command = rerun_command(dataset, rules, classes, [*flags, ("--name", name)])
-        return summarise(dataset, [outcomes], command, progress)
+        command = rerun_command(dataset, rules, classes, gates.flags, [*flags, ("--name", name)])
+        return gates.judged(summarise(dataset, [outcomes], command, progress), classes)

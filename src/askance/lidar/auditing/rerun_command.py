@@ -1,13 +1,15 @@
 """Builds the command that repeats an audit, for its provenance."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import fields
 
-from askance.lidar.attacks import Attack, Rules, default_attacks
+from askance.lidar.attacks import Attack, Rules
 from askance.lidar.attacks.parsing import registered_by_user
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.loading import LoadedDetector
 from askance.lidar.detectors.protocol import Detector
+from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
 
 #: Options with their values. None or False drops the option, and True gives it without a value.
@@ -15,9 +17,12 @@ Flags = list[tuple[str, object]]
 
 
 def detector_flags(
-    detectors: Collection[Detector], attacks: Sequence[Attack], protocol: str, *, repair: bool, check: bool
+    detectors: Collection[Detector], attacks: Sequence[Attack], usual_attacks: Sequence[str] | None, *, repair: bool, check: bool
 ) -> Flags | None:
-    """The options that name the detectors and attacks. None if only a Python program can ask for them."""
+    """The options that name the detectors and attacks. None if only a Python program can ask for them.
+
+    `usual_attacks` are those that the command would run without `--attack`, if that is known.
+    """
     loaded = [detector for detector in detectors if isinstance(detector, LoadedDetector)]
     runtimes = {(detector.device, detector.precision) for detector in loaded}
     names = [attack.name for attack in attacks]
@@ -29,14 +34,24 @@ def detector_flags(
         *(("--model", detector.spec) for detector in loaded),
         ("--device", device),
         ("--precision", precision != "float32" and precision),
-        *(("--attack", name) for name in names if names != default_attacks(protocol)),
+        *(("--attack", name) for name in names if names != usual_attacks),
         ("--repair", repair),
         ("--no-check", not check),
     ]
 
 
+def _criteria_flags(criteria: Criteria) -> Iterator[tuple[str, object]]:
+    """Each field that is not at its default. Its option has its name, less the unit."""
+    for field in fields(criteria):
+        if (value := getattr(criteria, field.name)) != field.default:
+            if isinstance(value, Mapping):
+                value = tuple(f"{name}={number}" for name, number in value.items())
+            text = ",".join(map(str, value)) if isinstance(value, tuple) else value
+            yield f"--{field.name.removesuffix('_m').replace('_', '-')}", text
+
+
 def rerun_command(
-    dataset: Dataset, rules: Rules, classes: Sequence[str] | None, flags: Flags | None
+    dataset: Dataset, rules: Rules, classes: Sequence[str] | None, gates: Flags, flags: Flags | None
 ) -> str | None:
     """The command, given the `flags` that say what was audited. None if there can be no such command."""
     if flags is None or not dataset.root.exists():
@@ -45,16 +60,14 @@ def rerun_command(
     flags = [
         *flags,
         ("--split", dataset.split or options.split),
-        ("--limit", options.limit),
-        ("--every", options.every > 1 and options.every),
-        ("--topic", options.topic),
-        ("--sweeps", options.sweeps),
-        ("--intensity-max", options.intensity_max),
+        *options.flags,
         ("--classes", classes and ",".join(classes)),
         ("--protocol", rules.protocol),
         ("--scaling", rules.scaling),
         ("--min-score", rules.min_score != MIN_SCORE and rules.min_score),
+        *_criteria_flags(rules.criteria),
         ("--seed", rules.seed),
+        *gates,
         ("--out", "out"),
     ]
     words = ["askance", "lidar", "audit", str(dataset.root)]

@@ -17,6 +17,8 @@ from askance.lidar.size_analysis import ClassSizes
 from askance.metrics.intervals import Estimate, Interval
 
 CLEAN = parsing.CLEAN
+#: What a repaired model's name ends in.
+REPAIRED = " + repair"
 
 
 def bounded(interval: Interval, lowest: float = -math.inf, highest: float = math.inf) -> Interval | None:
@@ -156,6 +158,16 @@ class Row(_Record):
     reversed_bits: str | None = None
     phantom_bytes: str | None = None
     faint_phantom_bytes: str | None = None
+    #: One byte an object: see `frame_precisions`.
+    precision_bytes: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}, {self.class_name}, {self.attack}"
+
+    @property
+    def precisions(self) -> Array | None:
+        return None if self.precision_bytes is None else _decoded(self.precision_bytes) / 255
 
     def _mask(self, bits: str) -> Mask:
         return np.unpackbits(_decoded(bits))[: self.objects].astype(bool)
@@ -178,7 +190,7 @@ class Row(_Record):
     @model_validator(mode="after")
     def _bits_give_the_recall(self) -> Self:
         found = self.found
-        complete = 0 < self.objects == len(found)
+        complete = 0 < self.objects == len(found) == len(found if self.precisions is None else self.precisions)
         if not complete or (self.recall is not None and not abs(100 * found.mean() - self.recall) < 0.1):
             raise ValueError("its objects, recall and found_bits do not agree")
         return self
@@ -194,6 +206,31 @@ class Row(_Record):
         ):
             raise ValueError("its objects, hazard and hazard_bits do not agree")
         return self
+
+
+class Difference(_Record):
+    """One figure of two models, over the objects or frames that count for both."""
+
+    value: float
+    other: float
+    #: `value` less `other`, with a paired interval.
+    difference: float
+    difference_ci: Interval | None
+    #: How many objects the model does better and worse on. For phantoms, how many fewer and more it draws.
+    won: int
+    lost: int
+
+
+class Comparison(_Record):
+    """A model against an `other`, on one class under one attack."""
+
+    model: str
+    other: str
+    class_name: str = Field(validation_alias="class", serialization_alias="class")
+    attack: str
+    #: `recall`, `phantoms_per_frame`, `faint_phantoms_per_frame` and, if any object counts, `hazard` and
+    #: `reversed`.
+    figures: dict[str, Difference]
 
 
 class Edge(_Record):
@@ -284,6 +321,7 @@ class AuditResults(_Record):
     ap_notes: list[str]
     notes: list[str]
     rows: list[Row]
+    comparisons: list[Comparison] = []
     findings: list[Finding]
     sizes: dict[str, ClassSizes]
     benchmarks: list[Benchmark]
@@ -317,6 +355,21 @@ class AuditResults(_Record):
     @property
     def labelled(self) -> bool:
         return self.provenance.data.reference == "labels"
+
+    @property
+    def plain_models(self) -> dict[str, str]:
+        """By the name of each repaired model, that of its plain self, if it was audited beside it."""
+        records = {model.name: model for model in self.provenance.models}
+        return {
+            name + REPAIRED: name
+            for name in records
+            if name + REPAIRED in records and records[name + REPAIRED].repaired
+        }
+
+    @property
+    def judged_models(self) -> list[str]:
+        """The models that gates judge: all but the `plain_models`, which are there for comparison."""
+        return [each.name for each in self.provenance.models if each.name not in self.plain_models.values()]
 
     @classmethod
     def load(cls, path: Path | str) -> "AuditResults":

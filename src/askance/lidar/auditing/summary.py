@@ -15,6 +15,7 @@ from askance.execution.hashing import fingerprint
 from askance.execution.progress import progress_bar
 from askance.gates.verdict import AuditVerdict
 from askance.lidar.auditing.class_metrics import ClassMetrics
+from askance.lidar.auditing.comparisons import compare_models
 from askance.lidar.auditing.harm_metrics import HarmMetrics
 from askance.lidar.auditing.object_table import ObjectTableWriter
 from askance.lidar.auditing.outcomes import ModelOutcomes
@@ -49,6 +50,8 @@ class Audit:
     units: dict[tuple[str, str], Array] = field(repr=False)
     #: Each frame's unit of resampling (its drive, stretch or itself), for paired tests of phantoms.
     frame_units: Array = field(repr=False)
+    #: By model and class, each object's distance from the sensor.
+    ranges_m: dict[tuple[str, str], Array] = field(repr=False)
     detector_seconds: float
     _folder: tempfile.TemporaryDirectory[str] = field(repr=False)
 
@@ -202,13 +205,16 @@ def summarise(
     folder = tempfile.TemporaryDirectory(prefix="askance-")
     units = [ResamplingUnits.of(dataset, model.labels, model.rules.seed) for model in models]
     scorer = dataset.scorer(units[0].by_frame) if dataset.labelled else None
-    summaries, cases, object_units = [], [], {}
+    summaries, cases, object_units, ranges_m = [], [], {}, {}
     with closing(ObjectTableWriter(Path(folder.name) / OBJECTS, dataset)) as table:
         for model, model_units in zip(models, units, strict=True):
             summaries.append(_summarise_model(dataset, model, model_units, scorer, table, progress))
             cases += worst_cases(model, models, dataset, summaries[-1].candidates)
             for name in model.rules.classes:
-                object_units[model.name, name] = model_units.of_objects[model.labels.objects.labels == name]
+                members = model.labels.objects.labels == name
+                object_units[model.name, name] = model_units.of_objects[members]
+                ranges_m[model.name, name] = model.attacks[CLEAN].outcomes()["range_m"][members]
     results = _results(dataset, models, summaries, units[0], command)
+    results = results.model_copy(update={"comparisons": list(compare_models(results, models, units[0]))})
     seconds = sum(model.detector_seconds for model in models)
-    return Audit(results, cases, object_units, units[0].by_frame.frame_units, seconds, folder)
+    return Audit(results, cases, object_units, units[0].by_frame.frame_units, ranges_m, seconds, folder)
