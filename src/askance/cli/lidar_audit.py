@@ -67,15 +67,21 @@ def audit(
     baseline: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", resolve_path=True, help="Exit 1 if hazards, phantoms, headings, recall or AP are significantly worse than in this "
- "results.json."
+            metavar="FILE",
+            resolve_path=True,
+            help="Exit 1 if hazards, phantoms, headings, recall or AP are significantly worse than in this "
+            "results.json.",
         ),
     ] = None,
     scans: opt.Scans,
     runtime: opt.Runtime,
     running: Running,
     no_check: Annotated[
-        bool, typer.Option("--no-check", help="Audit even labels that do not fit their scans, or a detector that finds nothing.")
+        bool,
+        typer.Option(
+            "--no-check",
+            help="Audit even labels that do not fit their scans, or a detector that finds nothing.",
+        ),
     ] = False,
     json: Json = False,
 ) -> None:

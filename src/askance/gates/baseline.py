@@ -74,6 +74,8 @@ def cut_up(units: Ints, least: int) -> Ints:
     """`units`, numbered anew and each cut into equal runs, so that there are `least` if there can be."""
     _, numbers, sizes = np.unique(units, return_inverse=True, return_counts=True)
     places = np.empty(len(units), int)
-    places[np.argsort(numbers, kind="stable")] = np.arange(len(units)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    places[np.argsort(numbers, kind="stable")] = np.arange(len(units)) - np.repeat(
+        sizes.cumsum() - sizes, sizes
+    )
     parts = next((n for n in range(1, least) if sizes.clip(max=n).sum() >= least), least)
     return np.asarray(numbers * parts + places * parts // sizes[numbers])

@@ -9,7 +9,6 @@ from askance.report.page import number
 from askance.report.verdict_files import Summary, Table, span
 from askance.text import counted
 
-
 _PAIRED = {"hazard": "Hazard", "recall": "Recall", "phantoms_per_frame": "Phantoms"}
 
 
@@ -45,10 +44,18 @@ def _cells(figure: str, paired: Difference | None) -> list[str]:
 
 
 def _comparisons(results: AuditResults) -> Iterator[Table]:
-    header = ["Class", "Attack", *(cell for name in _PAIRED.values() for cell in (name, "95% interval", "Won/lost"))]
+    header = [
+        "Class",
+        "Attack",
+        *(cell for name in _PAIRED.values() for cell in (name, "95% interval", "Won/lost")),
+    ]
     for (model, other), group in groupby(results.comparisons, lambda each: (each.model, each.other)):
         rows = [
-            [each.class_name, each.attack, *(cell for key in _PAIRED for cell in _cells(key, each.figures.get(key)))]
+            [
+                each.class_name,
+                each.attack,
+                *(cell for key in _PAIRED for cell in _cells(key, each.figures.get(key))),
+            ]
             for each in group
         ]
         yield Table(f"The change from {other} to {model}, in pairs", header, rows, text_columns=2)

@@ -10,9 +10,9 @@ from askance.errors import InputError
 from askance.execution.options import RunArguments, run_context
 from askance.lidar.attacks import Rules, default_attacks, parse_attacks
 from askance.lidar.auditing.gates import Gates
-from askance.lidar.auditing.results import REPAIRED
 from askance.lidar.auditing.measuring import BatchMeasurer, measure_frames
 from askance.lidar.auditing.rerun_command import detector_flags, rerun_command
+from askance.lidar.auditing.results import REPAIRED
 from askance.lidar.auditing.setup_check import check_setup
 from askance.lidar.auditing.summary import Audit, summarise
 from askance.lidar.datasets import Dataset

@@ -152,7 +152,8 @@ def _lost_classes(results: AuditResults, baseline: AuditResults, classes: Sequen
         f"{model} is no longer scored on {row.class_name}, as the baseline was"
         for model in results.judged_models
         for row in baseline.select(counterpart(model, baseline), attack=CLEAN)
-        if not results.select(model, row.class_name) and (classes is None or find_class(row.class_name, classes))
+        if not results.select(model, row.class_name)
+        and (classes is None or find_class(row.class_name, classes))
     ]
 
 
@@ -186,7 +187,9 @@ def compare_with_baseline(audit: Audit, baseline: AuditResults, classes: Sequenc
     results = audit.results
     check_comparable(baseline, (row.attack for row in results.rows), _rules_of(results))
     pairs, (units, frame_units, cut) = _row_pairs(results, baseline), _units(audit)
-    tests = [test for old, row in pairs for test in _tests(old, row, units[row.class_name], frame_units, audit)]
+    tests = [
+        test for old, row in pairs for test in _tests(old, row, units[row.class_name], frame_units, audit)
+    ]
     failures = _lost_classes(results, baseline, classes) + _worsened(tests, pairs)
     testable = {
         (row.model, row.class_name)
@@ -201,7 +204,9 @@ def compare_with_baseline(audit: Audit, baseline: AuditResults, classes: Sequenc
     ]
     names = ", ".join(dict.fromkeys(old.model for old, _ in pairs))
     notes = [f"Compared {counted(len(tests), 'figure')} in {counted(len(pairs), 'row')} with {names}."]
-    if few := dict.fromkeys(row.class_name for _, row in pairs if (row.model, row.class_name) not in testable):
+    if few := dict.fromkeys(
+        row.class_name for _, row in pairs if (row.model, row.class_name) not in testable
+    ):
         notes.append(f"{', '.join(few)}: too few objects or drives to test, so only a collapse would fail.")
     return Reasons(failures, [*notes, *_limits(results, baseline, cut)])
 

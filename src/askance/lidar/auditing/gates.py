@@ -23,6 +23,10 @@ _OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
 _OF_JUDGED_OBJECTS = ("hazard", "outcome_", "reversed")
 
 
+def _listed(texts: Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
 def _with_usual_spelling(requirement: Requirement) -> Requirement:
     """The requirement with its attack spelt as rows spell it: `blind:0.2` for `blind:+0.20`."""
     attack = requirement.attack
@@ -54,8 +58,8 @@ def _check(requirement: Requirement, results: AuditResults) -> Reasons:
     class_name = requirement.prefix and find_class(requirement.prefix, results.sizes)
     if requirement.prefix and not class_name:
         raise InputError(
-            f"the audit has no row for the gate on {requirement.prefix}; it scored {', '.join(results.sizes)} "
-            f"with {', '.join(model.name for model in results.provenance.models)}"
+            f"the audit has no row for the gate on {requirement.prefix}; it scored "
+            f"{', '.join(results.sizes)} with {', '.join(model.name for model in results.provenance.models)}"
         )
     models = [requirement.model] if requirement.model else results.judged_models
     rows = [row for model in models for row in results.select(model, class_name, requirement.attack)]
@@ -135,7 +139,7 @@ class Gates:
             )
         requirements = [
             _with_usual_spelling(Requirement.parse(text, figures_of(Row), models))
-            for text in ([require] if isinstance(require, str) else require)
+            for text in _listed(require)
         ]
         if not dataset.labelled:
             for requirement in requirements:
@@ -147,12 +151,16 @@ class Gates:
         """The options that set these gates."""
         return [*(("--require", each.text) for each in self.requirements), ("--baseline", self.baseline_path)]
 
-    def attacks_to_run(self, asked: Iterable[str] | None, rules: Rules, classes: Sequence[str] | None) -> list[str]:
+    def attacks_to_run(
+        self, asked: Iterable[str] | None, rules: Rules, classes: Sequence[str] | None
+    ) -> list[str]:
         """Those `asked` for, else the baseline's, else the default set; and whichever a requirement names.
 
         A baseline that could not be compared is refused here, before the work.
         """
-        usual = [row.attack for row in self.baseline.rows] if self.baseline else default_attacks(rules.protocol)
+        usual = (
+            [row.attack for row in self.baseline.rows] if self.baseline else default_attacks(rules.protocol)
+        )
         required = [requirement.attack for requirement in self.requirements]
         # A baseline is a data file, and so must never choose code to run.
         for text in usual:
@@ -161,7 +169,7 @@ class Gates:
                     f"the baseline's attack {text} is Python code, which is run only if you name it. "
                     "Give each attack to run with --attack"
                 )
-        texts = dict.fromkeys([*(usual if asked is None else asked), *required])
+        texts = [*_listed(usual if asked is None else asked), *required]
         names = list(dict.fromkeys(attack_name(text) for text in texts if text != CLEAN))
         if self.baseline is not None:
             check_comparable(self.baseline, names, replace(rules, classes=tuple(classes or ())))

@@ -17,7 +17,12 @@ Flags = list[tuple[str, object]]
 
 
 def detector_flags(
-    detectors: Collection[Detector], attacks: Sequence[Attack], usual_attacks: Sequence[str] | None, *, repair: bool, check: bool
+    detectors: Collection[Detector],
+    attacks: Sequence[Attack],
+    usual_attacks: Sequence[str] | None,
+    *,
+    repair: bool,
+    check: bool,
 ) -> Flags | None:
     """The options that name the detectors and attacks. None if only a Python program can ask for them.
 

@@ -190,7 +190,9 @@ class Row(_Record):
     @model_validator(mode="after")
     def _bits_give_the_recall(self) -> Self:
         found = self.found
-        complete = 0 < self.objects == len(found) == len(found if self.precisions is None else self.precisions)
+        complete = (
+            0 < self.objects == len(found) == len(found if self.precisions is None else self.precisions)
+        )
         if not complete or (self.recall is not None and not abs(100 * found.mean() - self.recall) < 0.1):
             raise ValueError("its objects, recall and found_bits do not agree")
         return self
