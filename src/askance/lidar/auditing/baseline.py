@@ -78,8 +78,6 @@ def counterpart(model: str, baseline: AuditResults) -> str:
 
 def _row_pairs(results: AuditResults, baseline: AuditResults) -> list[tuple[Row, Row]]:
     """The baseline's row and the audit's, for each that both have."""
-    if (frames := baseline.provenance.data.frames) != results.provenance.data.frames:
-        raise InputError(f"the baseline scored {counted(frames, 'frame')}; use the same frames")
     scored = {(found.model, found.class_name): found.objects_fingerprint for found in baseline.findings}
     pairs = []
     for finding in (finding for finding in results.findings if finding.model in results.judged_models):
@@ -88,6 +86,8 @@ def _row_pairs(results: AuditResults, baseline: AuditResults) -> list[tuple[Row,
             raise InputError(f"the baseline scored other {finding.class_name} objects; use the same frames")
         for row in results.select(finding.model, finding.class_name):
             pairs += [(old, row) for old in baseline.select(before, row.class_name, row.attack)]
+    if (frames := baseline.provenance.data.frames) != results.provenance.data.frames:
+        raise InputError(f"the baseline scored {counted(frames, 'frame')}; use the same frames")
     if not pairs:
         raise InputError(
             f"the baseline has no class in common with this audit; it has {', '.join(baseline.sizes)}"
@@ -131,20 +131,21 @@ def _tests(old: Row, row: Row, units: Ints, frame_units: Ints, audit: Audit) -> 
 
 
 def _worsened(tests: Sequence[_Test], pairs: Sequence[tuple[Row, Row]]) -> list[str]:
-    """A sentence for each figure that became worse, those on clean data first."""
-    found = {}
-    for test, p in zip(tests, p_values([test.paired for test in tests]), strict=True):
-        key = test.row.attack != CLEAN, test.row.name, test.figure
-        if test.words and p <= FALSE_FAILURE_RATE:
-            found[key] = f"{test.words} (p {f'= {p:.1g}' if p >= 0.001 else '< 0.001'})"
-        elif test.paired.primary and test.figure in _RARE_HARMS and is_collapse(test.paired):
-            found[key] = f"{test.words}, too far to put down to chance"
+    """A sentence for each row in which a figure became worse, the clean rows first."""
+    found: dict[str, dict[str, str]] = {
+        row.name: {} for _, row in sorted(pairs, key=lambda pair: pair[1].attack != CLEAN)
+    }
+    for (row, figure, paired, words), p in zip(tests, p_values([test.paired for test in tests]), strict=True):
+        if words and p <= FALSE_FAILURE_RATE:
+            found[row.name][figure] = f"{words} (p {f'= {p:.1g}' if p >= 0.001 else '< 0.001'})"
+        elif paired.primary and figure in _RARE_HARMS and is_collapse(paired):
+            found[row.name][figure] = f"{words} (a collapse)"
     # This is all that a version 1 file allows for AP, and it also sees scores that differ between frames.
     for old, row in pairs:
         if old.ap_ci and row.ap_ci and row.ap_ci[1] < old.ap_ci[0] and row.objects >= MIN_SAMPLES:
-            words = f"fell from {old.ap:.1f} to {row.ap:.1f}, and the two intervals do not overlap"
-            found.setdefault((row.attack != CLEAN, row.name, "ap"), words)
-    return [f"{key[1]}: {key[2]} {found[key]}" for key in sorted(found, key=lambda key: key[0])]
+            words = f"fell from {old.ap:.1f} to {row.ap:.1f} (the intervals do not overlap)"
+            found[row.name].setdefault("ap", words)
+    return [f"{name}: {'; '.join(map(' '.join, own.items()))}" for name, own in found.items() if own]
 
 
 def _lost_classes(results: AuditResults, baseline: AuditResults, classes: Sequence[str] | None) -> list[str]:
@@ -214,7 +215,7 @@ def compare_with_baseline(audit: Audit, baseline: AuditResults, classes: Sequenc
 def regressions(
     audit: Audit, baseline: AuditResults | Audit, classes: Sequence[str] | None = None
 ) -> list[str]:
-    """One sentence for each figure that is significantly worse than the baseline's: what `--baseline` tests.
+    """One sentence for each row that is significantly worse than the baseline's: what `--baseline` tests.
 
     A baseline of one model is compared with every model; otherwise models are paired by name. Too little data
     to judge is a failure too, and so is a class that the audit lacks, unless `classes` leaves it out.
