@@ -1,42 +1,63 @@
+import itertools
+
 import numpy as np
+import pytest
 
-from askance.gates.baseline import PairedOutcomes, drops
+from askance.gates.baseline import FALSE_FAILURE_RATE, Paired, cut_up, is_collapse, p_values
 
 
-def paired(name, before, now, units=None):
+def paired(before, now, units=None, primary=False):
     units = np.arange(len(before)) if units is None else np.array(units)
-    return PairedOutcomes(name, np.array(before, bool), np.array(now, bool), units)
+    return Paired(np.array(before), np.array(now), units, primary)
 
 
-CARS = paired("Car", [1] * 40, [1] * 40)
+@pytest.mark.parametrize(
+    ("worse", "better", "p"), [(5, 0, 1 / 32), (7, 1, 9 / 256), (3, 0, 1 / 8), (2, 3, 1)]
+)
+def test_one_figure_of_independent_objects_gets_the_exact_sign_test(worse, better, p):
+    figure = paired([0] * worse + [1] * better + [0] * 9, [1] * worse + [0] * better + [0] * 9)
+    assert p_values([figure]) == pytest.approx([p], abs=0.005)
 
 
-def test_three_objects_cannot_pass():
-    [failure] = drops({"model": {"Car": [paired("Car", [1] * 3, [1] * 3)]}})
-    assert "too few objects" in failure
+def test_one_car_in_thirty_frames_counts_once():
+    assert p_values([paired([0] * 40, [1] * 30 + [0] * 10, [0] * 30 + [*range(1, 11)])]) == pytest.approx(
+        [0.5], abs=0.01
+    )
 
 
-def test_two_drives_that_could_not_show_a_total_loss_cannot_pass():
-    before, drives = [1] * 30 + [0] * 20 + [1] * 10 + [0] * 40, [0] * 50 + [1] * 50
-    assert drops({"model": {"Car": [paired("Car", before, [0] * 100, drives)]}})
-    assert drops({"model": {"Car": [paired("Car", before, before, drives)]}})
+def test_figures_that_move_together_cost_nothing_and_independent_ones_do():
+    first, other = (paired([0] * 6, [1] * 6, np.arange(6) + start) for start in (0, 6))
+    assert p_values([first] * 20) == pytest.approx([1 / 64] * 20, abs=0.003)
+    assert p_values([first, other]) == pytest.approx([1 - (63 / 64) ** 2] * 2, abs=0.004)
+    assert p_values([first._replace(primary=True), other])[0] == pytest.approx(1 / 64, abs=0.003)
 
 
-def test_a_rare_class_beside_a_common_one_passes_only_without_a_drop():
-    def with_cyclists(now):
-        return drops({"model": {"Car": [CARS], "Cyclist": [paired("Cyclist", [1, 1, 0], now)]}})
+def test_no_way_of_swapping_two_models_in_some_drives_fails_too_often():
+    """Equally good models make all 128 swaps equally likely, whatever their noise and the drives' sizes."""
+    rng, drives = np.random.default_rng(0), np.repeat(np.arange(7), [238, 20, 15, 12, 8, 4, 2])
+    outcomes = rng.random((4, 2, len(drives))) < np.array([[0.1], [0.6]])
+    failed = []
+    for swaps in itertools.product([False, True], repeat=7):
+        swapped = np.where(np.array(swaps)[drives], outcomes[:, ::-1], outcomes)
+        failed.append(p_values([paired(*row, drives) for row in swapped]).min() <= FALSE_FAILURE_RATE)
+    assert 0.02 < np.mean(failed) <= 0.05
 
-    assert with_cyclists([1, 1, 0]) == with_cyclists([1, 1, 1]) == []
-    [failure] = with_cyclists([1, 0, 0])
-    assert "Cyclist fell from 66.7 to 33.3" in failure
+
+@pytest.mark.parametrize(
+    ("before", "now", "collapsed"),
+    [
+        ([0] * 5, [1, 1, 1, 1, 0], True),
+        ([0] * 3, [1] * 3, False),
+        ([0] * 30, [1] * 19 + [0] * 11, False),
+        ([0, 0, 1, 0], [1, 1, 2, 1], True),
+        ([3] * 4, [4] * 4, False),
+    ],
+)
+def test_a_collapse(before, now, collapsed):
+    assert is_collapse(paired(before, now)) == collapsed
 
 
-def test_an_equally_good_model_fails_about_one_time_in_twenty():
-    rng, drives = np.random.default_rng(0), np.arange(300) // 15
-
-    def fails():
-        chance = rng.uniform(0.3, 0.9, 20)[drives]
-        rows = [paired(str(row), *(rng.random((2, 300)) < chance), drives) for row in range(5)]
-        return bool(drops({"model": {"Car": rows}}))
-
-    assert 0.01 < np.mean([fails() for _ in range(600)]) < 0.07
+def test_cutting_up_keeps_runs_and_never_joins_units():
+    assert cut_up(np.array([7, 7, 3, 7, 7, 3]), 4).tolist() == [2, 2, 0, 3, 3, 1]
+    assert len(set(cut_up(np.array([0] * 100 + [1]), 12))) == 12
+    assert len(set(cut_up(np.array([0, 0, 1]), 12))) == 3
