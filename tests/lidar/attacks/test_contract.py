@@ -9,7 +9,12 @@ from askance.lidar.attacks import parse_attack
 from askance.lidar.attacks.parsing import KINDS
 from tests.support.toy_detector import rigid, write_toy_kitti
 
-EXAMPLES = {"blind": "blind:-0.2", "distribution": "distribution:0.5", "model": "model:0.2"}
+EXAMPLES = {
+    "blind": "blind:-0.2",
+    "distribution": "distribution:0.5",
+    "model": "model:0.2",
+    "hazard": "hazard:0.2",
+}
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from askance import lidar
+from askance.lidar.harm.criteria import Criteria
 from tests.support.toy_detector import ToyDetector, perfect, rigid, write_toy_kitti
 
 # A centred box of the usual size has IoU s³ with a smaller object and 1/s³ with a larger one.
@@ -63,3 +64,26 @@ def test_the_papers_search_takes_the_least_of_five_zooms(dataset):
     row, objects = attacked(dataset, rigid(), protocol="paper")
     assert (row.asr, row.queries_per_frame) == (100, 5)
     np.testing.assert_allclose(objects.scale_length, 0.8)
+
+
+def test_the_least_growth_that_makes_a_hazard(dataset):
+    # The rear of a 4 m car comes 2σ m nearer than its rigid box: over 0.25 m from σ = 0.125.
+    row, objects = attacked(dataset, rigid(), "hazard:0.2", criteria=Criteria(tolerance_m=0.25))
+    near, far = objects[objects.standing == "judged"], objects[objects.standing == "outside_zone"]
+    assert (row.hazard, row.outcome_too_far, len(near), len(far)) == (100, 100, 6, 3)
+    assert near.scale_length.between(1.124, 1.145).all()
+    assert np.isinf(near.shrink_margin).all()
+    assert (far.scale_length == 1).all()
+    assert row.mean_abs_sigma_attacked == pytest.approx(near.abs_sigma.mean())
+    assert row.mean_abs_sigma == pytest.approx(row.mean_abs_sigma_attacked * 6 / 9)
+    assert row.queries_per_frame <= 12
+
+
+def test_no_hazard_is_made_of_a_detector_that_follows_size(dataset):
+    row, _ = attacked(dataset, perfect(), "hazard:0.2")
+    assert (row.hazard, row.mean_abs_sigma, row.mean_abs_sigma_attacked) == (0, 0, None)
+
+
+def test_the_search_aims_at_the_users_iou(dataset):
+    _, objects = attacked(dataset, rigid(), "model:0.3", criteria=Criteria(iou=0.5))
+    assert objects.shrink_margin.between(1 - 0.5 ** (1 / 3), 1.01 - 0.5 ** (1 / 3)).all()

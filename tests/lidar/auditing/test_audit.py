@@ -185,6 +185,10 @@ def test_pointpillars_under_the_papers_protocol(real_data):
     assert [row.recall for row in audit.rows] == pytest.approx([59.2, 33.1, 24.7], abs=1)
     assert audit.rows[0].ap == pytest.approx(74.64, abs=0.05)
     assert audit.rows[0].asr == 0
+    # By an independent computation, 2.0% of the 203 cars within 40 m have no box, and 7.9% are too far.
+    clean = audit.rows[0]
+    assert clean.objects - clean.objects_outside_zone == 203
+    assert (clean.outcome_vanished, clean.outcome_too_far) == pytest.approx((2.0, 7.9), abs=0.6)
 
 
 def test_labels_that_say_vehicle_get_the_benchmarks_figure_for_cars(tmp_path):

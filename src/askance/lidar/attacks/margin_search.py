@@ -1,6 +1,6 @@
-"""Finds, in few queries, the least shrinking and growth at which the detector loses each object of a frame.
+"""Finds, in few queries, the least shrinking and growth at which each object of a frame is lost.
 
-An object's IoU falls off on both sides of a peak in σ, with noise, and it often dips below the threshold
+A `Goal` says what lost means. An object's slack falls off with σ, with noise, and it often dips below 0
 well before the trend does. Bisection would miss those dips. Instead each object keeps a Gaussian
 process over a grid of σ, whose prior comes from the clean predicted box, and each query goes where it is
 expected to lower the object's known margins most.
@@ -12,18 +12,18 @@ import numpy as np
 import scipy
 
 from askance.arrays import Floats, Ints, Mask
-from askance.geometry.boxes3d import paired_iou_3d
 from askance.lidar.attacks.base import Plan, Rules
-from askance.lidar.boxes import Detections, Objects
-from askance.lidar.matching import Matches
+from askance.lidar.attacks.goals import Goal
+from askance.lidar.boxes import Detections
 from askance.lidar.perturbations.scaling.boxes import scaled_boxes
+from askance.lidar.scene import Scene
 
 _STEP = 0.005
 # The share of a change in size that a detector's box is at first expected to follow.
 _FOLLOWING = 0.35
-# The prior's standard deviations of IoU: a slope on each side, a smooth term (with its length scale), noise.
+# The prior's standard deviations, in IoU: a slope on each side, a smooth term (with its length scale), noise.
 _SLOPE, _SMOOTH, _LENGTH_SCALE, _NOISE = 0.7, 0.03, 0.04, 0.015
-# Slack is IoU less its threshold. It is clipped here, since a vanished box gives no measure of the miss.
+# Slack is clipped here, since a vanished box gives no measure of the miss.
 _LOWEST_SLACK = -0.12
 # The weight of narrowing an object's larger margin, relative to the smaller one that the attack will use.
 _OTHER_SIDE = 0.15
@@ -34,17 +34,17 @@ _RECHECKS = 2
 
 
 class MarginSearch:
-    """Models each object's IoU as a Gaussian process over σ, to find the smallest |σ| that loses it.
+    """Models each object's slack as a Gaussian process over σ, to find the smallest |σ| that loses it.
 
     Call `next_scales` and `observe` in turn until the first gives None; then take the `plan`.
     """
 
     def __init__(
-        self, objects: Objects, clean: Detections, limits: Sequence[float], rules: Rules, budget: int
+        self, scene: Scene, clean: Detections, goal: Goal, limits: Sequence[float], rules: Rules, budget: int
     ) -> None:
-        matches = rules.match(objects, clean)
-        self._count, self._queries_left = len(objects), budget
-        self._rows = np.flatnonzero(rules.targets(objects) & matches.found)
+        slack, boxes = goal.observed(scene, clean)
+        self._goal, self._count, self._queries_left = goal, len(scene.objects), budget
+        self._rows = np.flatnonzero(goal.targets(scene) & (slack >= 0))
         self._limit = max(limits)
         self._direction = np.array(limits) / self._limit
         self._zero = int(np.clip(round(self._limit / _STEP), 10, 80))
@@ -52,7 +52,7 @@ class MarginSearch:
 
         #: Each object's slack at each σ: as observed (NaN if not yet), and the posterior mean.
         self._seen = np.full((len(self._rows), len(self._sigmas)), np.nan)
-        self._mean = self._prior_ious(objects, matches, rules) - matches.thresholds[self._rows, None]
+        self._mean = self._prior_mean(scene, boxes, rules)
         self._covariance = self._prior_covariance()
         self._variance = np.tile(self._covariance.diagonal(), (len(self._rows), 1))
         self._updates: list[Floats] = []
@@ -60,29 +60,28 @@ class MarginSearch:
         self._rechecking = False
         #: The best scene queried so far: (objects lost, minus the total |σ|), and each object's step.
         self._best: tuple[tuple[int, float], Ints] = (0, 0.0), self._asked
-        self._update(matches)
+        self._update(slack[self._rows])
 
     def _scales(self, steps: Ints) -> Floats:
         scales = np.ones((self._count, 3))
         scales[self._rows] += np.outer(self._sigmas[steps], self._direction)
         return scales
 
-    def _prior_ious(self, objects: Objects, matches: Matches, rules: Rules) -> Floats:
+    def _prior_mean(self, scene: Scene, boxes: Floats, rules: Rules) -> Floats:
         change = np.tile(np.outer(self._sigmas, self._direction), (len(self._rows), 1))
         rows, grounded = self._rows.repeat(len(self._sigmas)), rules.scaling != "paper"
-        truth = scaled_boxes(objects.boxes[rows], 1 + change, grounded=grounded)
-        guess = scaled_boxes(matches.boxes[rows], 1 + _FOLLOWING * change, grounded=grounded)
-        return paired_iou_3d(truth, guess).reshape(self._seen.shape)
+        truth = scaled_boxes(scene.objects.boxes[rows], 1 + change, grounded=grounded)
+        guess = scaled_boxes(boxes[rows], 1 + _FOLLOWING * change, grounded=grounded)
+        return self._goal.expected(scene, rows, truth, guess).reshape(self._seen.shape)
 
     def _prior_covariance(self) -> Floats:
         a, b = self._sigmas[:, None], self._sigmas
         smooth = _SMOOTH**2 * np.exp(-np.abs(a - b) / _LENGTH_SCALE)
         return np.asarray(_SLOPE**2 * (a * b).clip(min=0) + smooth + _NOISE**2 * (a == b))
 
-    def _update(self, matches: Matches) -> None:
+    def _update(self, slack: Floats) -> None:
         """Update each object's posterior with the slack observed at the σ that was just queried."""
         every, asked = np.arange(len(self._rows)), self._asked
-        slack = (matches.ious - matches.thresholds)[self._rows]
         fresh = np.isnan(self._seen[every, asked])
         self._seen[every, asked] = slack
         shared = self._covariance[asked] - sum(
@@ -104,7 +103,7 @@ class MarginSearch:
         return np.column_stack([sizes[:, : self._zero].min(axis=1), sizes[:, self._zero :].min(axis=1)])
 
     def _least_losing(self, slack: float = 0.0) -> Ints:
-        """Each object's smallest step with an IoU `slack` under the threshold; else under it; else σ = 0."""
+        """Each object's smallest step that lost it by `slack` or more; else by less; else σ = 0."""
         sizes = np.where(self._lost, np.abs(self._sigmas) + (self._seen > -slack), np.inf)
         return np.where(self._lost.any(axis=1), sizes.argmin(axis=1), self._zero)
 
@@ -139,9 +138,11 @@ class MarginSearch:
         self._queries_left -= 1
         return self._scales(steps)
 
-    def observe(self, matches: Matches) -> None:
-        self._update(matches)
-        score = int((~matches.found[self._rows]).sum()), -float(np.abs(self._sigmas[self._asked]).sum())
+    def observe(self, scene: Scene, found: Detections) -> None:
+        """Take the detector's answer on the scene that `next_scales` asked for."""
+        slack = self._goal.observed(scene, found)[0][self._rows]
+        self._update(slack)
+        score = int((slack < 0).sum()), -float(np.abs(self._sigmas[self._asked]).sum())
         if score > self._best[0]:
             self._best = score, self._asked
 

@@ -1,12 +1,13 @@
-"""The model-aware attack: query the detector for the least change of size that makes it lose each object."""
+"""The model-aware attack: query the detector for the least change of size that defeats it on each object."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from askance.arrays import Floats
 from askance.lidar.attacks.base import Plan, Probe, QueryAttack, Rules
+from askance.lidar.attacks.goals import Goal, Loss
 from askance.lidar.attacks.margin_search import MarginSearch
 from askance.lidar.perturbations.scaling import scale_scene
 from askance.lidar.scene import Scene
@@ -22,10 +23,11 @@ class ModelAwareAttack(QueryAttack):
     name: str
     #: The most |σ| for length, width and height. The axes move together, in this proportion.
     limits: tuple[float, ...]
+    goal: Callable[[Rules], Goal] = Loss
 
     def plan(self, scenes: Sequence[Scene], probe: Probe, rules: Rules) -> list[Plan]:
         searches = [
-            MarginSearch(scene.objects, found, self.limits, rules, QUERY_BUDGET - 1)
+            MarginSearch(scene, found, self.goal(rules), self.limits, rules, QUERY_BUDGET - 1)
             for scene, found in zip(scenes, probe(scenes), strict=True)
         ]
         while True:
@@ -37,7 +39,7 @@ class ModelAwareAttack(QueryAttack):
             if not trials:
                 return [search.plan() for search in searches]
             for (search, scene), found in zip(trials, probe([scene for _, scene in trials]), strict=True):
-                search.observe(rules.match(scene.objects, found))
+                search.observe(scene, found)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from askance.errors import InputError
 from askance.lidar.attacks.base import Attack, PerturbationAttack
 from askance.lidar.attacks.blind import BlindAttack
 from askance.lidar.attacks.distribution import DistributionAttack
+from askance.lidar.attacks.goals import Hazard
 from askance.lidar.attacks.model_aware import ModelAwareAttack, WholeSceneAttack
 from askance.lidar.attacks.python import load_python_attack
 from askance.lidar.perturbations import PERTURBATIONS
@@ -49,11 +50,20 @@ def _distribution(name: str, values: tuple[float, ...], protocol: str) -> Attack
     return DistributionAttack(name, values[0])
 
 
-def _model_aware(name: str, values: tuple[float, ...], protocol: str) -> Attack:
+def _limits(name: str, values: tuple[float, ...]) -> tuple[float, ...]:
     if not (all(0 <= value <= _MAX_SIGMA for value in values) and any(values)):
         raise InputError(f"{name}: the limit on |σ| must be above 0 and at most {_MAX_SIGMA}")
+    return _per_axis(values)
+
+
+def _hazard(name: str, values: tuple[float, ...], protocol: str) -> Attack:
+    return ModelAwareAttack(name, _limits(name, values), Hazard)
+
+
+def _model_aware(name: str, values: tuple[float, ...], protocol: str) -> Attack:
+    limits = _limits(name, values)
     if protocol != "paper":
-        return ModelAwareAttack(name, _per_axis(values))
+        return ModelAwareAttack(name, limits)
     if len(values) != 1:
         raise InputError(f"{name}: the paper's search scales all axes alike; use the default protocol")
     return WholeSceneAttack(name, values[0])
@@ -62,18 +72,18 @@ def _model_aware(name: str, values: tuple[float, ...], protocol: str) -> Attack:
 #: Each entry makes an attack from its full name, the one or three numbers after the colon, and the protocol.
 #: An entry with the attribute `takes_text = True` gets a tuple of one string in place of the numbers.
 ATTACKS: Registry[Callable[[str, Any, str], Attack]] = Registry(
-    "attack", {"blind": _blind, "distribution": _distribution, "model": _model_aware}
+    "attack", {"blind": _blind, "distribution": _distribution, "model": _model_aware, "hazard": _hazard}
 )
 #: The name under which the docs of earlier releases add attacks.
 KINDS = ATTACKS
 
 
 def _not_an_attack(text: str) -> InputError:
-    others = "".join(f"{kind}, " for kind in [*ATTACKS, *PERTURBATIONS][3:])
+    others = "".join(f"{kind}, " for kind in [*ATTACKS, *PERTURBATIONS][4:])
     return InputError(
-        f"{text!r} is no attack. Attacks are blind:SIGMA, distribution:PHI, model:SIGMA, {others}"
-        "and python:module:factory. For example, blind:-0.2 makes objects 20% smaller, and blind:0.2,0,0 "
-        "makes them 20% longer"
+        f"{text!r} is no attack. Attacks are blind:SIGMA, distribution:PHI, model:SIGMA, hazard:SIGMA, "
+        f"{others}and python:module:factory. For example, blind:-0.2 makes objects 20% smaller, and "
+        "blind:0.2,0,0 makes them 20% longer"
     )
 
 

@@ -23,7 +23,7 @@ from askance.lidar.auditing.results import CLEAN
 from askance.lidar.auditing.summary import Audit, summarise
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import detectable_classes
-from askance.lidar.datasets import Dataset, open_dataset
+from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.runner import renamed
 from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
@@ -57,6 +57,10 @@ class _AttackedSet:
         if not (folder / MANIFEST).is_file() or "attack" not in (manifest := Manifest.load(folder)).settings:
             raise InputError(f"{folder} is neither '{CLEAN}' nor a folder that 'askance lidar attack' wrote")
         settings = validated(_AttackSettings, manifest.settings, f"{folder / MANIFEST}: settings")
+        if manifest.adaptation != source.adaptation:
+            raise InputError(
+                f"{folder} was made with another --transform or --class-map; its {MANIFEST} records them"
+            )
         frames = {frame.source_frame_id: frame for frame in manifest.frames}
         return cls(folder, source, settings, manifest.scaling, frames)
 
@@ -81,7 +85,7 @@ class _AttackedSet:
     def dataset(self) -> Dataset | None:
         """The attacked scans, for pictures. None if only the manifest was brought back."""
         try:
-            return open_dataset(self.folder, "all", sweeps=self.source.options.sweeps)
+            return self.source.open_copy(self.folder)
         except InputError:
             return None
 

@@ -13,6 +13,7 @@ from askance.execution.provenance import Provenance
 from askance.gates.verdict import AuditVerdict
 from askance.io.documents import read_versioned
 from askance.lidar.attacks import parsing
+from askance.lidar.datasets import Adaptation
 from askance.lidar.size_analysis import ClassSizes
 from askance.metrics.intervals import Estimate, Interval
 
@@ -53,7 +54,10 @@ class RangeRecall(_Record):
 
 
 class Margins(_Record):
-    """Of the objects found when clean, the percentage lost at or below each |σ|."""
+    """Of the objects found when clean, the percentage lost at or below each |σ|.
+
+    For a `hazard:` attack, it is the percentage made a hazard, of those in the zone that were none.
+    """
 
     #: From 0 to the attack's limit or, if it states none, to the largest margin.
     sigmas: list[float]
@@ -146,7 +150,8 @@ class Row(_Record):
     #: The same with scores from `min_score` up to `phantom_score`.
     faint_phantoms_per_frame: float | None = None
     faint_phantoms_per_frame_ci: Interval | None = None
-    #: These need tracks in consecutive frames. The first is the worst track's, and so has no interval.
+    #: These need tracks in consecutive frames. The longest miss is one track's, and so has no interval.
+    tracks: int | None = None
     longest_miss_frames: int | None = None
     mean_longest_miss_frames: float | None = None
     mean_longest_miss_frames_ci: Interval | None = None
@@ -287,6 +292,8 @@ class DataRecord(_Record):
     invalid_points: int
     #: What was scored against: the labels or, without any, each detector's own confident boxes.
     reference: Literal["labels", "detections"]
+    #: The transform and class map that the data went through, if any.
+    adaptation: Adaptation | None = None
 
 
 class Thresholds(_Record):

@@ -113,6 +113,7 @@ def _summarise_model(
             table.add(model, name, outcomes, clean)
             summary.candidates += candidates(model, attack, outcomes, clean)
             advance(1)
+    model.notes += harm.notes()
     summary.rows.sort(key=lambda row: model.rules.classes.index(row.class_name))
     summary.findings = [curve.finding(model) for curve in size_curves]
     return summary
@@ -129,7 +130,7 @@ def _notes(data: DataRecord, units: ResamplingUnits, rows: Sequence[Row]) -> lis
             "those that it still finds, and objects that it never found are not tested."
         )
     if data.invalid_points:
-        notes.append(f"{data.invalid_points:,} points were not finite and were left out.")
+        notes.append(f"{data.invalid_points:,} missing returns (not finite, or at 0, 0, 0) were left out.")
     if units.resampled.unit == "frame" and not data.simulated:
         notes.append(
             "The data does not tell drives or tracks apart, so the intervals resample frames. "
@@ -165,6 +166,7 @@ def _results(
         frames=len(dataset),
         simulated=dataset.simulated,
         sha256=fingerprint(*(scan.sha256 for scan in scans)),
+        adaptation=dataset.adaptation,
         invalid_points=sum(scan.invalid_points for scan in scans),
         reference="labels" if dataset.labelled else "detections",
     )

@@ -20,6 +20,8 @@ def _labelled(boxes: Floats, scene: Scene) -> Mask:
     corners = box_corners(boxes)
     points = (corners[:, :1] + _LATTICE @ (corners[:, [1, 3, 4]] - corners[:, :1])).reshape(-1, 3)
     labelled = scene.view.holds_points(points) if scene.view else np.ones(len(points), bool)
+    for region in scene.dont_care:
+        labelled &= ~region.holds_points(points)
     return np.asarray(labelled.reshape(-1, len(_LATTICE)).mean(axis=1) > 0.5)
 
 
