@@ -74,6 +74,7 @@ def _prepare(
     classes: Sequence[str] | None,
     rules: Rules,
     options: RunOptions,
+    check: bool,
     cached: bool = True,
 ) -> tuple[_Attacker, LabelTable]:
     """The attacker, and the labels: the dataset's or, if it has none, the detector's confident boxes."""
@@ -84,7 +85,7 @@ def _prepare(
     given = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
     names, card = given.class_names if given else (), detector.card
     runner = DetectorRunner.cached(detector, names, options) if cached else DetectorRunner(detector, names)
-    labels = given or pseudo_labels(dataset, runner, rules.min_score, options)
+    labels = given or pseudo_labels(dataset, runner, rules.min_score, options, check=check)
     attacked_classes = labels.classes_for(card.name, card.classes, classes, dataset.usual_classes)
     queried = runner if isinstance(attack, QueryAttack) else None
     return _Attacker(dataset, attack, replace(rules, classes=attacked_classes), queried), labels
@@ -147,7 +148,7 @@ def attack(
         run_context(run) as options,
         output_folder(Path(out), "lidar attack", inputs, derived=TRAINER_FILES) as folder,
     ):
-        attacker, labels = _prepare(dataset, chosen, model, classes, rules, options)
+        attacker, labels = _prepare(dataset, chosen, model, classes, rules, options, check)
         rules.criteria.check_classes([*labels.class_names, *dataset.usual_classes])
         runner, written = attacker.runner, []
         batches = runner.batches(labels.frame_ids) if runner else ([each] for each in labels.frame_ids)
@@ -195,6 +196,6 @@ def attack_scene(
     dataset = with_needed_sweeps(dataset, model.card) if model else dataset
     # Without a fingerprint nothing would be reused, and storing would replace what --resume needs.
     cached = bool(model and model.card.fingerprint)
-    attacker, labels = _prepare(dataset, chosen, model, classes, rules, RunOptions(), cached)
+    attacker, labels = _prepare(dataset, chosen, model, classes, rules, RunOptions(), check, cached)
     [tasks] = frame_tasks(labels, [[frame_id]], [chosen], attacker.rules)
     return attacker.scenes(tasks)[0].scene

@@ -16,6 +16,7 @@ from askance.lidar.auditing.results import REPAIRED
 from askance.lidar.auditing.setup_check import check_setup
 from askance.lidar.auditing.summary import Audit, summarise
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.inputs import with_needed_sweeps
 from askance.lidar.detectors.loading import AnyDetector, as_detector, model_record
@@ -70,7 +71,7 @@ def audit(
         repair: Audit each detector inside `RepairedDetector`, and then plain for comparison.
         require: Gates, such as "Car/clean hazard<=10". `results.verdict` says whether they hold.
         baseline: An earlier audit's `results.json`. It is a gate that nothing is significantly worse.
-        check: Try a few frames first, and raise an error with the likely cause if almost nothing is found.
+        check: First refuse labels that do not fit their scans, and a detector that finds almost nothing.
         run: `workers`, `ray`, `cache`, `resume` and `progress`; see `RunOptions`.
     """
     rules = Rules.checked(protocol, scaling, min_score, seed, criteria)
@@ -84,6 +85,8 @@ def audit(
     usual_attacks = None if baseline else default_attacks(protocol)
     flags = detector_flags(named.values(), parsed_attacks, usual_attacks, repair=repair, check=check)
     named = {**repaired, **named}
+    if check:
+        check_labels(dataset)
     with run_context(run) as options, ExitStack() as cleanup:
         # 1. For each detector: its labels (its own boxes if the data has none), classes, and a quick check.
         ground_truth = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
@@ -91,12 +94,12 @@ def audit(
         runners = {name: DetectorRunner.cached(named[name], class_names, options, name) for name in named}
         jobs = []
         for name, runner in runners.items():
-            labels = ground_truth or pseudo_labels(dataset, runner, min_score, options)
+            if check and ground_truth:
+                check_setup(dataset, ground_truth, runner, classes, min_score)
+            labels = ground_truth or pseudo_labels(dataset, runner, min_score, options, check=check)
             scored = labels.classes_for(name, runner.detector.card.classes, classes, dataset.usual_classes)
             rules.criteria.check_classes([*labels.class_names, *dataset.usual_classes])
             measurer = BatchMeasurer(dataset, runner, parsed_attacks, replace(rules, classes=scored))
-            if check and ground_truth:
-                check_setup(dataset, ground_truth, runner, measurer.rules)
             record = model_record(runner.detector, name)
             jobs.append((measurer, record, labels))
 

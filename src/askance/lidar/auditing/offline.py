@@ -24,6 +24,7 @@ from askance.lidar.auditing.summary import Audit, summarise
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.runner import renamed
 from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
@@ -121,6 +122,7 @@ def audit_predictions(
     require: Iterable[str] = (),
     baseline: Path | str | None = None,
     seed: int = 0,
+    check: bool = True,
     progress: bool = False,
 ) -> Audit:
     """Audit a detector from its prediction files.
@@ -129,10 +131,13 @@ def audit_predictions(
         dataset: The clean data.
         predictions: From "clean", and from each folder that `attack` wrote, to the predictions on it.
         name: What to call the detector.
+        check: First refuse labels that do not fit their scans.
     """
     if CLEAN not in predictions:
         raise InputError(f"the predictions on the clean data are missing: add {CLEAN}=PATH")
     gates = Gates.parse(require, baseline, dataset, [name])
+    if check:
+        check_labels(dataset)
     labels = LabelTable.of_labels(dataset, progress)
     sets: dict[str, _AttackedSet] = {}
     paths = {CLEAN: Path(predictions[CLEAN])}
@@ -184,5 +189,7 @@ def audit_predictions(
             ("--predictions", f"{sets[each].folder.absolute() if each in sets else CLEAN}={path.absolute()}")
             for each, path in paths.items()
         ]
-        command = rerun_command(dataset, rules, classes, gates.flags, [*flags, ("--name", name)])
+        command = rerun_command(
+            dataset, rules, classes, gates.flags, [*flags, ("--name", name), ("--no-check", not check)]
+        )
         return gates.judged(summarise(dataset, [outcomes], command, progress), classes)

@@ -1,112 +1,174 @@
-"""The check before an audit. If a detector finds almost nothing, it looks for a common mix-up."""
+"""The check before an audit. If a detector finds almost nothing, it looks for common mix-ups."""
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
-from askance.arrays import Floats
 from askance.errors import InputError
-from askance.lidar.attacks import Rules
-from askance.lidar.boxes import Detections
-from askance.lidar.datasets import Dataset
+from askance.geometry.boxes3d import best_matches
+from askance.geometry.containment import box_owners
+from askance.lidar.boxes import Detections, Objects
+from askance.lidar.classes import find_class
+from askance.lidar.datasets import Dataset, mixups
 from askance.lidar.datasets.label_table import LabelTable
-from askance.lidar.detectors.input_diagnosis import INPUT_FIXES, InputFix, sample_frames, turned_about_z
+from askance.lidar.detectors.input_diagnosis import InputFix, InputTrial, advice, merit
 from askance.lidar.detectors.runner import DetectorRunner
-from askance.lidar.matching import match
+from askance.lidar.scene import Scene
+from askance.text import counted
 
-_ALMOST_NOTHING = 0.05
+# Shares of the objects: above the first all is well, and up to the second an audit is pointless.
+_PLENTY, _ALMOST_NOTHING = 0.2, 0.05
 # With fewer objects than this, finding none may be bad luck, unless some fix then finds most of them.
 _ENOUGH_OBJECTS = 10
+# Looser than an audit's, which a sound detector from another vehicle seldom reaches. No mix-up reaches it.
+_IOU = 0.5
+_NEAR_M, _MIN_POINTS = 60, 5
+_LOW_SCORES = mixups.Mixup("scores: they are below --min-score", mixups.NONE.undo)
+_OUTPUT_MIXUPS = (
+    mixups.DEGREES,
+    *mixups.HEIGHTS[:2],
+    mixups.WIDTH_FIRST,
+    mixups.HEIGHT_FIRST,
+    mixups.HALF_SIDES,
+    mixups.CAMERA_FRAME,
+    *mixups.AXES,
+    mixups.YAWS[0],
+    mixups.YAWS[2],
+    _LOW_SCORES,
+)
 
 
-_BoxFix = Callable[[Floats], Floats]
-_HALF_HEIGHT = np.array([0, 0, 0.5, 0, 0, 0, 0])
-_YAW = np.array([0, 0, 0, 0, 0, 0, 1])
-_BOX_FIXES: dict[str, _BoxFix] = {
-    "box origin: its boxes are half their height too low, as if z were the bottom face's": (
-        lambda boxes: boxes + boxes[:, 5:6] * _HALF_HEIGHT
-    ),
-    "box origin: its boxes are half their height too high, as if the labels' z were the bottom face's": (
-        lambda boxes: boxes - boxes[:, 5:6] * _HALF_HEIGHT
-    ),
-    "swapped length and width (or yaw off by 90°)": lambda boxes: boxes[:, [0, 1, 2, 4, 3, 5, 6]],
-    "swapped length and height, as in KITTI's files": lambda boxes: boxes[:, [0, 1, 2, 5, 4, 3, 6]],
-    "axes: its yaw runs clockwise": lambda boxes: boxes * (1 - 2 * _YAW),
-    "axes: its yaw is in degrees": lambda boxes: boxes * (1 + (math.pi / 180 - 1) * _YAW),
-    "axes: its boxes have y to the right": lambda boxes: boxes * [1, -1, 1, 1, 1, 1, -1],
-    "axes: its boxes are turned 90° to the left": lambda boxes: (
-        turned_about_z(boxes, -math.pi / 2) - _YAW * math.pi / 2
-    ),
-    "axes: its boxes are turned 90° to the right": lambda boxes: (
-        turned_about_z(boxes, math.pi / 2) + _YAW * math.pi / 2
-    ),
-}
-_Fix = Callable[[Detections], Detections]
+@dataclass(frozen=True)
+class _Attempt:
+    fix: InputFix
+    output_mixups: Sequence[mixups.Mixup]
+    #: How many objects were hit, by their class and the class that the detector gave them.
+    hits: Counter[tuple[str, str]]
+
+    @property
+    def causes(self) -> list[str]:
+        return [*self.fix.causes, *(mixup.cause for mixup in self.output_mixups)]
+
+    def class_map(self, labelled: Sequence[str]) -> dict[str, str]:
+        """For each of the detector's classes that no label has, the labels' class that it hits most."""
+        pairs: dict[str, str] = {}
+        for (label, answer), count in self.hits.most_common():
+            taken = answer in labelled or answer in pairs.values() or self.hits[label, label]
+            if count >= 2 and not taken:
+                pairs.setdefault(label, answer)
+        return pairs
 
 
-def _output_fixes(
-    answers: Sequence[Detections], class_name: str, runner: DetectorRunner, rules: Rules
-) -> dict[str, _Fix]:
-    def on_boxes(fix: _BoxFix) -> _Fix:
-        return lambda found: replace(found, boxes=fix(found.boxes))
-
-    theirs = ", ".join(sorted({label for found in answers for label in found.labels.tolist()}))
-    names = f"class names: it answers with {theirs}, and the dataset has {', '.join(runner.class_names)}"
-    return {
-        **{cause: on_boxes(fix) for cause, fix in _BOX_FIXES.items()},
-        names: lambda found: replace(found, labels=np.full(len(found), class_name)),
-        f"scores: they are below {rules.min_score:g}; see --min-score": (
-            lambda found: replace(found, scores=np.full(len(found), np.inf))
-        ),
-    }
-
-
-def check_setup(dataset: Dataset, labels: LabelTable, runner: DetectorRunner, rules: Rules) -> None:
-    """Raise an InputError that names the likely cause if almost none of the commonest class is found."""
-    class_name = max(rules.classes, key=lambda name: int((labels.objects.labels == name).sum()))
-    frames = np.unique(labels.frames[labels.objects.labels == class_name])
-    scenes = [
-        dataset.scene(frame_id) for frame_id in sample_frames([labels.frame_ids[frame] for frame in frames])
+def _plain_objects(scene: Scene) -> Objects:
+    """Those that a working detector can be expected to find."""
+    objects = scene.objects
+    points = np.bincount(box_owners(scene.points, objects.boxes) + 1, minlength=len(objects) + 1)[1:]
+    return objects[
+        (points >= _MIN_POINTS) & (np.hypot(*(objects.boxes[:, :2] - scene.origin[:2]).T) <= _NEAR_M)
     ]
-    targets = [scene.objects[scene.objects.labels == class_name] for scene in scenes]
-    total = sum(map(len, targets))
 
-    def count(answers: Sequence[Detections], fixes: Sequence[_Fix] = ()) -> int:
-        for fix in fixes:
-            answers = list(map(fix, answers))
-        return sum(
-            int(match(*pair, rules.min_score).found.sum()) for pair in zip(targets, answers, strict=False)
+
+def _hits(
+    targets: Iterable[Objects], answers: Iterable[Detections], undo: Sequence[mixups.Mixup], min_score: float
+) -> Counter[tuple[str, str]]:
+    hits: Counter[tuple[str, str]] = Counter()
+    for objects, found in zip(targets, answers, strict=False):
+        found = found if _LOW_SCORES in undo else found[found.scores >= min_score]
+        boxes = mixups.undone(found.boxes, undo)
+        best, ious = best_matches(
+            objects.boxes, np.zeros(len(objects)), boxes, np.zeros(len(boxes)), _IOU, in_3d=True
         )
+        hit = ious >= _IOU
+        hits.update(zip(objects.labels[hit].tolist(), found.labels[best[hit]].tolist(), strict=True))
+    return hits
 
-    answers: list[Detections] = []
-    for scene in scenes:
-        with runner.session([scene]) as session:
-            answers += session.detect([scene])
-        if (found := count(answers)) > _ALMOST_NOTHING * total:
+
+def _attempts(
+    fix: InputFix, targets: Sequence[Objects], answers: Sequence[Detections], min_score: float, most: int
+) -> Iterator[_Attempt]:
+    for size in range(most + 1):
+        for undo in combinations(_OUTPUT_MIXUPS, size):
+            yield _Attempt(fix, undo, _hits(targets, answers, undo, min_score))
+
+
+def _class_to_find(
+    dataset: Dataset, labels: LabelTable, runner: DetectorRunner, asked: Sequence[str] | None
+) -> str:
+    """Cars if they are scored, since they are the easiest to find. Otherwise the commonest class.
+
+    If the detector knows cars and no label has that name, one of the other classes may be the cars.
+    """
+    names, card = labels.class_names, runner.detector.card
+    with suppress(InputError):
+        scored = labels.classes_for(card.name, card.classes, asked, dataset.usual_classes)
+        if car := find_class("car", scored):
+            return car
+        names = scored if asked or not find_class("car", card.classes or ()) else names
+    return max(names, key=lambda name: int((labels.objects.labels == name).sum()))
+
+
+def check_setup(
+    dataset: Dataset,
+    labels: LabelTable,
+    runner: DetectorRunner,
+    asked: Sequence[str] | None,
+    min_score: float,
+) -> None:
+    """Raise an InputError with the likely causes, and the options that mend them, if little is found."""
+    if not labels.class_names:
+        return
+    card, name = runner.detector.card, _class_to_find(dataset, labels, runner, asked)
+    frames = np.unique(labels.frames[labels.objects.labels == name])
+    trial = InputTrial(dataset, [labels.frame_ids[frame] for frame in frames], runner)
+    targets = list(map(_plain_objects, trial.scenes))
+    boxes = np.concatenate([objects.boxes[objects.labels == name] for objects in targets])
+    total, answers = len(boxes), []
+    for answer in trial.answers(trial.needed):
+        answers.append(answer)
+        as_is = _Attempt(trial.needed, (), _hits(targets, answers, (), min_score))
+        if as_is.hits[name, name] > _PLENTY * total and not trial.needed.causes:
             return
-    tried = []
-    for input_fix in (InputFix(""), *INPUT_FIXES):
-        answers = [input_fix.detect(runner, scene) for scene in scenes]
-        fixes = _output_fixes(answers, class_name, runner, rules)
-        for size in (0, 1, 2):
-            for causes in itertools.combinations(fixes, size):
-                named = [cause for cause in (input_fix.cause, *causes) if cause]
-                tried.append((count(answers, [fixes[cause] for cause in causes]), named))
-    # Prefer the simpler explanation: each extra cause must find clearly more objects.
-    best, causes_found = max(tried, key=lambda attempt: attempt[0] * 0.7 ** len(attempt[1]))
-    problem = (
-        f"{runner.detector.card.name} found {found} of {total} {class_name} objects in {len(scenes)} frames."
+
+    found, convincing = (
+        as_is.hits[name, name],
+        max(2, min(total / 5, _ENOUGH_OBJECTS) if total >= _ENOUGH_OBJECTS else total / 2),
     )
-    if best >= max(2, total / (5 if total >= _ENOUGH_OBJECTS else 2)):
+    attempts = list(_attempts(trial.needed, targets, answers, min_score, most=2))
+    for fixes in trial.fixes_by_turn():
+        for fix in fixes:
+            attempts += _attempts(fix, targets, list(trial.answers(fix)), min_score, most=1)
+        best = max(attempts, key=lambda attempt: merit(attempt.hits.total(), attempt.causes))
+        if best.hits.total() >= convincing or found > _ALMOST_NOTHING * total:
+            break
+    if best.hits.total() < max(convincing, 2 * as_is.hits.total()):
+        best = as_is
+
+    causes, class_map = best.causes, {}
+    if (causes or found <= _ALMOST_NOTHING * total) and best.hits.total() >= convincing:
+        class_map = best.class_map(labels.class_names)
+        confused = {
+            label: answer for (label, answer), _ in best.hits.most_common(1) if label == name != answer
+        }
+        if pairs := class_map or confused:
+            theirs, ours = ", ".join(card.classes or pairs.values()), ", ".join(labels.class_names)
+            causes.append(f"class names: it answers with {theirs}, and the dataset has {ours}")
+    bounds = np.array(card.bounds_m or [-np.inf] * 3 + [np.inf] * 3)
+    beyond = int(((boxes[:, :2] < bounds[:2]) | (boxes[:, :2] > bounds[3:5])).any(axis=1).sum())
+    problem = f"{card.name} found {found} of {total} {name} objects in {counted(len(targets), 'frame')}"
+    problem += f"; {beyond} of them are beyond its range." if beyond else "."
+    if causes:
+        problem = f"{card.name} does not suit these scans as they are." if trial.needed.causes else problem
         raise InputError(
-            f"{problem} Likely cause: {'; and '.join(causes_found)}. With that put right, it found {best}. "
-            "To audit it as it is, pass --no-check"
+            f"{problem} {advice(causes, best.hits.total(), best.fix.options(dataset, class_map))}"
         )
-    if total >= _ENOUGH_OBJECTS:
+    knows_it = card.classes is None or find_class(name, card.classes)
+    if knows_it and found <= _ALMOST_NOTHING * total and total - beyond >= _ENOUGH_OBJECTS:
         raise InputError(
-            f"{problem} The usual mistakes in axes, box origin and intensity were tried, and none of them is "
-            "the cause. Check its weights and point fields. To audit it as it is, pass --no-check"
+            f"{problem} The usual mistakes in axes, height, box origin, intensity and class names were "
+            "tried, and none of them is the cause. Check its weights and point fields. To audit it as it is, "
+            "pass --no-check"
         )

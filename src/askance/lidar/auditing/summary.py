@@ -171,6 +171,7 @@ def _results(
         reference="labels" if dataset.labelled else "detections",
     )
     notes = [*_notes(data, units, rows), *dataset.notes]
+    notes += models[0].labels.left_out_notes({row.class_name for row in rows}) if dataset.labelled else []
     return AuditResults(
         protocol=rules.protocol,
         scaling=rules.scaling,

@@ -21,6 +21,8 @@ from askance.text import counted
 _FRAMES_TRIED, _FRAMES, _POINTS, _LABELS = 64, 32, 2_000_000, 120
 # The nearest of a frame's labels are used, since far ones are often without points.
 _LABELS_A_FRAME = 24
+# A scan with fewer points is as good as empty.
+_MIN_POINTS = 16
 _VEHICLE_WORDS = {"car", "van", "truck", "bus", "tram", "vehicle"}
 # Between these distances it is normal for a label to hold no point.
 _FAR_M, _BEYOND_ANY_SENSOR_M = 50, 300
@@ -83,12 +85,20 @@ def _misplaced(search: ReadingSearch, fits: Floats) -> bool:
     return bool(len(seen) >= 20 and (seen == 0).mean() > 0.35 and (seen >= GOOD_FIT).mean() < 0.3)
 
 
+def _described(fits: Floats, frames: int) -> str:
+    sample = f"of {counted(len(fits), 'label')} in {counted(frames, 'frame')}"
+    if not fits.any():
+        return f"{sample}, none holds a point"
+    empty, poor = (fits == 0).sum(), ((fits > 0) & (fits < 1 - CLEAR_GAIN)).sum()
+    return f"{sample}, {empty} hold no point and {poor} fit their points poorly"
+
+
 def _fault(dataset: Dataset, frames: Sequence[LabelledScan]) -> str | None:
     # An attack may give objects any shape, and take all their points.
     attacked = written_by(dataset.root) == "lidar attack"
     sizes = {} if attacked else _impossible_sizes(frames)
     signs, base = list(sizes.values()), Reading(tuple(sizes))
-    if not (scanned := [frame for frame in frames if len(frame.points)]):
+    if not (scanned := [frame for frame in frames if len(frame.points) >= _MIN_POINTS]):
         return f"{', and '.join(signs)}. Likely cause: {listed_causes(base.causes)}" if signs else None
     lengths_m = undone(_vehicles(frames), sizes)[:, 3]
     scales = [mixups.FEET, *([mixups.HALF_SIDES] if len(lengths_m) and np.median(lengths_m) < 3 else [])]
@@ -97,25 +107,15 @@ def _fault(dataset: Dataset, frames: Sequence[LabelledScan]) -> str | None:
     fits, best = search.fits(Reading()), search.best(base, scales, other_frame)
     if not best.causes and (attacked or not _misplaced(search, fits)):
         return None
-    good, empty = int((fits >= GOOD_FIT).sum()), int((fits == 0).sum())
-    sample = f"of {counted(len(fits), 'label')} in {counted(len(scanned), 'frame')}"
-    if empty == len(fits):
-        signs.append(f"{sample}, none holds a point")
-    elif best != base or not signs:
-        signs.append(
-            f"{sample}, {empty} hold no point and {len(fits) - good - empty} cut through what they hold"
-        )
+    gains = int((search.fits(best) > fits + CLEAR_GAIN).sum())
+    if gains or not signs:
+        signs.append(_described(fits, len(scanned)))
     if not best.causes:
         return (
             f"{signs[0]}. No usual mix-up of frame, axes, box origin, yaw or units explains it. Check that "
             "each label file belongs to its scan, and that both are in one frame of reference and in metres"
         )
-    after = search.fits(best)
-    gain = (
-        f". With that put right, {int((after > fits + CLEAR_GAIN).sum())} fit clearly better"
-        if best != base
-        else ""
-    )
+    gain = f". With that put right, {gains} fit clearly better" if gains else ""
     return f"{', and '.join(signs)}. Likely cause: {listed_causes(best.causes)}{gain}"
 
 

@@ -15,7 +15,7 @@ from askance.lidar.datasets.kitti.camera import upright_boxes
 from askance.lidar.datasets.kitti.labels import label_values
 
 #: About how high above the road a car's LiDAR is mounted.
-SENSOR_HEIGHT_M = 1.73
+SENSOR_HEIGHT_M = 1.7
 _Z, _YAW = np.eye(7)[2], np.eye(7)[6]
 
 
