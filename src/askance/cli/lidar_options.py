@@ -21,7 +21,6 @@ Split = Annotated[
 ]
 Every = Annotated[int, typer.Option(min=1, metavar="N", help="Use one frame in N.")]
 Sample = Annotated[int | None, typer.Option(min=1, metavar="N", help="Use N frames, spread over the drives.")]
-Topic = Annotated[str | None, typer.Option(metavar="NAME", help="The point cloud topic of a robot log.")]
 IntensityMax = Annotated[
     float | None, typer.Option(metavar="TOP", help="The top of the scans' intensity range, such as 255.")
 ]
@@ -50,32 +49,26 @@ ATTACK_HELP = (
 )
 
 
-def _vehicle_option(metavar: str, text: str) -> Any:
-    return typer.Option(
-        metavar=metavar, help=text, show_default=False, rich_help_panel="Logs, and data from another vehicle"
-    )
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """What to take from a log, and how the data's frame and classes become the model's."""
 
-    topic: Annotated[str | None, _vehicle_option("NAME", "The point cloud topic of a robot log.")] = None
-    labels: Annotated[Path | None, _vehicle_option("DIR", "Box files that label a log's clouds.")] = None
+    topic: Annotated[str | None, _option("NAME", "The point cloud topic of a robot log.")] = None
+    labels: Annotated[Path | None, _option("DIR", "Box files that label a log's clouds.")] = None
     tf_frame: Annotated[
-        str | None, _vehicle_option("NAME", "Move a log's clouds into this frame of its TF tree.")
+        str | None, _option("NAME", "Move a log's clouds into this frame of its TF tree.")
     ] = None
     transform: Annotated[
         str | None,
-        _vehicle_option(
-            "POSE", "X,Y,Z,ROLL,PITCH,YAW in metres and degrees: the data's frame to the model's."
-        ),
+        _option("POSE", "X,Y,Z,ROLL,PITCH,YAW in metres and degrees: the data's frame to the model's."),
     ] = None
-    origin: Annotated[str | None, _vehicle_option("X,Y,Z", "Where the sensor is, in the data's frame.")] = (
-        None
-    )
+    origin: Annotated[str | None, _option("X,Y,Z", "Where the sensor is, in the data's frame.")] = None
     class_map: Annotated[
-        list[str] | None, _vehicle_option("FROM=TO", "A class of the data, and the model's name for it.")
+        list[str] | None, _option("FROM=TO", "A class of the data, and the model's name for it.")
     ] = None
 
     @property

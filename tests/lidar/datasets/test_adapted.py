@@ -175,6 +175,17 @@ def test_merged_classes_are_scored_as_one_and_keep_their_names_on_disk(name, tmp
     np.testing.assert_allclose(written.sizes_m, 1.2 * dataset.objects(frame_id).sizes_m, atol=1e-5)
 
 
+def test_unlabelled_clouds_in_a_cameras_axes_are_audited_but_get_no_box_files(tmp_path):
+    [[frame]] = drives = toy_drives(1, 1)
+    x, y, z, intensity = frame.points.T
+    frame.points = np.column_stack([-y, -z, x, intensity])
+    dataset = lidar.open_dataset(WRITERS["mcap"](tmp_path / "data", drives), transform="0,0,0,-90,0,-90")
+    np.testing.assert_array_equal(dataset.scene("000000").points[:, :3], np.column_stack([x, y, z]))
+    assert lidar.audit(dataset, ToyDetector(), ["blind:0.3"]).rows[1].objects == 3
+    with pytest.raises(InputError, match="tilts z"):
+        lidar.detect(dataset, ToyDetector(), tmp_path / "found")
+
+
 def test_a_class_map_the_wrong_way_round_is_pointed_out(tmp_path):
     dataset = lidar.open_dataset(WRITERS["npy"](tmp_path, toy_drives(1, 1)), class_map="Auto=Car")
     assert dataset.notes == ("--class-map names Auto, which no label has; they have Car.",)

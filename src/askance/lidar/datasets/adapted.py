@@ -39,7 +39,12 @@ class AdaptedDataset(Dataset):
         self._moves, self._matrix = any(numbers), pose_matrix(numbers)
         self._inverse = np.linalg.inv(self._matrix)
         if self._moves or self._classes.pairs:
-            self.adaptation = Adaptation(numbers if self._moves else None, dict(self._classes.pairs))
+            self.adaptation = Adaptation(
+                numbers if self._moves else None, dict(self._classes.pairs), options.origin
+            )
+        if source.tf_frame_from_data is not None and self.settings.transform:
+            # A copy has no TF tree, so the transform that it states must start from the clouds' own frame.
+            self.settings = replace(self.settings, transform=numbers)
         self.notes = (*source.notes, *self._sensor_notes(), *self._class_notes())
 
     @classmethod
@@ -108,10 +113,9 @@ class AdaptedDataset(Dataset):
     def _moved_scene(self, stored: Scene) -> Scene:
         points, sweeps = stored.points, stored.sweeps
         origin = np.array(self.options.origin or stored.origin, float)
+        sensor = moved_points(self._matrix, origin)
         if self._in_vehicle_frame and not origin.any():
             origin, sensor = self._inverse[:3, 3], np.zeros(3)
-        else:
-            sensor = moved_points(self._matrix, origin)
         if self._moves:
             points = points.copy()
             points[:, :3] = moved_points(self._matrix, points[:, :3])
@@ -176,6 +180,8 @@ class AdaptedDataset(Dataset):
         return stored, self._moved_scene(stored)
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> Any:
+        if self.adaptation is None:
+            return self.source.write_scene(out, scene, copy)
         stored, clean = self._read_once(out, scene.frame_id, self._clean_scenes)
         sweeps = scene.sweeps
         if sweeps is not None and stored.sweeps is not None:

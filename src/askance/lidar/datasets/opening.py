@@ -112,6 +112,6 @@ def open_dataset(
     if sample is not None:
         dataset.keep_sample(sample)
     options = dataset.options
-    if any((options.transform, options.class_map, options.origin, tf_frame)):
+    if any((options.transform, options.class_map, options.origin, tf_frame, dataset.settings.intensity_max)):
         return AdaptedDataset(dataset, options)
     return dataset

@@ -100,6 +100,8 @@ class Adaptation:
     #: X, Y, Z, roll, pitch and yaw, including any part that came from a log's TF tree.
     transform: tuple[float, ...] | None = None
     class_map: dict[str, str] = field(default_factory=dict)
+    #: The sensor's place in the data's frame, if the user stated it. It moves no point and no label.
+    origin: tuple[float, ...] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

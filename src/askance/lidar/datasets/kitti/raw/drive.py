@@ -38,7 +38,7 @@ def _read_times(path: Path) -> list[float | None]:
     lines = map(str.split, read_text(path, MAX_LIST_BYTES).splitlines() if path.is_file() else ())
     with as_input_error(f"{path} must have a date and time on each line", ValueError):
         stamps = [datetime.fromisoformat(" ".join(cells)) if cells else None for cells in lines]
-    return [stamp and stamp.replace(tzinfo=UTC).timestamp() for stamp in stamps]
+    return [stamp.replace(tzinfo=UTC).timestamp() if stamp else None for stamp in stamps]
 
 
 class Drive:
