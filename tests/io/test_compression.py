@@ -19,7 +19,7 @@ def small_limit(monkeypatch):
 
 @pytest.mark.parametrize(("kind", "method"), COMPRESSED)
 def test_real_looking_data_is_read_past_the_fixed_limit(kind, method, tmp_path):
-    points = np.random.default_rng(0).integers(0, 4, (200_000, 4)).astype("f4")
+    points = np.random.default_rng(0).integers(1, 5, (200_000, 4)).astype("f4")
     log = write_log(tmp_path, kind, [("/points", 1, cloud_message(points.view(XYZI)[:, 0]))], method)
     np.testing.assert_array_equal(lidar.open_dataset(log).scene("000000").points, points)
 

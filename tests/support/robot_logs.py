@@ -1,5 +1,8 @@
 """Writing small robot logs."""
 
+import functools
+import struct
+
 import numpy as np
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
@@ -45,10 +48,45 @@ def compressed_message(content, file_format="jpeg"):
     return "CompressedImage", {"format": file_format, "data": np.frombuffer(content, np.uint8)}
 
 
+@functools.cache
+def _store(ros1):
+    return get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
+
+
+def serialised(message, time_ns, ros1):
+    (name, values), store = message, _store(ros1)
+    stamp = store.types["builtin_interfaces/msg/Time"](*divmod(time_ns, 10**9))
+    header = store.types["std_msgs/msg/Header"](*([0] if ros1 else []), stamp, "sensor")
+    if "fields" in values:
+        fields = [store.types["sensor_msgs/msg/PointField"](*field) for field in values["fields"]]
+        values = values | {"fields": fields}
+    serialize, kind = store.serialize_ros1 if ros1 else store.serialize_cdr, f"sensor_msgs/msg/{name}"
+    return bytes(serialize(store.types[kind](header, **values), kind))
+
+
+def write_mcap(path, profile, channels):
+    """An MCAP file without chunks or an index. A channel is (topic, type, encoding, [(time_ns, bytes)])."""
+
+    def sized(*texts):
+        return b"".join(struct.pack("<I", len(text)) + text.encode("latin-1") for text in texts)
+
+    def record(opcode, content):
+        return struct.pack("<BQ", opcode, len(content)) + content
+
+    records, magic = [record(1, sized(profile, ""))], b"\x89MCAP0\r\n"
+    for number, (topic, kind, encoding, messages) in enumerate(channels, 1):
+        schema_encoding = {"ros1": "ros1msg", "cdr": "ros2msg"}.get(encoding, encoding)
+        records.append(record(3, struct.pack("<H", number) + sized(kind, schema_encoding, "\xff binary")))
+        records.append(record(4, struct.pack("<HH", number, number) + sized(topic, encoding, "")))
+        records += [record(5, struct.pack("<HIQQ", number, 0, ns, ns) + raw) for ns, raw in messages]
+    path.write_bytes(magic + b"".join(records) + record(15, bytes(4)) + record(2, bytes(20)) + magic)
+    return path
+
+
 def write_log(folder, kind, messages, compression=None):
     """Write (topic, seconds, message) triples as one of `KINDS`, and return the log's path."""
     ros1 = kind == "ros1"
-    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
+    store = _store(ros1)
     path = folder / ("drive.bag" if ros1 else "drive")
     writer = (
         rosbag1.Writer(path)
@@ -65,13 +103,7 @@ def write_log(folder, kind, messages, compression=None):
             kind_name, time_ns = f"sensor_msgs/msg/{name}", round(seconds * 1e9)
             if topic not in connections:
                 connections[topic] = writer.add_connection(topic, kind_name, typestore=store)
-            stamp = store.types["builtin_interfaces/msg/Time"](*divmod(time_ns, 10**9))
-            header = store.types["std_msgs/msg/Header"](*([0] if ros1 else []), stamp, "sensor")
-            if "fields" in values:
-                fields = [store.types["sensor_msgs/msg/PointField"](*field) for field in values["fields"]]
-                values = values | {"fields": fields}
-            serialize = store.serialize_ros1 if ros1 else store.serialize_cdr
-            raw = serialize(store.types[kind_name](header, **values), kind_name)
+            raw = serialised((name, values), time_ns, ros1)
             # Recording lags the stamp.
             writer.write(connections[topic], time_ns + 5_000_000, raw)
     return path / "drive.mcap" if kind == "mcap" and compression in (None, "STORAGE") else path

@@ -32,7 +32,7 @@ def tone_mapped(signal: Array, transfer: int, primaries: int) -> Array:
         light = cv2.transform(light, _BT2020_TO_BT709)
     excess = np.maximum(light - _KNEE, 0)
     light = np.clip(light, 0, _KNEE) + excess / (1 + excess / (1 - _KNEE))
-    return cv2.convertScaleAbs(light ** (1 / _GAMMA), alpha=255)
+    return np.asarray(cv2.convertScaleAbs(light ** (1 / _GAMMA), alpha=255))
 
 
 @functools.cache

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from askance.arrays import Array
 from askance.camera.hdr import HDR_TRANSFERS, tone_mapped
-from askance.errors import InputError
+from askance.errors import InputError, as_input_error
 from askance.limits import MAX_IMAGE_PIXELS, check_limit
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
@@ -103,7 +103,7 @@ def decode(content: bytes, source: object) -> Decoded:
     except InputError:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        cause = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{source} cannot be read as an image: {cause}") from error
     if deep_colour:
         deep = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
@@ -135,8 +135,13 @@ def _turn_upright(image: Image.Image) -> None:
     ImageOps.exif_transpose(image, in_place=True)
 
 
+def decode_file(path: Path) -> Decoded:
+    with as_input_error(f"{path} cannot be read as an image", OSError):
+        return decode(path.read_bytes(), path)
+
+
 def read_image(path: Path) -> Array:
-    return decode_image(path.read_bytes(), path)
+    return as_rgb(decode_file(path).pixels, path)
 
 
 def decode_image(content: bytes, source: object) -> Array:

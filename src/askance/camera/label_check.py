@@ -14,6 +14,7 @@ import numpy as np
 
 from askance.arrays import Floats, Names
 from askance.camera.detections import Detections, plain_class
+from askance.camera.images import size_of
 from askance.camera.labels import Labels, Layout
 from askance.camera.sources import Frame
 from askance.errors import InputError
@@ -26,8 +27,8 @@ _JUDGED_AT = (16, 64, 256)
 # Of the boxes that could meet a label, fewer than the first share is a misfit. Another reading must reach the
 # second share, and pair this many times as many boxes as the labels do as they stand.
 _LEAST_SHARE, _CAUSE_SHARE, _CAUSE_GAIN = 0.1, 0.5, 3
-# Fewer boxes than this may miss their labels, or meet the wrong ones, by chance.
-_FEWEST_BOXES = 3
+# In fewer frames than this, a model may miss every label or mistake every class, and some scale will fit.
+_FEWEST_FRAMES = 3
 # A run is stopped early only on the evidence of this many boxes.
 _FEWEST_BOXES_EARLY = 30
 _LAYOUTS: dict[Layout, str] = {
@@ -63,7 +64,11 @@ class LabelCheck:
 
     def following(self, frames: Iterable[tuple[Frame, Extra]]) -> Iterator[tuple[Frame, Extra]]:
         for frame, extra in frames:
-            self._waiting.append(frame.stored_labels)
+            labels = frame.stored_labels
+            if labels is None and frame.labels is not None:
+                labels = Labels.checked(frame.labels.boxes, frame.labels.labels, frame.name)
+                labels = replace(labels, image_size=size_of(frame.image))
+            self._waiting.append(labels)
             yield frame, extra
 
     def add(self, found: Detections) -> None:
@@ -84,7 +89,7 @@ class LabelCheck:
         """Judge the labels a last time, and give notes on those that count for nothing."""
         # A few odd images among many are refused only for a cause that explains them.
         for group in self._groups.values():
-            _judge(group, _FEWEST_BOXES, need_cause=group is not max(self._groups.values(), key=len))
+            _judge(group, 1, need_cause=group is not max(self._groups.values(), key=len))
         notes = []
         known = set(map(plain_class, self._classes or self._found_classes))
         unknown = [own for own in self._label_counts.most_common() if plain_class(own[0]) not in known]
@@ -96,7 +101,7 @@ class LabelCheck:
                 f"{counted(total, 'label')} out of {all_labels:,}: {listed}{', ...' * (len(unknown) > 10)}."
             )
         if 0 < self._unlabelled < self._frames:
-            notes.append(f"The AP leaves out {counted(self._unlabelled, 'frame')} that nobody labelled.")
+            notes.append(f"The AP leaves out {counted(self._unlabelled, 'frame')} without labels.")
         return notes
 
 
@@ -112,15 +117,16 @@ def _judge(samples: Sequence[_Sample], fewest: int, *, need_cause: bool) -> None
     # Of causes that explain nearly as much, the first is the plainest.
     most = max(count for _, count in tried)
     cause, count = next(own for own in tried if own[1] >= 0.9 * most)
-    if count >= needed:
+    comparable = sum((_classes(found.labels) & _classes(own.names)).total() for found, own in samples)
+    enough = len(samples) >= _FEWEST_FRAMES and comparable >= max(fewest, _FEWEST_FRAMES)
+    misfit = enough and met < _LEAST_SHARE * comparable
+    if count < needed and (need_cause or not misfit):
+        return
+    # A weak model pairs fewer than half of its boxes with any labels, and the cause is still worth naming.
+    if count >= min(needed, max(_CAUSE_GAIN * met, _CAUSE_SHARE * boxes / 2, _FEWEST_FRAMES)):
         advice = f"{count:,} would if {cause}. Correct the labels"
     else:
-        comparable = sum((_classes(found.labels) & _classes(own.names)).total() for found, own in samples)
-        if need_cause or comparable < fewest or met >= _LEAST_SHARE * comparable:
-            return
-        advice = (
-            "no other reading of them does better. Check that they are these images' labels, and the model"
-        )
+        advice = "no other reading of them fits. Check that they are these images' labels, and the model"
     detections = sum(len(own.found) for own in samples)
     raise InputError(
         f"the labels do not fit the images: of {counted(detections, 'detection')} "
@@ -148,7 +154,8 @@ def _count_met(sample: _Sample, boxes: Floats, *, by_class: bool = False) -> int
 def _causes(samples: Sequence[_Sample]) -> Iterator[tuple[str, _Reading]]:
     """Each possible cause, in words that follow "they would meet if", and the reading that undoes it."""
     first = samples[0].labels
-    yield _class_cause(samples), lambda labels: labels.boxes
+    if len(samples) >= _FEWEST_FRAMES:
+        yield _class_cause(samples), lambda labels: labels.boxes
     for swap, *mirror in list(product((False, True), repeat=3))[1:]:
         if first.image_turned:
             cause = "the labels were turned too: the images carry a turn in their EXIF tags"
@@ -171,7 +178,7 @@ def _causes(samples: Sequence[_Sample]) -> Iterator[tuple[str, _Reading]]:
             ),
             lambda labels: labels.boxes * np.tile(np.divide(labels.image_size, labels.stated_size or 1), 2),
         )
-    if (scale := _commonest_scale(samples)) is not None:
+    if len(samples) >= _FEWEST_FRAMES and (scale := _commonest_scale(samples)) is not None:
         size = "{:.0f} × {:.0f}".format(*first.image_size / scale[:2])
         yield (
             f"the labels were scaled: they seem made for images of about {size}",
@@ -184,10 +191,8 @@ def _class_cause(samples: Sequence[_Sample]) -> str:
     for found, labels in samples:
         rows, columns = np.nonzero(iou_2d(found.boxes, labels.boxes) >= _MIN_IOU)
         pairs.update(zip(labels.names[columns].tolist(), found.labels[rows].tolist(), strict=True))
-    named = [f"the labels' {ours!r} is the model's {theirs!r}" for (ours, theirs), _ in pairs.most_common(3)]
-    return (
-        f"the class names agreed: {', '.join(named)} (YOLO labels take theirs from data.yaml or classes.txt)"
-    )
+    named = ", ".join(f"{ours!r} is found as {theirs!r}" for (ours, theirs), _ in pairs.most_common(2))
+    return f"the class names agreed: {named} (YOLO's come from data.yaml or classes.txt)"
 
 
 def _turned(labels: Labels, *, swap: bool, mirror: Sequence[bool]) -> Floats:

@@ -110,7 +110,8 @@ class Model:
         str,
         typer.Option(
             metavar="M",
-            help="hf:NAME, Darknet WEIGHTS[@CONFIG], FILE.onnx[@LAYOUT], python:module:factory or cmd:COMMAND.",
+            help="hf:NAME, Darknet WEIGHTS[@CONFIG], FILE.onnx[@LAYOUT], python:module:factory or "
+            "cmd:COMMAND.",
         ),
     ] = "hf:facebook/detr-resnet-50"
     size: Annotated[

@@ -137,7 +137,8 @@ class _RosbagsFile(LogFile):
         from rosbags.rosbag2.storage_mcap import McapReader
 
         ros1 = path.suffix.lower() == ".bag"
-        self._reader: Any = Reader(path) if ros1 else McapReader(_AnyProfile(path))  # type: ignore[arg-type]
+        reader: Any = Reader if ros1 else McapReader
+        self._reader = reader(path if ros1 else _AnyProfile(path))
         self._reader.open()
         stack.callback(self._reader.close)
         if not ros1:

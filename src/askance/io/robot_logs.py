@@ -60,7 +60,7 @@ def stamp_s(stamp: Any, recorded_ns: int) -> float:
     return float(stamp.sec + stamp.nanosec / 1e9 or recorded_ns / 1e9)
 
 
-def point_records(message: Any, source: object) -> Array:
+def _point_records(message: Any, source: object) -> Array:
     """A PointCloud2 as a structured array with the message's own fields."""
     check_limit(message.height * message.width, MAX_POINTS_PER_SCAN, "points", source)
     order = ">" if message.is_bigendian else "<"
@@ -124,28 +124,19 @@ class RobotLog:
     def count(self, topic: str) -> int:
         return sum(own.messages for own in self._channels if _carries(own, topic))
 
-    def _stored(self, topic: str, start_ns: int | None = None) -> Iterator[tuple[Channel, int, bytes]]:
-        with self.reading():
-            for file in self._files:
-                if channels := {own.id: own for own in file.channels if _carries(own, topic)}:
-                    for channel, time_ns, raw in file.messages(channels, start_ns):
-                        yield channels[channel], time_ns, raw
-
-    def times_ns(self, topic: str) -> Iterator[int]:
-        """When each message of a topic was recorded, in order."""
-        return (time_ns for _, time_ns, _ in self._stored(topic))
-
     def messages(self, topic: str, start_ns: int | None = None) -> Iterator[tuple[int, Any]]:
         """Each message recorded from `start_ns` on, after its time of recording."""
         with self.reading():
-            for channel, time_ns, raw in self._stored(topic, start_ns):
-                yield time_ns, _decoder(channel.encoding)(raw, _kind(channel))
+            for file in self._files:
+                if channels := {own.id: own for own in file.channels if _carries(own, topic)}:
+                    for number, time_ns, raw in file.messages(channels, start_ns):
+                        yield time_ns, _decoder(channels[number].encoding)(raw, _kind(channels[number]))
 
     def clouds(self, topic: str, start_ns: int | None = None) -> Iterator[Array]:
         """Each cloud recorded from `start_ns` on, as a structured array with the message's own fields."""
         with self.reading():
             for _, message in self.messages(topic, start_ns):
-                yield point_records(message, self.path)
+                yield _point_records(message, self.path)
 
 
 def _carries(channel: Channel, topic: str) -> bool:

@@ -82,11 +82,12 @@ def audit(
     # Refuse bad input before the long work starts.
     if protocol not in DEFAULT_MONITORS:
         raise InputError(f"the protocol is default or paper, not {protocol!r}")
-    alarm_rule, budget, gates = Rule.parse(rule), Budget(false_alarms), Gates.parse(require)
+    alarm_rule, budget = Rule.parse(rule), Budget(false_alarms)
     frames = as_source(source, limit)
     calibration = None if calibrate_on is None else as_source(calibrate_on, bit_depth=frames.bit_depth)
     frames.require_end()
     model, monitor_names = as_detector(detector), list(dict.fromkeys(monitors or DEFAULT_MONITORS[protocol]))
+    gates = Gates.parse(require, model.name)
     texts, notes = (attacks, []) if attacks else _default_attacks(model, protocol, goal)
     chosen = [parse_attack(text, goal, protocol, steps) for text in dict.fromkeys([*texts, *gates.attacks])]
     checks = _with_baselines(CheckSet.of(model, monitor_names, classes, seed), chosen)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from askance.camera.images import IMAGE_SUFFIXES, decode
+from askance.camera.images import IMAGE_SUFFIXES, decode_file
 from askance.camera.labels import Labels
 from askance.camera.sources.image_files import ImageFile, files_below, split_folder
 from askance.errors import InputError
@@ -87,7 +87,7 @@ def cityscapes_labels(file: ImageFile) -> Labels | None:
     path = images.parent / "gtFine" / file.path.parent.relative_to(images) / name
     if not path.is_file():
         return None
-    instances = decode(path.read_bytes(), path).pixels
+    instances = decode_file(path).pixels
     if instances.dtype != np.uint16:
         raise InputError(f"{path} is not a 16-bit grey image of instance ids")
     boxes, names = [], []

@@ -36,7 +36,12 @@ def open_files(path: Path, split: str | None, labels: str | Path | bool, fps: fl
         files, labeller = found, datasets.cityscapes_labels
     elif (found := datasets.bdd100k_images(root, split)) is not None:
         files = found
-        if labels is True and files and (root / "labels").is_dir():
+        if (
+            labels is True
+            and files
+            and (root / "labels").is_dir()
+            and files_below(root / "labels", (".json",))
+        ):
             labeller = ScalabelLabels(root / "labels", files)
     else:
         if split in (None, "val") and (root / "valid" / coco.BESIDE_IMAGES).is_file():

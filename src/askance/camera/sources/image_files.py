@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from askance.arrays import Array, Floats
-from askance.camera.images import decode, size_of, three_channels
+from askance.camera.images import decode_file, size_of, three_channels
 from askance.camera.labels import Labels
 from askance.camera.sources.frames import Frame
 from askance.errors import InputError
@@ -105,7 +105,7 @@ def read_files(root: Path, files: Sequence[ImageFile], labels: Labeller | None) 
     """A frame for each of `files`, named by its path from `root`."""
     sequence, before = None, None
     for file in files:
-        decoded = decode(file.path.read_bytes(), file.path)
+        decoded = decode_file(file.path)
         image, follows = three_channels(decoded.pixels, file.path), file.follows
         if follows is None:
             detail = _detail_vector(image)

@@ -30,19 +30,17 @@ _PACKED: dict[str, tuple[int, int, str | None]] = {
             ("rgba{}", 4, None),
             ("bgra{}", 4, "BGRA2RGB"),
             ("mono{}", 1, None),
+            ("{}uc1", 1, None),
             ("{}uc3", 3, "BGR2RGB"),
             ("{}uc4", 4, "BGRA2RGB"),
             *((f"bayer_{pattern}{{}}", 1, f"Bayer{code}2RGB") for pattern, code in _BAYER.items()),
         )
     },
-    "8uc1": (1, 1, None),
     **dict.fromkeys(["yuv422", "uyvy"], (2, 1, "YUV2RGB_UYVY")),
     **dict.fromkeys(["yuv422_yuy2", "yuyv"], (2, 1, "YUV2RGB_YUY2")),
 }
 # A plane of brightness, then one of colour pairs. Both together are this many times the first one's size.
 _PLANAR = {"nv12": 1.5, "nv21": 1.5, "nv24": 3}
-# By ROS's convention, these hold distances.
-_DEPTH_MAPS = ("16uc1", "32fc1")
 _VIDEO_CODECS = {"h264": "h264", "h265": "hevc", "hevc": "hevc", "vp9": "vp9", "av1": "libdav1d"}
 
 _Stamped = Iterator[tuple[int, Any]]
@@ -85,7 +83,7 @@ def _images(messages: _Stamped, source: str) -> Iterator[tuple[int, Array]]:
 
 
 def _refuse_depth_map(encoding: str, source: str) -> None:
-    if encoding.lower().startswith(_DEPTH_MAPS) or "compressedDepth" in encoding:
+    if encoding.upper().startswith("32FC1") or "compressedDepth" in encoding:
         raise InputError(f"{source} holds {encoding!r}, which is a depth map; choose a camera with --topic")
 
 
@@ -132,7 +130,7 @@ def _compressed_pixels(message: Any, source: str) -> Array:
     if pixels.ndim == 3:
         # OpenCV wrote the file, and took the channels for blue, green and red.
         return pixels[..., ::-1] if stored.startswith("rgb") else pixels
-    if original.endswith("16") and pixels.dtype == np.uint8:
+    if "16" in original and pixels.dtype == np.uint8:
         # JPEG kept the upper 8 bits, which the camera may not fill.
         pixels = pixels.astype(np.uint16) * 257
     return _converted(pixels, _PACKED[original][2]) if original.startswith("bayer_") else pixels

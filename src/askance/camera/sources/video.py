@@ -77,9 +77,7 @@ class Video:
         try:
             if isinstance(place, Path):
                 # A playlist that poses as a video must not make FFmpeg fetch anything.
-                # The parts of a joined MPEG-TS file may number their streams differently.
-                options = {"protocol_whitelist": "file", "merge_pmt_versions": "1"}
-                self._container = av.open(str(place.absolute()), options=options)
+                self._container = av.open(str(place.absolute()), options={"protocol_whitelist": "file"})
             else:
                 # By default FFmpeg tries UDP first, and gets no frames where a firewall drops it.
                 # Measuring the frame rate would delay each reconnection by a second.
@@ -131,6 +129,7 @@ class Video:
                 start = stamp if start is None else start
                 if restarted := self._joinable and number > 0 and not 0 < stamp - start - time_s < _LEAP_S:
                     start = stamp - time_s - period_s
+                period_s = stamp - start - time_s if self._joinable and number > 0 else period_s
                 time_s = stamp - start
                 aspect = self._container_aspect or self._aspect_by_size.get((picture.width, picture.height))
                 image = displayed(picture, self.name, float(aspect or 1))
@@ -170,11 +169,16 @@ class Video:
         packets, end_s, joined = 0, 0.0, False
         # The packets from one that is marked as corrupt on. A key frame soon after shows that it was a join.
         held: list[Any] = []
+        # Where in the file our last packet lies, and each other video stream's first.
+        position, other_starts = 0, dict[int, int]()
         for packet in self._container.demux():
             if packet.pts is not None and packet.time_base:
                 end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is not self._stream and packet.stream.type == "video":
+                other_starts.setdefault(packet.stream.index, packet.pos or 0)
             if packet.stream is not self._stream or not packet.size:
                 continue
+            position = max(position, packet.pos or 0)
             at_join = bool(held) and packet.is_keyframe
             held.append(packet)
             if held[0].is_corrupt and not at_join:
@@ -194,6 +198,10 @@ class Video:
         yield from self._stream.decode(None)
         if held:
             raise EOFError(_DAMAGED)
+        if self._joinable and max(other_starts.values(), default=0) > position:
+            raise EOFError(
+                "a recording with other stream numbers is joined on; give the parts as separate files"
+            )
         stated_s = (self._container.duration or 0) / av.time_base
         counted = self._container.format.name.startswith("mov") and self.count is not None
         if (

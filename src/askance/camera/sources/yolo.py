@@ -1,5 +1,6 @@
 """YOLO datasets: a `data.yaml` that names the splits and classes, and a label file for each image."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from askance.limits import MAX_CONFIG_BYTES, MAX_FRAME_TEXT_BYTES
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+# Other YAML files, such as a camera's calibration, need not even parse.
+_NAMES_KEY = re.compile(rb"""(?:^(?:\xef\xbb\xbf)?|[{,]\s*)["']?names["']? *:""", re.MULTILINE)
 _SPLITS = ("val", "valid", "test", "train")
 # A box may reach past the image, but numbers beyond this are no fractions of it.
 _LARGEST_FRACTION = 2
@@ -26,11 +29,7 @@ def settings_in(folder: Path) -> Path | None:
     paths = [
         path
         for path in (folder / name for name in visible_names(folder, YAML_SUFFIXES))
-        if path.is_file() and path.stat().st_size <= MAX_CONFIG_BYTES
-        if any(
-            line.startswith(b"names:")
-            for line in path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
-        )
+        if path.is_file() and path.stat().st_size <= MAX_CONFIG_BYTES and _NAMES_KEY.search(path.read_bytes())
     ]
     paths = [path for path in paths if path.stem == "data"] or paths
     if len(paths) > 1:
