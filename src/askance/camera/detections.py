@@ -110,6 +110,12 @@ class Detections:
         corners.sort(axis=1)
         return Detections(corners.reshape(-1, 4), self.scores, self.labels)
 
+    def clipped(self, width: int, height: int) -> "Detections":
+        """Cut to an image of this size. Boxes that lie wholly outside it are left out."""
+        outside = (self.boxes[:, :2] >= (width, height)) | (self.boxes[:, 2:] <= 0)
+        boxes = self.boxes.clip(0, (width, height) * 2)
+        return Detections(boxes, self.scores, self.labels)[~outside.any(axis=1)]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "boxes": self.boxes.round(3).tolist(),

@@ -27,7 +27,7 @@ def load_detector(
     device: str | None = None,
     precision: str = "float32",
 ) -> Detector:
-    """`hf:NAME`, a Darknet `.weights` file, an `.onnx` file, `python:module:factory` or `cmd:COMMAND`.
+    """`hf:NAME`, a Darknet `.weights` file, `FILE.onnx[@LAYOUT]`, `python:module:factory` or `cmd:COMMAND`.
 
     `size` is the longest side of what the model sees. A box counts as found from `min_score`.
     """
@@ -38,7 +38,9 @@ def load_detector(
     with needs_extra("camera", f"The model {model}"):
         detector = _load(str(model), size, device, precision)
     detector.min_score = min_score
-    detector.reload = partial(load_detector, model, size=size, device=device, precision=precision)
+    # A worker sees only the GPU that it was given, and must not take one if this process fell back to the CPU.
+    own_device = (device and device.partition(":")[0]) if detector.user_code else ("cuda" if detector.on_gpu else "cpu")
+    detector.reload = partial(load_detector, model, size=size, device=own_device, precision=precision)
     return detector
 
 
@@ -74,7 +76,7 @@ def _load(model: str, size: int | None, device: str | None, precision: str) -> D
     if suffix == ".onnx":
         from askance.camera.detectors.onnx import OnnxDetector
 
-        return OnnxDetector(Path(spec.target), size, device)
+        return OnnxDetector(Path(spec.target), spec.layout, size, device)
     if suffix == ".pt":
         raise InputError(
             f"opening {spec.target} would run the code in its pickle. If you trust it, write "

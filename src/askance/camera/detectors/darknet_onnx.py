@@ -7,7 +7,7 @@ from torch import nn
 
 from askance.arrays import Array, Floats
 from askance.camera.detectors import darknet_config as cfg
-from askance.camera.detectors.onnx import open_session
+from askance.camera.detectors.onnx_session import open_session
 from askance.camera.detectors.onnx_writer import OnnxWriter
 from askance.kernels.threads import parallel_for
 

@@ -1,176 +1,180 @@
-"""ONNX exports in the YOLOv5 and YOLOv8 output layouts."""
+"""ONNX exports of YOLO, YOLOX and RT-DETR."""
 
-import ast
-import os
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-# ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
 import numpy as np
-import onnxruntime
+from PIL import Image
 
-from askance.arrays import Array, Floats
+from askance.arrays import Array
 from askance.camera.detections import Detections
 from askance.camera.detectors.class_names import names_beside
-from askance.camera.detectors.protocol import NMS_IOU, Detector, select_boxes
+from askance.camera.detectors.onnx_layouts import (
+    LAYOUTS,
+    RTDETR_AUTHORS,
+    YOLOV5,
+    YOLOV8,
+    YOLOX,
+    Decoder,
+    ExportMetadata,
+    Layout,
+    find_layout,
+    how_to_state,
+)
+from askance.camera.detectors.onnx_session import external_files, open_on_device, read_model
+from askance.camera.detectors.protocol import NMS_IOU, Detector, fitted, select_boxes
 from askance.camera.images import size_of
 from askance.errors import InputError
 from askance.execution.hashing import file_sha256, fingerprint
-from askance.io.files import path_within
 from askance.limits import MAX_IMAGE_PIXELS, check_limit
 
-_DEFAULT_SIDE = 640
+_DEFAULT_SIDE, _DEFAULT_STRIDE = 640, 32
 _PADDING_GREY = 114
 _NUMBER_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+#: The second input and the outputs of the export by RT-DETR's authors.
+_SIZES_INPUT, _AUTHORS_OUTPUTS = "orig_target_sizes", ["boxes", "scores", "labels"]
 
 
 class OnnxDetector(Detector):
-    """Runs an export in ONNX Runtime. Images are letterboxed, as they are when either family is trained.
-
-    YOLOv5 gives (batch, N, 5 + classes) with an objectness; YOLOv8 gives (batch, 4 + classes, N).
-    """
+    """Runs an export in ONNX Runtime, on images that are prepared as its makers prepare them."""
 
     classes: Sequence[str]
 
-    def __init__(self, path: Path, size: int | None, device: str | None) -> None:
+    def __init__(self, path: Path, layout: str | None, size: int | None, device: str | None) -> None:
+        stated = LAYOUTS.get((layout or "").lower())
+        if layout and stated is None:
+            raise InputError(f"{layout!r} is no layout of ONNX detectors. {how_to_state(path)}")
         # This comes first, so that ONNX Runtime never opens a file outside the model's folder.
-        self.name, self.files = str(path.absolute()), (path, *_external_files(path))
-        self._session, self.runtime = _open(path, device)
-        if len(self._session.get_inputs()) != 1:
+        self.files = (path, *external_files(model := read_model(path), path))
+        self.name = str(path.absolute())
+        self.spec = stated and f"{self.name}@{stated.name}"
+        self._session, self.runtime = open_on_device(path, device)
+        self.on_gpu = self.runtime == "cuda"
+        metadata = ExportMetadata.of(self._session.get_modelmeta().custom_metadata_map, path)
+        if metadata.task not in ("detect", "segment", "pose"):
             raise InputError(
-                f"{path} takes {len(self._session.get_inputs())} inputs, not one batch of images"
+                f"{path} was exported for the task {metadata.task[:40]!r}, which gives no upright boxes. "
+                "Detection, segmentation and pose models are read"
             )
-        self._input, self.on_gpu = self._session.get_inputs()[0], self.runtime == "cuda"
-        shape = self._input.shape
-        if len(shape) != 4 or shape[1] != 3 or self._input.type not in _NUMBER_TYPES:
-            raise InputError(f"{path} takes {self._input.type} {shape}, not float (batch, 3, height, width)")
-        self._height, self._width = (n if isinstance(n, int) else size or _DEFAULT_SIDE for n in shape[2:])
-        self.input_size = max(self._width, self._height)
-        if size not in (None, self.input_size):
+        self._read_inputs(metadata, size, path)
+        self._read_outputs(metadata, stated, path)
+        count = self._decode.class_count or _score_head_size(model)
+        self.classes = metadata.names or names_beside(path, count)
+        if self._decode.class_count not in (None, len(self.classes)):
             raise InputError(
-                f"{path} was exported for {self._width} × {self._height}, and takes no other size"
+                f"{path} has {len(self.classes)} class names, but scores {count} classes if it is read as "
+                f"{self._layout.name}. {how_to_state(path)}"
             )
-        self._fixed_batch = shape[0] if isinstance(shape[0], int) else None
-        self.batch_size = self._fixed_batch or self.batch_size
-        check_limit(self.batch_size * self._width * self._height, MAX_IMAGE_PIXELS, "input pixels", path)
-        blank = self._run(self._canvases(1))[0]
-        self.classes = _stored_names(self._session, path) or names_beside(
-            path, self._decode(blank)[1].shape[1]
-        )
+        # A model of any size is padded only as far as its stride needs, as in Ultralytics' `predict`.
+        self._pads_to_stride = self._any_size and self._layout.placement == "centre" and bool(metadata.stride)
+        self.preprocessing = f"{self._layout.name}, {self._size[0]} × {self._size[1]}"
         self.weights_sha256 = fingerprint(*map(file_sha256, self.files), self.classes)
-        self.model_fingerprint = fingerprint(self.weights_sha256, self._width, self._height)
+        self.model_fingerprint = fingerprint(self.weights_sha256, self.preprocessing)
+        self._propose([np.full((*self._size[::-1], 3), _PADDING_GREY, np.uint8)])
+
+    def _read_inputs(self, metadata: ExportMetadata, size: int | None, path: Path) -> None:
+        self._input, *others = self._session.get_inputs()
+        outputs = {output.name for output in self._session.get_outputs()}
+        self._takes_sizes = [own.name for own in others] == [_SIZES_INPUT] and outputs >= {*_AUTHORS_OUTPUTS}
+        if others and not self._takes_sizes:
+            raise InputError(
+                f"{path} takes {1 + len(others)} inputs, not one batch of images. Wrap it as a python: model"
+            )
+        shape = self._input.shape
+        if len(shape) != 4 or isinstance(shape[1], int) and shape[1] != 3 or self._input.type not in _NUMBER_TYPES:
+            raise InputError(
+                f"{path} takes {self._input.type} {shape}, not float (batch, 3, height, width). "
+                "Wrap it as a python: model"
+            )
+        self._stride = metadata.stride or _DEFAULT_STRIDE
+        self._any_size = not any(isinstance(side, int) for side in shape[2:])
+        own = metadata.size or (_DEFAULT_SIDE, _DEFAULT_SIDE)
+        free = own if size in (None, max(own)) else (size, size)
+        width, height = (n if isinstance(n, int) else m for n, m in zip(shape[:1:-1], free, strict=True))
+        self._size, self.input_size = (width, height), max(width, height)
+        if size not in (None, self.input_size):
+            raise InputError(f"{path} was exported for {width} × {height}, and takes no other size")
+        self._fixed_batch = shape[0] if isinstance(shape[0], int) else metadata.nms_batch
+        self.batch_size = self._fixed_batch or self.batch_size
+        check_limit(self.batch_size * math.prod(self._padded(self._size)), MAX_IMAGE_PIXELS, "input pixels", path)
+
+    def _read_outputs(self, metadata: ExportMetadata, stated: Layout | None, path: Path) -> None:
+        canvas = self._padded(self._size)
+        [blank, *_], mask_columns = self._run(self._canvases(1, canvas), stated or YOLOV5)
+        extras = mask_columns + metadata.keypoint_columns
+        if stated is not None and self._takes_sizes != (stated is RTDETR_AUTHORS):
+            raise InputError(f"{path} does not have the inputs of {stated.name}. {how_to_state(path)}")
+        if self._takes_sizes:
+            stated = RTDETR_AUTHORS
+        self._layout = stated or find_layout(blank, extras, metadata, canvas, path)
+        self._decode = Decoder(self._layout, blank, extras, canvas, path)
+
+    def _use_version_1(self) -> None:
+        if self._layout not in (YOLOV5, YOLOV8):
+            raise InputError(
+                f"this monitor was calibrated on a misreading of {self.name}, whose layout is "
+                f"{self._layout.name}: calibrate again"
+            )
+        if self._any_size:
+            self._pads_to_stride, self._size = False, (max(self._size),) * 2
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
-        scale = min(self._width / width, self._height / height)
-        return max(round(width * scale), 1), max(round(height * scale), 1)
+        if self._layout.placement == "stretch":
+            return self._padded(self._size)
+        return fitted((width, height), self._size, round_down=self._layout is YOLOX)
+
+    def _resize(self, image: Array, size: tuple[int, int]) -> Array:
+        if self._layout is RTDETR_AUTHORS:
+            return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR))
+        return super()._resize(image, size)
 
     def _propose(self, images: Sequence[Array]) -> list[Detections]:
         width, height = size_of(images[0])
-        left, top = (self._width - width) // 2, (self._height - height) // 2
-        canvases = self._canvases(len(images))
+        canvas = self._padded((width, height) if self._pads_to_stride else self._size)
+        left, top = np.subtract(canvas, (width, height)) // 2 * (self._layout.placement == "centre")
+        canvases = self._canvases(len(images), canvas)
         canvases[: len(images), top : top + height, left : left + width] = images
+        nms_iou = NMS_IOU if self._layout.needs_nms else None
         return [
-            select_boxes(*self._decode(output), self.classes, NMS_IOU, self.name).transformed(
-                (1, 1), (-left, -top)
-            )
-            for output in self._run(canvases)[: len(images)]
+            select_boxes(*self._decode(output, canvas, self.classes), self.classes, nms_iou, self.name)
+            .transformed((1, 1), (-left, -top))
+            for output in self._run(canvases, self._layout)[0][: len(images)]
         ]
 
-    def _canvases(self, count: int) -> Array:
-        """A grey batch for `count` images, or for more if the model's batch size is fixed."""
-        return np.full((self._fixed_batch or count, self._height, self._width, 3), _PADDING_GREY, np.uint8)
+    def _padded(self, size: tuple[int, int]) -> tuple[int, int]:
+        """`size`, rounded up to whole strides if the model takes any size."""
+        width, height = (side + -side % self._stride * self._any_size for side in size)
+        return width, height
 
-    def _run(self, canvases: Array) -> Array:
-        pixels = canvases.transpose(0, 3, 1, 2).astype(_NUMBER_TYPES[self._input.type], order="C") / 255
+    def _canvases(self, count: int, size: tuple[int, int]) -> Array:
+        """A grey batch for `count` images, or for more if the model's batch size is fixed."""
+        return np.full((self._fixed_batch or count, size[1], size[0], 3), _PADDING_GREY, np.uint8)
+
+    def _run(self, canvases: Array, layout: Layout) -> tuple[Array, int]:
+        """A matrix for each image, and the number of mask coefficients that a segmentation model adds to it."""
+        planes = canvases.transpose(0, 3, 1, 2)[:, :: -1 if layout.bgr_255 else 1]
+        pixels = planes.astype(_NUMBER_TYPES[self._input.type], order="C")
+        inputs: dict[str, Array] = {self._input.name: pixels if layout.bgr_255 else pixels / 255}
         try:
-            output = np.asarray(self._session.run(None, {self._input.name: pixels})[0], np.float32)
+            if self._takes_sizes:
+                inputs[_SIZES_INPUT] = np.full((len(pixels), 2), size_of(canvases[0]), np.int64)
+                output, others = np.dstack(self._session.run(_AUTHORS_OUTPUTS, inputs)), []
+            else:
+                output, *others = self._session.run(None, inputs)
+            output = np.asarray(output, np.float32)
         except Exception as error:
             raise InputError(f"{self.name} failed on a batch of shape {pixels.shape}: {error}") from error
-        if output.ndim != 3 or len(output) != len(pixels) or min(output.shape[1:]) < 5:
+        if output.ndim != 3 or len(output) != len(pixels):
             raise InputError(
-                f"{self.name} gives {output.shape} for {len(pixels)} images, which is neither YOLOv5's "
-                "nor YOLOv8's output. Wrap it as a python: model"
+                f"{self.name} gives {output.shape} for {len(pixels)} images, which fits none of the layouts "
+                f"{', '.join(LAYOUTS)}. Wrap it as a python: model, with --model python:module:factory"
             )
-        return output
-
-    def _decode(self, output: Array) -> tuple[Floats, Floats]:
-        """One image's output as (N, 4) corner boxes in pixels and (N, classes) scores."""
-        # There are far more candidates than classes, which tells the layouts apart.
-        with_objectness = output.shape[0] > output.shape[1]
-        rows = output if with_objectness else output.T
-        if rows[:, 4:].min() < -1e-3 or rows[:, 4:].max() > 1 + 1e-3 or output.shape == (300, 6):
-            raise InputError(
-                f"{self.name} does not give raw boxes with class scores from 0 to 1; export it without NMS"
-            )
-        scores = rows[:, 4:5] * rows[:, 5:] if with_objectness else rows[:, 4:]
-        centres, sizes = rows[:, :2], rows[:, 2:4]
-        return np.hstack([centres - sizes / 2, centres + sizes / 2]), scores
+        return output, others[0].shape[1] if len(others) == 1 and np.ndim(others[0]) == 4 else 0
 
 
-def open_session(model: Path | bytes, threads: int, provider: Any = "CPUExecutionProvider") -> Any:
-    """An ONNX Runtime session on `threads` threads, where 0 is one for each core."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Idle threads would otherwise spin on the cores that decoding and the squeezers need.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(model, options, providers=[provider])
-
-
-def _open(path: Path, device: str | None) -> tuple[Any, str]:
-    has_gpu = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-    kind, _, index = (device or ("cuda" if has_gpu else "cpu")).partition(":")
-    if kind != "cpu" and not (kind == "cuda" and has_gpu):
-        raise InputError(f"ONNX Runtime cannot use the device {device!r} here; a GPU needs onnxruntime-gpu")
-    provider = (
-        "CPUExecutionProvider" if kind == "cpu" else ("CUDAExecutionProvider", {"device_id": index or 0})
-    )
-    # Workers are given their share of the cores in this variable, which ONNX Runtime does not read.
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    try:
-        return open_session(path, int(threads) if threads.isdecimal() else 0, provider), kind
-    except Exception as error:
-        raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
-
-
-def _external_files(path: Path) -> list[Path]:
-    """The files in which the model keeps weights ("external data"). They are not read here."""
-    import onnx  # It is slow to import, and Darknet models need only `open_session`.
-    from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
-
-    def locations(message: Message) -> Iterator[str]:
-        # Every field is visited, since subgraphs, functions, attributes and sparse tensors hold tensors too.
-        if isinstance(message, onnx.TensorProto):
-            if message.data_location == onnx.TensorProto.EXTERNAL:
-                yield from (
-                    os.fsdecode(entry.value) for entry in message.external_data if entry.key == "location"
-                )
-            return
-        for field, value in message.ListFields():
-            if field.message_type is not None:
-                for child in [value] if isinstance(value, Message) else value:
-                    yield from locations(child)
-
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError as error:
-        raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
-    files = [path_within(path.parent, name, path) for name in sorted(set(locations(model)))]
-    # In Hugging Face's cache, the model and its weights are both links into one other folder.
-    folders = path.parent.resolve(), path.resolve().parent
-    for file in files:
-        if not any(map(Path(os.path.realpath(file)).is_relative_to, folders)):
-            raise InputError(f"{path}: the link {file} leaves {path.parent}")
-    return files
-
-
-def _stored_names(session: Any, path: Path) -> tuple[str, ...]:
-    """The class names in the model's metadata: a Python literal, such as `{0: 'person', 1: 'bicycle'}`."""
-    text = session.get_modelmeta().custom_metadata_map.get("names", "()")
-    try:
-        names = ast.literal_eval(text)
-        return tuple(str(names[index]) for index in range(len(names)))
-    except (SyntaxError, ValueError, TypeError, KeyError, MemoryError, RecursionError) as error:
-        raise InputError(f"{path}: its class names cannot be read ({text[:60]!r})") from error
+def _score_head_size(model: Any) -> int | None:
+    """The number of classes of an RT-DETR, whose final boxes do not show it."""
+    biases = (own for own in model.graph.initializer if "score_head" in own.name and len(own.dims) == 1)
+    return next((bias.dims[0] for bias in biases), None)

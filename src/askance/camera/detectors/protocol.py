@@ -37,7 +37,7 @@ class Detector(ABC):
 
     #: What reports call it: the text that loads it, unless a user's model states a name.
     name: str
-    #: For user code, the `python:` or `cmd:` text that names it.
+    #: The text that loads it, where that is not its name.
     spec: str | None = None
     #: A hash of the weights and class names, where they can be seen.
     weights_sha256: str | None = None
@@ -51,6 +51,8 @@ class Detector(ABC):
     files: tuple[Path, ...] = ()
     #: The longest side of what the model sees, or None if it takes images as they are.
     input_size: int | None = None
+    #: How it is fed and read, beyond its input size. A monitor holds only while this stays the same.
+    preprocessing: str = "resized"
     classes: Sequence[str] | None = None
     min_score: float = MIN_SCORE
     runtime: str = "cpu"
@@ -60,6 +62,7 @@ class Detector(ABC):
     reload: Callable[[], "Detector"] | None = None
     #: The user's own object that this detector runs, or that a `python:` factory returned.
     user_model: Any = None
+    _version_1 = False
 
     @property
     def user_code(self) -> bool:
@@ -103,7 +106,20 @@ class Detector(ABC):
             runtime=self.runtime,
             input_size=self.input_size,
             min_score=self.min_score,
+            preprocessing=None if self._version_1 else self.preprocessing,
         )
+
+    def as_in_version_1(self) -> "Detector":
+        """A copy that answers as it did when version 1 monitors were calibrated: without clipping, for one."""
+        old = object.__new__(type(self))
+        vars(old).update(vars(self), _version_1=True, reload=None)
+        if (reload := self.reload) is not None:
+            old.reload = lambda: reload().as_in_version_1()
+        old._use_version_1()
+        return old
+
+    def _use_version_1(self) -> None:  # noqa: B027
+        """Go back to that version's preprocessing, where it differs."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self.reload is None:
@@ -115,14 +131,14 @@ class Detector(ABC):
         libraries = [next(distributions(name=name), None) for name in _LIBRARIES]  # type: ignore[call-overload]
         versions = [library and library.version for library in libraries]
         code = code_fingerprint("camera", "geometry", "metrics", "kernels", "models")
-        return fingerprint(self.input_size, self.min_score, self.runtime, versions, cv2.__version__, code)
+        settings = self.input_size, self.preprocessing, self._version_1, self.min_score, self.runtime
+        return fingerprint(*settings, versions, cv2.__version__, code)
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         """The size at which the model sees an image. An image of that size keeps it."""
         if self.input_size is None:
             return width, height
-        scale = self.input_size / max(width, height)
-        return max(round(width * scale), 1), max(round(height * scale), 1)
+        return fitted((width, height), (self.input_size, self.input_size))
 
     def shrink(self, image: Array) -> Array:
         """The pixels that the model sees, which are also the ones that squeezers work on."""
@@ -137,7 +153,7 @@ class Detector(ABC):
         """Boxes for images that share one working size."""
 
     def propose(self, images: Sequence[ArrayLike]) -> list[Detections]:
-        """Boxes down to the score floor. A box appears under each class that reaches the floor."""
+        """Boxes down to the score floor, clipped to the image. A box appears under each class that reaches it."""
         refuse_one_image(images)
         frames = [as_rgb(image) for image in images]
         by_size: dict[tuple[int, int], list[int]] = {}
@@ -149,7 +165,9 @@ class Detector(ABC):
                 batch = indices[start : start + self.batch_size]
                 proposed = self._propose([self.shrink(frames[index]) for index in batch])
                 for index, boxes in zip(batch, proposed, strict=True):
-                    found[index] = boxes.transformed(np.divide(size_of(frames[index]), size).tolist())
+                    own_size = size_of(frames[index])
+                    scaled = boxes.transformed(np.divide(own_size, size).tolist())
+                    found[index] = scaled if self._version_1 else scaled.clipped(*own_size)
         return [found[index] for index in range(len(frames))]
 
     def __call__(self, images: Sequence[ArrayLike]) -> list[Detections]:
@@ -163,6 +181,14 @@ class Detector(ABC):
         if names and not indices:
             raise InputError(f"{self.name} has no class {name!r}. Its classes are: {', '.join(names)}")
         return indices
+
+
+def fitted(size: tuple[int, int], box: tuple[int, int], round_down: bool = False) -> tuple[int, int]:
+    """`size` scaled, keeping its shape, until it just fits in `box`."""
+    scale = min(box[0] / size[0], box[1] / size[1])
+    # Without the 1e-9, the side that fills the box could be rounded down to a pixel short of it.
+    width, height = (max(int(side * scale + 1e-9) if round_down else round(side * scale), 1) for side in size)
+    return width, height
 
 
 def select_boxes(

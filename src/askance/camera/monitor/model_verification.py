@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from askance.camera.detectors import Detector
+from askance.camera.detectors import Detector, load_detector
+from askance.camera.detectors.onnx_layouts import YOLOV5, UnknownLayoutError
 from askance.camera.monitor.checks import CheckSet
 from askance.camera.monitor.probes import Probe, probe_score
 from askance.camera.monitor.settings import CameraSettings
@@ -22,6 +25,21 @@ def runs_code(saved: ModelRecord) -> bool:
     return spec_of(saved).startswith(("python:", "cmd:"))
 
 
+def load_as_recorded(saved: ModelRecord, model: str | Path, **options: Any) -> Detector:
+    """`model` at the recorded size and, for an ONNX file that does not tell its layout, in the recorded one."""
+    try:
+        return load_detector(model, size=saved.input_size, **options)
+    except UnknownLayoutError:
+        # Version 1 read every such file as YOLOv5's.
+        layout = (saved.preprocessing or YOLOV5.name).partition(",")[0]
+        return load_detector(f"{model}@{layout}", size=saved.input_size, **options)
+
+
+def as_calibrated(saved: ModelRecord, detector: Detector) -> Detector:
+    """`detector` with the preprocessing under which a monitor's thresholds were set."""
+    return detector.as_in_version_1() if saved.preprocessing is None else detector
+
+
 def _require_same_record(saved: ModelRecord, detector: Detector) -> None:
     """Refuse a detector whose hashes or input size differ. Users' code need not have every hash."""
     hashes = [(saved.weights_sha256, detector.weights_sha256), (saved.source_sha256, detector.source_sha256)]
@@ -36,6 +54,11 @@ def _require_same_record(saved: ModelRecord, detector: Detector) -> None:
         raise InputError(
             f"the monitor was calibrated at input size {saved.input_size}, and the detector has "
             f"{detector.input_size}; load it at that size, or calibrate again"
+        )
+    if saved.preprocessing not in (None, detector.preprocessing):
+        raise InputError(
+            f"the monitor was calibrated for {spec_of(saved)} read as {saved.preprocessing!r}, and the detector "
+            f"is read as {detector.preprocessing!r}; load it in that way, or calibrate again"
         )
 
 
