@@ -30,6 +30,11 @@ def label_array(labels: ArrayLike, source: object) -> Names:
     return names.astype(np.str_)
 
 
+def uncrossed(corners: Floats) -> Floats:
+    """Boxes whose sides have crossed, as those of YOLO26's weak boxes may, with no width or height instead."""
+    return np.hstack([corners[:, :2], np.maximum(corners[:, :2], corners[:, 2:])])
+
+
 def refuse_flipped(boxes: Floats, source: object) -> None:
     if (boxes[:, 2:] < boxes[:, :2]).any():
         raise InputError(f"{source}: a box has x2 < x1 or y2 < y1; boxes are corners, x1 y1 x2 y2")

@@ -67,8 +67,8 @@ class OnnxDetector(Detector):
                 f"{path} has {len(self.classes)} class names, but scores {count} classes if it is read as "
                 f"{self._layout.name}. {how_to_state(path)}"
             )
-        # A model of any size is padded only as far as its stride needs, as in Ultralytics' `predict`.
-        self._pads_to_stride = self._any_size and self._layout.placement == "centre" and bool(metadata.stride)
+        # Ultralytics' `predict` pads a model of any size only to whole strides. YOLOv5's own code fills a square.
+        self._pads_to_stride = self._any_size and self._layout.placement == "centre" and bool(metadata.size)
         self.preprocessing = f"{self._layout.name}, {self._size[0]} × {self._size[1]}"
         self.weights_sha256 = fingerprint(*map(file_sha256, self.files), self.classes)
         self.model_fingerprint = fingerprint(self.weights_sha256, self.preprocessing)

@@ -10,10 +10,11 @@ from typing import Any, Literal
 import numpy as np
 
 from askance.arrays import Array, Floats
+from askance.camera.detections import uncrossed
 from askance.errors import InputError
 
-# YOLOX's offsets and logarithms of sizes, which are measured in grid cells, stay below this.
-_LARGEST_UNDECODED = 16
+# Before decoding, most of YOLOX's centres lie within this many cells of their own. In pixels, most are larger.
+_LARGEST_OFFSET = 4
 # Boxes in fractions of the image stay below this.
 _LARGEST_FRACTION = 2
 
@@ -123,7 +124,8 @@ def _in_fractions(rows: Array) -> bool:
 
 def _undecoded_grid(rows: Array, size: tuple[int, int]) -> Floats | None:
     """The cells of `rows`, if those are YOLOX's before decoding."""
-    if not 0 < np.abs(rows[:, :4]).max(initial=0) < _LARGEST_UNDECODED:
+    offsets = np.abs(rows[rows.any(axis=1), :2])
+    if not offsets.size or np.median(offsets) > _LARGEST_OFFSET:
         return None
     for grid in _grids(size):
         # Centres in fractions of the image are small too, but follow their cells across it.
@@ -141,7 +143,7 @@ def find_layout(
     cells, named = [len(grid) for grid in _grids(size)], len(metadata.names)
     rows = output[:, : output.shape[1] - extras]
     count, columns = rows.shape
-    if columns > 5 and _undecoded_grid(rows, size) is not None:
+    if columns > 5 and columns not in cells and _undecoded_grid(rows, size) is not None:
         return YOLOX
     if columns > 5 and count in [3 * number for number in cells]:
         return YOLOV5
@@ -175,8 +177,8 @@ class Decoder:
             raise self._misfit(f"it gives {blank.shape} for an image")
         if self._grid is None and rows[:, :4].any() and _in_fractions(rows) != (layout is RTDETR):
             raise self._misfit(f"its boxes are {'not ' * (layout is RTDETR)}in fractions of the image")
-        if layout.needs_nms and self._grid is None and (rows[:, 2:4] < -1).mean() > 0.1:
-            raise self._misfit("its boxes have negative sizes")
+        if layout is YOLOV5 and _undecoded_grid(rows, size) is not None:
+            raise self._misfit("its boxes are relative to their grid cells, as YOLOX's are")
 
     def _misfit(self, reason: str) -> InputError:
         return InputError(
@@ -199,14 +201,12 @@ class Decoder:
             scores = scores * (rows[:, 5:] == np.arange(len(classes)))
         elif self._layout.first_class == 5:
             scores = scores[:, :1] * scores[:, 1:]
-        first, second = rows[:, :2], rows[:, 2:4]
         if self._layout in (END2END, RTDETR_AUTHORS):
-            # YOLO26 regresses each side freely, so the sides of a weak box may cross.
-            return np.hstack([first, np.maximum(first, second)]), scores
+            return uncrossed(rows[:, :4]), scores
+        centres, sizes = rows[:, :2], rows[:, 2:4]
         if self._layout is RTDETR:
-            first, second = first * size, second * size
+            centres, sizes = centres * size, sizes * size
         elif self._grid is not None:
             stride = self._grid[:, 2:]
-            first, second = (first + self._grid[:, :2]) * stride, np.exp(second) * stride
-        half = np.maximum(second, 0) / 2
-        return np.hstack([first - half, first + half]), scores
+            centres, sizes = (centres + self._grid[:, :2]) * stride, np.exp(sizes) * stride
+        return uncrossed(np.hstack([centres - sizes / 2, centres + sizes / 2])), scores

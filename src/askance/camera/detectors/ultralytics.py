@@ -1,12 +1,13 @@
 """Ultralytics models, for users who have that package."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from askance.arrays import Array
-from askance.camera.detections import Detections
+from askance.camera.detections import Detections, uncrossed
 from askance.camera.detectors.custom import CustomDetector
 from askance.camera.detectors.protocol import NMS_IOU, SCORE_FLOOR, fitted
 from askance.errors import InputError
@@ -29,9 +30,11 @@ class UltralyticsDetector(CustomDetector):
         self._fixed_batch: int | None = None
         own, any_size = getattr(model, "overrides", {}).get("imgsz") or _DEFAULT_SIZE, True
         if isinstance(getattr(model, "model", None), str):
-            # An exported file. Its size and batch are known only once `predict` has opened it.
-            self._predict([np.zeros((32, 32, 3), np.uint8)])
-            export = model.predictor.model
+            # An exported file. Its size and batch are known only once `predict` has opened it, which older
+            # releases do before they fail on the wrong size or batch.
+            with suppress(InputError):
+                self._predict([np.zeros((32, 32, 3), np.uint8)])
+            export = getattr(getattr(model, "predictor", None), "model", None)
             own, any_size = getattr(export, "imgsz", own), getattr(export, "dynamic", False)
             self.batch_size = self._fixed_batch = getattr(export, "batch", 1)
         height, width = np.broadcast_to(own, 2).tolist()
@@ -54,7 +57,7 @@ class UltralyticsDetector(CustomDetector):
         results = self._predict([*images, *spare], imgsz=width if width == height else [height, width])
         names = np.array(self.classes)
         found = (result.boxes.cpu().numpy() for result in results[: len(images)])
-        return [Detections.checked(b.xyxy, b.conf, names[b.cls.astype(int)], self.name) for b in found]
+        return [Detections.checked(uncrossed(b.xyxy), b.conf, names[b.cls.astype(int)], self.name) for b in found]
 
     def _predict(self, images: Sequence[Array], **options: Any) -> list[Any]:
         bgr = [np.ascontiguousarray(image[..., ::-1]) for image in images]
