@@ -31,7 +31,7 @@ def label_array(labels: ArrayLike, source: object) -> Names:
 
 
 def uncrossed(corners: Floats) -> Floats:
-    """Boxes whose sides have crossed, as those of YOLO26's weak boxes may, with no width or height instead."""
+    """Gives no width or height to boxes whose sides have crossed, as those of YOLO26's weak boxes may."""
     return np.hstack([corners[:, :2], np.maximum(corners[:, :2], corners[:, 2:])])
 
 
@@ -119,7 +119,7 @@ class Detections:
         """Cut to an image of this size. Boxes that lie wholly outside it are left out."""
         outside = (self.boxes[:, :2] >= (width, height)) | (self.boxes[:, 2:] <= 0)
         boxes = self.boxes.clip(0, (width, height) * 2)
-        return Detections(boxes, self.scores, self.labels)[~outside.any(axis=1)]
+        return Detections(boxes, self.scores, self.labels)[np.flatnonzero(~outside.any(axis=1))]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -114,7 +114,7 @@ def test_raw_anchors_are_suppressed_and_bgr_is_served():
             red = images[0][0, 0, 2] / 255
             return [([[0, 0, 10, 10], [1, 0, 11, 10]], [[0.9 * red, 0.6], [0.8 * red, 0.1]])]
 
-    [found] = as_detector(Model())([np.full((4, 4, 3), (255, 0, 0), np.uint8)])
+    [found] = as_detector(Model())([np.full((12, 12, 3), (255, 0, 0), np.uint8)])
     assert found.to_json() == {"boxes": [[0, 0, 10, 10]], "scores": [0.9], "labels": ["car"]}
 
 
@@ -158,6 +158,40 @@ def test_an_ultralytics_model_gets_bgr_and_gives_names():
 
     [found] = as_detector(YOLO())([np.full((720, 1280, 3), (255, 0, 0), np.uint8)])
     assert found.to_json() == {"boxes": [[2, 4, 6, 8]], "scores": [1], "labels": ["car"]}
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_an_ultralytics_model_keeps_its_own_size_and_batch(exported):
+    class YOLO:
+        __module__, names = "ultralytics.models.yolo.model", {0: "car"}
+        model, overrides = ("car.onnx", {}) if exported else (None, {"imgsz": [96, 320]})
+
+        def predict(self, images, imgsz=640, **_):
+            self.predictor = SimpleNamespace(model=SimpleNamespace(imgsz=[96, 320], batch=2, dynamic=False))
+            assert imgsz == [96, 320]
+            assert len(images) == 2 or not exported
+            assert images[0].shape == (96, 192, 3)
+            # The second box's sides have crossed.
+            corners = np.array([[1, 2, 3, 4], [9, 9, 8, 8]])
+            found = SimpleNamespace(xyxy=corners, conf=np.array([1, 0.1]), cls=np.zeros(2))
+            boxes = SimpleNamespace(cpu=lambda: SimpleNamespace(numpy=lambda: found))
+            return [SimpleNamespace(boxes=boxes)] * len(images)
+
+    detector = as_detector(YOLO())
+    assert detector.input_size == as_detector(YOLO(), size=320).input_size == 320
+    results = detector([np.zeros((192, 384, 3), np.uint8)] * 3)
+    assert [found.boxes.tolist() for found in results] == [[[2, 4, 6, 8]]] * 3
+    if exported:
+        with pytest.raises(InputError, match="takes no other size"):
+            as_detector(YOLO(), size=640)
+
+
+def test_boxes_are_clipped_to_the_image_except_for_version_1_monitors():
+    boxes = [[-5, 2, 9, 99], [41, 0, 50, 9], [3, -9, 5, -1]]
+    detector = as_detector(lambda images: [(boxes, [0.9, 0.8, 0.7], ["car"] * 3)])
+    image = np.zeros((20, 40, 3), np.uint8)
+    assert detector.as_in_version_1()([image])[0].boxes.tolist() == boxes
+    assert detector([image])[0].boxes.tolist() == [[0, 2, 9, 20]]
 
 
 def test_a_loaded_detector_travels_as_its_name():

@@ -34,7 +34,8 @@ def assert_matches_pipeline(detector, name, image, **processor_options):
         pipeline.model.config.id2label[n] for n in expected["labels"][order].tolist()
     ]
     assert np.abs(found.scores - expected["scores"][order].numpy()).max() < 1e-3
-    assert np.abs(found.boxes - expected["boxes"][order].numpy()).max() < 0.05
+    boxes = expected["boxes"][order].numpy().clip(0, image.shape[1::-1] * 2)
+    assert np.abs(found.boxes - boxes).max() < 0.05
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +144,9 @@ def test_two_tensors_that_swap_names_change_the_fingerprint(tmp_path):
     assert camera.load_detector(f"hf:{tmp_path}", device="cpu").cache_fingerprint() not in (before, None)
 
 
-def test_a_model_with_batch_norm_counters_loads(tmp_path):
+@pytest.fixture(scope="module")
+def rt_detr(tmp_path_factory):
+    torch.manual_seed(0)
     sizes = {"depths": [1, 1, 1, 1], "hidden_sizes": [16, 32, 64, 128], "embedding_size": 16}
     config = transformers.RTDetrConfig(
         backbone_config=transformers.RTDetrResNetConfig(**sizes, out_indices=[2, 3, 4]),
@@ -151,9 +154,68 @@ def test_a_model_with_batch_norm_counters_loads(tmp_path):
         decoder_layers=1,
         num_queries=20,
     )
-    transformers.RTDetrForObjectDetection(config).save_pretrained(tmp_path)
-    transformers.RTDetrImageProcessor().save_pretrained(tmp_path)
-    assert len(camera.load_detector(f"hf:{tmp_path}", size=64, device="cpu").propose([scene(0)])[0])
+    model, folder = transformers.RTDetrForObjectDetection(config), tmp_path_factory.mktemp("rt_detr")
+    # Untrained, its features would vanish and all its scores tie.
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        model.model(torch.rand(2, 3, 64, 64))
+    model.eval().save_pretrained(folder)
+    return model, folder
+
+
+@pytest.mark.parametrize(
+    ("sizes", "size", "expected"),
+    [
+        ({"height": 640, "width": 640}, 70, (64, 64)),
+        ({"max_height": 200, "max_width": 200}, None, (192, 96)),
+        ({"shortest_edge": 480, "longest_edge": 1333}, None, (640, 352)),
+    ],
+)
+def test_rt_detr_gets_sides_that_are_multiples_of_32(rt_detr, sizes, size, expected):
+    transformers.RTDetrImageProcessor(size=sizes).save_pretrained(rt_detr[1])
+    detector = camera.load_detector(f"hf:{rt_detr[1]}", size=size, device="cpu")
+    assert detector.working_size(1280, 720) == detector.working_size(*expected) == expected
+    assert len(detector.propose([np.zeros((72, 128, 3), np.uint8)])[0])
+
+
+@pytest.mark.parametrize("shape", [(90, 160), (200, 100)])
+def test_a_padded_rt_detrs_boxes_are_where_its_processor_puts_labels(rt_detr, shape):
+    model, folder = rt_detr
+    processor = transformers.RTDetrImageProcessor(
+        size={"max_height": 96, "max_width": 128},
+        do_pad=True,
+        pad_size={"height": 96, "width": 128},
+        do_normalize=True,
+    )
+    processor.save_pretrained(folder)
+    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    whole = {"bbox": [0, 0, *shape[::-1]], "category_id": 0, "area": 1}
+    inputs = processor(image, {"image_id": 0, "annotations": [whole]}, return_tensors="pt")
+    # A label of the whole image shows which part of the canvas the image is, to a model in training.
+    share = inputs.pop("labels")[0]["boxes"][0, 2:].numpy()
+    with torch.no_grad():
+        [expected] = processor.post_process_object_detection(model(**inputs), 0.05, [(1, 1)])
+    boxes = expected["boxes"].numpy() * np.tile(shape[::-1] / share, 2)
+    inside = (boxes[:, :2] < shape[::-1]).all(axis=1)
+    [found] = camera.load_detector(f"hf:{folder}", device="cpu").propose([image])
+    assert inside.sum() > 5
+    for box, score in zip(boxes[inside], expected["scores"].numpy()[inside], strict=True):
+        same_place = np.abs(found.boxes - box.clip(0, shape[::-1] * 2)).max(axis=1) < 0.05
+        assert np.abs(found.scores[same_place] - score).min() < 1e-4
+
+
+def test_a_padded_detr_matches_transformers_and_version_1_is_not_padded(detr, street, tmp_path):
+    name = copy_of_detr(tmp_path)
+    (tmp_path / "preprocessor_config.json").unlink()
+    transformers.DetrImageProcessor(
+        size={"max_height": 320, "max_width": 320}, do_pad=True, pad_size={"height": 320, "width": 320}
+    ).save_pretrained(tmp_path)
+    detector = camera.load_detector(name, min_score=0.3, device="cpu")
+    assert_matches_pipeline(detector, tmp_path, street)
+    [old], [plain] = detector.as_in_version_1().propose([street]), detr._propose([detector.shrink(street)])
+    assert np.allclose(old.boxes[:3], plain.boxes[:3] * 4, atol=0.1)
 
 
 def test_detr_on_transformers_own_resnet_is_left_as_it_is(tmp_path):

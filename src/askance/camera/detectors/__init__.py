@@ -38,8 +38,12 @@ def load_detector(
     with needs_extra("camera", f"The model {model}"):
         detector = _load(str(model), size, device, precision)
     detector.min_score = min_score
-    # A worker sees only the GPU that it was given, and must not take one if this process fell back to the CPU.
-    own_device = (device and device.partition(":")[0]) if detector.user_code else ("cuda" if detector.on_gpu else "cpu")
+    # A worker sees only the GPU that it was given, and takes none if this process runs on the CPU.
+    own_device = (
+        (device and device.partition(":")[0])
+        if detector.user_code
+        else ("cuda" if detector.on_gpu else "cpu")
+    )
     detector.reload = partial(load_detector, model, size=size, device=own_device, precision=precision)
     return detector
 

@@ -24,7 +24,7 @@ def names_beside(weights: Path, count: int | None) -> tuple[str, ...]:
     """
     own = weights.with_suffix(".names")
     if count is None and not own.is_file():
-        raise InputError(f"{weights} does not name its classes; list them in {own.name} beside it, one a line")
+        raise InputError(f"{weights} does not name its classes; list them in {own.name}, one a line")
     paths = (
         [own] if own.is_file() else [path for path in weights.parent.glob("*.names") if path.name[0] != "."]
     )

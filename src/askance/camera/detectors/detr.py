@@ -54,9 +54,11 @@ def _parallel_attention(
     """Attention with its heads shared among our threads, since PyTorch is held to one meanwhile."""
 
     def attend(head: tuple[Tensor, ...]) -> Tensor:
-        return functional.scaled_dot_product_attention(*head, scale=scaling).transpose(1, 2)
+        return functional.scaled_dot_product_attention(head[0], head[1], head[2], scale=scaling).transpose(
+            1, 2
+        )
 
-    heads = list(zip(query.split(1, 1), key.split(1, 1), value.split(1, 1), strict=True))
+    heads = list(zip(*(torch.split(part, 1, 1) for part in (query, key, value)), strict=True))
     return torch.cat(parallel_map(attend, heads), 2), None
 
 

@@ -100,7 +100,7 @@ class HuggingFaceDetector(NetworkDetector):
 
 
 def _side_multiple(config: Any) -> int:
-    """What the sides of an image must be a multiple of: a patch, a window of patches or the largest stride."""
+    """What an image's sides must be multiples of: a patch, a window of patches or the largest stride."""
     if config.model_type in ("lw_detr", "rf_detr"):
         backbone = config.backbone_config
         return int(backbone.patch_size * getattr(backbone, "num_windows_side", backbone.num_windows))

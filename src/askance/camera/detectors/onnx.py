@@ -49,7 +49,7 @@ class OnnxDetector(Detector):
         # This comes first, so that ONNX Runtime never opens a file outside the model's folder.
         self.files = (path, *external_files(model := read_model(path), path))
         self.name = str(path.absolute())
-        self.spec = stated and f"{self.name}@{stated.name}"
+        self.spec = f"{self.name}@{stated.name}" if stated else None
         self._session, self.runtime = open_on_device(path, device)
         self.on_gpu = self.runtime == "cuda"
         metadata = ExportMetadata.of(self._session.get_modelmeta().custom_metadata_map, path)
@@ -67,7 +67,7 @@ class OnnxDetector(Detector):
                 f"{path} has {len(self.classes)} class names, but scores {count} classes if it is read as "
                 f"{self._layout.name}. {how_to_state(path)}"
             )
-        # Ultralytics' `predict` pads a model of any size only to whole strides. YOLOv5's own code fills a square.
+        # Ultralytics' `predict` pads a model of any size only to whole strides. YOLOv5's fills a square.
         self._pads_to_stride = self._any_size and self._layout.placement == "centre" and bool(metadata.size)
         self.preprocessing = f"{self._layout.name}, {self._size[0]} × {self._size[1]}"
         self.weights_sha256 = fingerprint(*map(file_sha256, self.files), self.classes)
@@ -83,7 +83,11 @@ class OnnxDetector(Detector):
                 f"{path} takes {1 + len(others)} inputs, not one batch of images. Wrap it as a python: model"
             )
         shape = self._input.shape
-        if len(shape) != 4 or isinstance(shape[1], int) and shape[1] != 3 or self._input.type not in _NUMBER_TYPES:
+        if (
+            len(shape) != 4
+            or (isinstance(shape[1], int) and shape[1] != 3)
+            or self._input.type not in _NUMBER_TYPES
+        ):
             raise InputError(
                 f"{path} takes {self._input.type} {shape}, not float (batch, 3, height, width). "
                 "Wrap it as a python: model"
@@ -98,7 +102,9 @@ class OnnxDetector(Detector):
             raise InputError(f"{path} was exported for {width} × {height}, and takes no other size")
         self._fixed_batch = shape[0] if isinstance(shape[0], int) else metadata.nms_batch
         self.batch_size = self._fixed_batch or self.batch_size
-        check_limit(self.batch_size * math.prod(self._padded(self._size)), MAX_IMAGE_PIXELS, "input pixels", path)
+        check_limit(
+            self.batch_size * math.prod(self._padded(self._size)), MAX_IMAGE_PIXELS, "input pixels", path
+        )
 
     def _read_outputs(self, metadata: ExportMetadata, stated: Layout | None, path: Path) -> None:
         canvas = self._padded(self._size)
@@ -138,8 +144,9 @@ class OnnxDetector(Detector):
         canvases[: len(images), top : top + height, left : left + width] = images
         nms_iou = NMS_IOU if self._layout.needs_nms else None
         return [
-            select_boxes(*self._decode(output, canvas, self.classes), self.classes, nms_iou, self.name)
-            .transformed((1, 1), (-left, -top))
+            select_boxes(
+                *self._decode(output, canvas, self.classes), self.classes, nms_iou, self.name
+            ).transformed((1, 1), (-left, -top))
             for output in self._run(canvases, self._layout)[0][: len(images)]
         ]
 
@@ -153,7 +160,7 @@ class OnnxDetector(Detector):
         return np.full((self._fixed_batch or count, size[1], size[0], 3), _PADDING_GREY, np.uint8)
 
     def _run(self, canvases: Array, layout: Layout) -> tuple[Array, int]:
-        """A matrix for each image, and the number of mask coefficients that a segmentation model adds to it."""
+        """A matrix for each image, and how many mask coefficients a segmentation model adds to a box."""
         planes = canvases.transpose(0, 3, 1, 2)[:, :: -1 if layout.bgr_255 else 1]
         pixels = planes.astype(_NUMBER_TYPES[self._input.type], order="C")
         inputs: dict[str, Array] = {self._input.name: pixels if layout.bgr_255 else pixels / 255}

@@ -1,4 +1,4 @@
-"""The families of ONNX detectors: what each is fed, what it gives, and how to tell which a file belongs to."""
+"""The families of ONNX detectors: what each is fed, what it gives, and how to tell them apart."""
 
 import ast
 import math
@@ -13,7 +13,7 @@ from askance.arrays import Array, Floats
 from askance.camera.detections import uncrossed
 from askance.errors import InputError
 
-# Before decoding, most of YOLOX's centres lie within this many cells of their own. In pixels, most are larger.
+# Most of YOLOX's undecoded centres lie within this many cells of their own. In pixels, most are larger.
 _LARGEST_OFFSET = 4
 # Boxes in fractions of the image stay below this.
 _LARGEST_FRACTION = 2
@@ -137,7 +137,7 @@ def _undecoded_grid(rows: Array, size: tuple[int, int]) -> Floats | None:
 def find_layout(
     output: Array, extras: int, metadata: ExportMetadata, size: tuple[int, int], path: Path
 ) -> Layout:
-    """The layout of a file that gives `output` for a blank image, with `extras` values after each box's own."""
+    """The layout that fits `output`, for a blank image. Each box has `extras` for masks or keypoints."""
     if metadata.is_rtdetr or metadata.end2end:
         return RTDETR if metadata.is_rtdetr else END2END
     cells, named = [len(grid) for grid in _grids(size)], len(metadata.names)

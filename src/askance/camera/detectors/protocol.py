@@ -110,7 +110,7 @@ class Detector(ABC):
         )
 
     def as_in_version_1(self) -> "Detector":
-        """A copy that answers as it did when version 1 monitors were calibrated: without clipping, for one."""
+        """A copy that answers as version 1 monitors expect, whose boxes were not clipped."""
         old = object.__new__(type(self))
         vars(old).update(vars(self), _version_1=True, reload=None)
         if (reload := self.reload) is not None:
@@ -153,7 +153,7 @@ class Detector(ABC):
         """Boxes for images that share one working size."""
 
     def propose(self, images: Sequence[ArrayLike]) -> list[Detections]:
-        """Boxes down to the score floor, clipped to the image. A box appears under each class that reaches it."""
+        """Boxes, clipped to the image, under each class in which they reach the score floor."""
         refuse_one_image(images)
         frames = [as_rgb(image) for image in images]
         by_size: dict[tuple[int, int], list[int]] = {}

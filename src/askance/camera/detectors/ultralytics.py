@@ -57,7 +57,9 @@ class UltralyticsDetector(CustomDetector):
         results = self._predict([*images, *spare], imgsz=width if width == height else [height, width])
         names = np.array(self.classes)
         found = (result.boxes.cpu().numpy() for result in results[: len(images)])
-        return [Detections.checked(uncrossed(b.xyxy), b.conf, names[b.cls.astype(int)], self.name) for b in found]
+        return [
+            Detections.checked(uncrossed(b.xyxy), b.conf, names[b.cls.astype(int)], self.name) for b in found
+        ]
 
     def _predict(self, images: Sequence[Array], **options: Any) -> list[Any]:
         bgr = [np.ascontiguousarray(image[..., ::-1]) for image in images]

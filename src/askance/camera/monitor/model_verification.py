@@ -26,7 +26,7 @@ def runs_code(saved: ModelRecord) -> bool:
 
 
 def load_as_recorded(saved: ModelRecord, model: str | Path, **options: Any) -> Detector:
-    """`model` at the recorded size and, for an ONNX file that does not tell its layout, in the recorded one."""
+    """`model` at the recorded size, and in the recorded layout if its file does not tell its own."""
     try:
         return load_detector(model, size=saved.input_size, **options)
     except UnknownLayoutError:
@@ -57,7 +57,7 @@ def _require_same_record(saved: ModelRecord, detector: Detector) -> None:
         )
     if saved.preprocessing not in (None, detector.preprocessing):
         raise InputError(
-            f"the monitor was calibrated for {spec_of(saved)} read as {saved.preprocessing!r}, and the detector "
+            f"the monitor was calibrated for a model read as {saved.preprocessing!r}, and {detector.name} "
             f"is read as {detector.preprocessing!r}; load it in that way, or calibrate again"
         )
 
