@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from askance.cli.options import Device, Limit, Precision, Protocol, Seed, listed
+from askance.cli.options import Device, Limit, Precision
 
 if TYPE_CHECKING:
     from askance.lidar import Dataset
@@ -37,7 +37,6 @@ Sweeps = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Sweeps in a nuScenes cloud; by default the model's, or 10."),
 ]
-MinScore = Annotated[float, typer.Option(help="Predictions that score less do not find an object.")]
 Repair = Annotated[
     bool, typer.Option("--repair", help="Query each object at five sizes, and fuse the boxes.")
 ]
@@ -110,16 +109,3 @@ class Runtime:
         from askance.lidar import load_detector
 
         return load_detector(model, self.device, self.precision)
-
-
-@dataclass(frozen=True)
-class AttackOptions:
-    classes: Classes = None
-    protocol: Protocol = "default"
-    scaling: Scaling = None
-    min_score: MinScore = 0.1
-    seed: Seed = 0
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return asdict(self) | {"classes": listed(self.classes)}

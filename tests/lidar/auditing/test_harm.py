@@ -1,5 +1,6 @@
 """Hazards, phantoms and tracks, on frames and answers that are stated by hand."""
 
+import json
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -268,3 +269,12 @@ def test_version_1_has_no_harm():
     results = lidar.AuditResults.load(Path(__file__).parents[2] / "samples/lidar-audit-v1.json")
     row = results.rows[1]
     assert (row.hazard, row.per_frame("phantom"), results.thresholds.zone_m) == (None, None, None)
+
+
+@pytest.mark.parametrize("change", [{"hazard": 50}, {"judged_bits": ""}, {"phantom_bytes": "AA=="}])
+def test_results_whose_bits_disagree_are_refused(one_car, tmp_path, change):
+    stored = audit(one_car, [CAR]).results.model_dump(mode="json")
+    stored["rows"][0] |= change
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    with pytest.raises(InputError, match="do not agree"):
+        lidar.AuditResults.load(tmp_path)

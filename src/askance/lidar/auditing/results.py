@@ -204,12 +204,12 @@ class Row(_Record):
 
     @model_validator(mode="after")
     def _bits_give_the_hazard(self) -> Self:
-        masks = [self._mask(bits or "") for bits in (self.judged_bits, self.hazard_bits, self.reversed_bits)]
-        judged, hazards, _ = masks
-        if self.hazard is not None and not (
-            {len(mask) for mask in masks} == {self.objects}
-            and judged.any()
-            and abs(100 * hazards[judged].mean() - self.hazard) < 0.1
+        stored = self.judged_bits, self.hazard_bits, self.reversed_bits
+        if self.hazard is None and not any(stored):
+            return self
+        masks = judged, hazards, _ = [self._mask(bits or "") for bits in stored]
+        if {len(mask) for mask in masks} != {self.objects} or not (
+            abs(100 * hazards.sum() / max(judged.sum(), 1) - (self.hazard or 0)) < 0.1
         ):
             raise ValueError("its objects, hazard and hazard_bits do not agree")
         return self
