@@ -157,8 +157,14 @@ def test_a_written_real_root_keeps_cameras_and_all_that_was_not_scaled(world):
     )
     np.testing.assert_array_equal(before[:, 3:], after[:, 3:])
     objects = source.objects(token)
-    inside = points_in_boxes(before, objects.boxes[np.isin(objects.labels, source.usual_classes)]).any(axis=0)
-    np.testing.assert_array_equal((before != after).any(axis=1), inside)
+    boxes, changed = (
+        objects.boxes[np.isin(objects.labels, source.usual_classes)],
+        (before != after).any(axis=1),
+    )
+    # Scaling also carries the points that lie just outside a label.
+    inside, near = (points_in_boxes(before, boxes + [0, 0, 0, m, m, m, 0]).any(axis=0) for m in (0, 0.6))
+    assert changed[inside].all()
+    assert not changed[~near].any()
 
 
 def test_replicates_are_close_to_scoring_the_drawn_frames(world):

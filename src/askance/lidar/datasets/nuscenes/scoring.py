@@ -61,6 +61,16 @@ def _counted(rows: WorldBoxes, racks: WorldBoxes, tables: Tables, samples: Ints)
     return np.asarray(counted)
 
 
+def _left_out_notes(scored_class: Mask, in_range: Mask, has_points: Mask) -> list[str]:
+    reasons = {
+        "are of other classes": ~scored_class,
+        "are beyond their class's range or in a bicycle rack": scored_class & ~in_range,
+        "hold no point": in_range & ~has_points,
+    }
+    listed = ", ".join(f"{rows.sum():,} {reason}" for reason, rows in reasons.items() if rows.any())
+    return [f"Of {len(in_range):,} labels, the benchmark leaves some out: {listed}."] if listed else []
+
+
 def _class_figures(comparison: ClassComparison) -> dict[str, Any]:
     by_distance = {str(distance): comparison.average_precision(distance) for distance in DISTANCES_M}
     return {
@@ -109,8 +119,9 @@ def score_boxes(
     intervals: FrameResampling | None,
 ) -> Evaluation:
     racks = labels[labels.classes == _RACK_CODE]
-    labels = labels[_counted(labels, racks, tables, samples) & has_points]
-    counted, notes = _counted(found, racks, tables, samples), []
+    in_range = _counted(labels, racks, tables, samples)
+    notes = _left_out_notes(labels.classes < len(CLASSES), in_range, has_points)
+    labels, counted = labels[in_range & has_points], _counted(found, racks, tables, samples)
     if len(counted) and not counted.any():
         notes.append("No prediction is within range of the vehicle; a results file is in the world's frame.")
     found = found[counted]
