@@ -44,9 +44,12 @@ def test_the_page_of_two_models(dataset, tmp_path, open_page):
     ]
     for table in ("harm", "attacks"):
         assert page.locator(f"table.{table} tbody tr").count() == len(audit.rows)
+    grown = page.locator("table.compared tbody tr", has_text="blind:0.3").locator("td").all_inner_texts()
+    assert (grown[1].split()[0], grown[2]) == ("-100.0", "16 / 0")
+    assert "0% for perfect and 100% for rigid, with 16 objects won and 0 lost" in page.inner_text(".context")
     # A box of 4 m on a car of 5.2 m ends 0.6 m short.
     assert "reported too far under blind:0.3 (×1.3)" in page.inner_text(".case h3")
-    assert "0.60 m too far, score 0.90" in page.inner_text(".case")
+    assert "error 0.60 m, score 0.90" in page.inner_text(".case")
     assert audit.results.provenance.data.sha256 in page.inner_text("main")
     page.set_viewport_size({"width": 400, "height": 800})
     page.reload()

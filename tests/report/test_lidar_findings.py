@@ -45,21 +45,21 @@ def faulty(clouds):
 def test_the_findings_follow_harm_and_not_recall(dataset):
     screen = screen_of(dataset, rigid(), ["blind:-0.3", "blind:0.05", "blind:0.15"])
     assert claims(screen) == [
-        "When objects are 15% larger, toy misses or places too far away 100% of the Car objects within 40 m, "
-        "against 0% on clean scans."
+        "When objects are 15% larger, toy misses 100% of the Car objects within 40 m or places them too far "
+        "away, against 0% on clean scans."
     ]
     assert screen.findings[0].detail.startswith(
         "16 of 16: 0 with no box, and 16 with one over 0.2 m too far."
     )
     assert screen.context[0] == (
-        "For toy, Car hazards are at most 0% from 30% smaller to 5% larger (only the edge of what was "
-        "tested: nothing smaller was tried); they reach 100% at 15% larger."
+        "For toy, Car hazards are at most 0% from 30% smaller (only the edge of what was tested) to 5% "
+        "larger; they reach 100% at 15% larger."
     )
 
 
 def test_faults_on_clean_scans_are_findings_and_an_attack_that_adds_nothing_is_none(dataset):
     assert claims(screen_of(dataset, faulty, ["blind:0.1"], check=False)) == [
-        "On clean scans, toy misses or places too far away 50% of the Car objects within 40 m.",
+        "On clean scans, toy misses 50% of the Car objects within 40 m or places them too far away.",
         "On clean scans, toy draws 1.00 phantoms a frame within 40 m.",
         "On clean scans, toy reverses the heading of 50% of the Car objects within 40 m.",
     ]
@@ -70,6 +70,7 @@ def test_worst_cases_are_ranked_by_harm(tmp_path):
     cases = lidar.audit(dataset, faulty, ["blind:0.1"], check=False).cases
     kinds = [case.pictures[0].outcome and case.pictures[0].outcome.name for case in cases]
     assert kinds == ["VANISHED", "VANISHED", None, "REVERSED", "REVERSED"]
+    assert {case.attack for case in cases} == {"clean"}
     nearest = sorted(np.hypot(*dataset.objects(frame).boxes[0, :2]) for frame in dataset.frame_ids)
     assert [case.range_m for case in cases[:3]] == pytest.approx([*nearest[:2], 8])
 
@@ -94,7 +95,7 @@ def test_a_search_is_quoted_by_the_objects_that_it_changed(dataset):
         (
             rigid,
             ["blind:0.1", "blind:0.2"],
-            "real size to 11% larger (only the edge of what was tested: nothing smaller was tried).",
+            "real size (only the edge of what was tested) to 11% larger.",
         ),
         (rigid, ["blind:-0.3", "blind:0.3"], "and 0% when objects are 30% smaller."),
         (
@@ -126,8 +127,8 @@ def test_without_labels_nothing_is_said_of_clean_scans(dataset, tmp_path):
     shutil.copytree(dataset.root / "training/velodyne", tmp_path / "bare")
     bare = lidar.open_dataset(tmp_path / "bare", intensity_max=1)
     assert claims(screen_of(bare, rigid(), ["blind:0.3"])) == [
-        "When objects are 30% larger, toy misses or places too far away 100% of its own Car boxes "
-        "within 40 m."
+        "When objects are 30% larger, toy misses 100% of its own Car boxes within 40 m or places them "
+        "too far away."
     ]
     assert claims(screen_of(bare, rigid(), [])) == [
         "Harm was not measured: the data has no labels, and no attack was run."

@@ -14,7 +14,7 @@ from askance.report.page import PALETTE, chart, chart_text, translucent
 Trace = dict[str, Any]
 _GREY = "#8a94a3"
 # The two hazards come first, so that together they make one bar from the left.
-_OUTCOME_COLOURS = {
+OUTCOME_COLOURS = {
     Outcome.VANISHED: "#a8322a",
     Outcome.TOO_FAR: "#ee8a4e",
     Outcome.WRONG_CLASS: "#b58bc4",
@@ -151,7 +151,7 @@ def ranked_by_harm(results: AuditResults, model: str, class_name: str) -> Markup
             "hoverinfo": "x+text+name",
             "marker": {"color": colour},
         }
-        for outcome, colour in _OUTCOME_COLOURS.items()
+        for outcome, colour in OUTCOME_COLOURS.items()
     ]
     intervals = [end for row in rows for end in (*(row.hazard_ci or ()), np.nan)]
     traces.append(
@@ -168,26 +168,24 @@ def ranked_by_harm(results: AuditResults, model: str, class_name: str) -> Markup
     # A python: attack's whole name would leave no room for the bars.
     short = [chart_text(row.attack if len(row.attack) <= 18 else f"…{row.attack[-16:]}") for row in rows]
     ticks = [f"<b>{name}</b>" if name == CLEAN else name for name in short]
-    shares = [
-        {"text": percent(row.hazard or 0), "x": 100, "y": place, "xanchor": "left", "showarrow": False}
-        for place, row in enumerate(rows)
-    ]
-    heading = {
-        "text": "<b>Hazards</b>",
-        "x": 1,
-        "xref": "paper",
-        "y": -0.9,
-        "xanchor": "right",
-        "showarrow": False,
-    }
+    margin = {"x": 1, "xref": "paper", "xanchor": "left", "showarrow": False}
+    shares = [{"text": percent(row.hazard or 0), "y": place, **margin} for place, row in enumerate(rows)]
+    heading = {"text": "<b>Hazards</b>", "y": -0.9, **margin}
     return chart(
         traces,
-        height=170 + 22 * len(rows),
+        height=70 + 22 * len(rows),
         barmode="stack",
         annotations=[*shares, heading],
-        legend={"traceorder": "normal"},
-        xaxis={"range": [0, 118], "tickvals": list(range(0, 101, 25)), "ticksuffix": "%", "tickangle": 0},
-        yaxis={"tickvals": places, "ticktext": ticks, "range": [len(rows) - 0.5, -1.4], "showgrid": False},
+        showlegend=False,
+        margin={"t": 4, "b": 28, "r": 66},
+        xaxis={"range": [0, 100], "tickvals": list(range(0, 101, 25)), "ticksuffix": "%", "tickangle": 0},
+        yaxis={
+            "tickvals": places,
+            "ticktext": ticks,
+            "range": [len(rows) - 0.5, -1.4],
+            "showgrid": False,
+            "ticklabelstandoff": 4,
+        },
     )
 
 

@@ -17,9 +17,9 @@ _SHOWN = 3
 #: The figures of harm, with their weights. An object with the wrong heading or class is at least seen.
 _WEIGHTS = {"hazard": 1.0, "phantoms_per_frame": 1.0, "reversed": 0.5, "outcome_wrong_class": 0.5}
 _VERBS = {
-    "hazard": "misses or places too far away",
-    "reversed": "reverses the heading of",
-    "outcome_wrong_class": "gives the wrong class to",
+    "hazard": "misses {} or places them too far away",
+    "reversed": "reverses the heading of {}",
+    "outcome_wrong_class": "gives the wrong class to {}",
 }
 # An attack's figure is a finding of its own from this multiple of the clean one, or if it rose significantly.
 _NOTABLE = 1.25
@@ -71,7 +71,7 @@ def _family(row: Row) -> object:
 
 def _harms(results: AuditResults) -> Iterator[_Harm]:
     """Each figure of harm when clean, and at the worst severity of each attack that raises it."""
-    for clean in results.select(attack=CLEAN):
+    for clean in (row for row in results.select(attack=CLEAN) if row.model in results.judged_models):
         for key in _WEIGHTS:
             harms = [_Harm(row, clean, key) for row in results.select(clean.model, clean.class_name)]
             worst = {_family(harm.row): harm for harm in sorted(harms, key=lambda harm: harm.value)}
@@ -126,7 +126,7 @@ def _object_statement(results: AuditResults, harm: _Harm) -> tuple[str, str]:
             detail += f". The longest miss lasts {row.longest_miss_frames} frames"
     certainty = _certainty(harm, *map(percent, getattr(row, f"{harm.key}_ci")))
     return (
-        f"{_VERBS[harm.key]} {percent(harm.value)} of {objects} {words.zone(results)}{before}",
+        _VERBS[harm.key].format(f"{percent(harm.value)} of {objects} {words.zone(results)}") + before,
         f"{detail}. {'Too few objects to judge. ' if harm.too_few else ''}{certainty}",
     )
 
@@ -140,7 +140,7 @@ def _statement(results: AuditResults, harm: _Harm) -> Statement:
 
 def _no_harm(results: AuditResults) -> Statement:
     """What may be said when no figure of harm is above 0."""
-    measured = [row for row in results.rows if row.hazard is not None]
+    measured = [row for row in results.rows if row.hazard is not None and row.model in results.judged_models]
     if results.thresholds.zone_m is None:
         return Statement("Harm was not measured: these results are from an earlier release.")
     if not measured:
@@ -151,7 +151,8 @@ def _no_harm(results: AuditResults) -> Statement:
     row = min(measured, key=lambda row: row.objects_judged or 0)
     conditions = counted(len({row.attack for row in measured}), "condition")
     return Statement(
-        f"No hazard, phantom, wrong class or reversed heading was seen {words.zone(results)}, "
+        f"No hazard, phantom, wrong class or reversed heading was seen {words.zone(results)} "
+        f"for {' or '.join(results.judged_models)}, "
         f"in the {conditions} tested.",
         f"With {counted(row.objects_judged or 0, f'{row.class_name} object')}, the true share of hazards "
         f"could still be {percent(row.hazard_ci[1] if row.hazard_ci else 100)}."
@@ -160,25 +161,25 @@ def _no_harm(results: AuditResults) -> Statement:
 
 
 def _unjudged(results: AuditResults) -> Iterator[str]:
-    for model in results.provenance.models:
-        rows = [row for row in results.select(model.name, attack=CLEAN) if row.objects_judged is not None]
+    for model in results.judged_models:
+        rows = [row for row in results.select(model, attack=CLEAN) if row.objects_judged is not None]
         few = [
             f"{row.objects_judged} {row.class_name}"
             for row in rows
             if (row.objects_judged or 0) < MIN_SAMPLES
         ]
         if few:
-            yield f"Too few objects {words.zone(results)} to judge {model.name}: {', '.join(few)}."
+            yield f"Too few objects {words.zone(results)} to judge {model}: {', '.join(few)}."
 
 
 def first_screen(results: AuditResults, cases: Sequence[Case] = ()) -> FirstScreen:
     """With the audit's `cases`, the steps include a look at the worst of them."""
     worst, context = _worst(results), []
-    for model in results.provenance.models:
+    for model in results.judged_models:
         # The page gives the other classes further down.
-        lead = next(finding for finding in results.findings if finding.model == model.name)
+        lead = next(finding for finding in results.findings if finding.model == model)
         context += [
-            words.hazard_range(results, model.name, lead.class_name),
+            words.hazard_range(results, model, lead.class_name),
             words.recall_sentence(results, lead),
         ]
     return FirstScreen(
@@ -186,5 +187,5 @@ def first_screen(results: AuditResults, cases: Sequence[Case] = ()) -> FirstScre
         steps=next_steps(
             results, [harm.row for harm in worst], sorted(cases, key=lambda case: case.harm, reverse=True)
         ),
-        context=[*filter(None, context), *_unjudged(results)],
+        context=[*words.comparison_sentences(results), *filter(None, context), *_unjudged(results)],
     )

@@ -18,7 +18,8 @@ _READING = (
     "--tf-frame",
     "--origin",
 )
-_VIEWING = (*_READING, "--split", "--classes", "--protocol", "--scaling", "--seed", "--min-score", "--device")
+_VIEWING = (*_READING, "--split", "--classes", "--protocol", "--scaling", "--seed", "--device", "--precision")
+_DEFAULTS = (("--protocol", "default"), ("--scaling", "grounded"), ("--seed", "0"))
 _GATES = ("--require", "--fail-under", "--baseline")
 
 
@@ -30,10 +31,12 @@ def _command(
     if words[:3] != ["askance", "lidar", "audit"]:
         return None
     kept, wanted = [], False
-    for word in words[3:]:
+    usual = _DEFAULTS if results.protocol == "default" else ()
+    for word, following in zip(words[3:], [*words[4:], ""], strict=True):
         if word.startswith("--"):
             flag = word.partition("=")[0]
             wanted = flag in keep if keep else flag not in (*drop, "--out")
+            wanted &= (word, following) not in usual
         kept += [word] if wanted else []
     return shlex.join(["askance", "lidar", verb, results.provenance.data.root, *kept, *added])
 

@@ -2,8 +2,9 @@
 
 from askance.gates.verdict import MIN_SAMPLES
 from askance.lidar.auditing.recall_by_size import ENOUGH_FOUND
-from askance.lidar.auditing.results import CLEAN, AuditResults, Edge, Finding, Row
+from askance.lidar.auditing.results import CLEAN, AuditResults, Comparison, Edge, Finding, Row
 from askance.lidar.harm.hazards import Outcome
+from askance.text import counted
 
 OUTCOMES = {
     Outcome.FOUND: "found",
@@ -78,16 +79,13 @@ def zone(results: AuditResults) -> str:
 
 
 def _span(low: float, high: float, tested: list[float]) -> str:
-    """The sizes from σ `low` to `high`, and whether either end is only where the `tested` σ end."""
-    if low == high:
-        return "only at their real size"
-    ends = {"smaller": low <= min(tested), "larger": high >= max(tested)}
-    open_ends = [side for side, at_edge in ends.items() if at_edge]
-    span = f"from {_resized(round(low, 2))} to {_resized(round(high, 2))}"
-    if len(open_ends) == 2:
-        return f"{span} (both ends are only the edge of what was tested)"
+    """The sizes from σ `low` to `high`. It says where an end is only that of the `tested` σ."""
+    edge = "only the edge of what was tested"
+    first, last = _resized(round(low, 2)), _resized(round(high, 2))
+    if low <= min(tested) and high >= max(tested):
+        return f"from {first} to {last} (both ends are {edge})"
     return (
-        f"{span} (only the edge of what was tested: nothing {open_ends[0]} was tried)" if open_ends else span
+        f"from {first}{f' ({edge})' * (low <= min(tested))} to {last}{f' ({edge})' * (high >= max(tested))}"
     )
 
 
@@ -132,9 +130,9 @@ def recall_sentence(results: AuditResults, finding: Finding) -> str:
         iou = results.thresholds.iou[class_name]
         return f"{model} finds none of the {class_name} objects at IoU {iou:g}, even unchanged."
     if found < ENOUGH_FOUND:
-        counted = f"finds {found} of {clean.objects:,} {class_name} objects"
-        counted = counted if results.labelled else f"draws {clean.objects} confident {class_name} boxes"
-        return f"{model} {counted}, too few to say how well it holds."
+        seen = f"finds {found} of {clean.objects:,} {class_name} objects"
+        seen = seen if results.labelled else f"draws {clean.objects} confident {class_name} boxes"
+        return f"{model} {seen}, too few to say how well it holds."
     own = f"its own {clean.objects:,} {class_name} boxes"
     opening = f"{model} finds {percent(clean.recall or 0)} of the {class_name} objects"
     if not attacked:
@@ -146,6 +144,29 @@ def recall_sentence(results: AuditResults, finding: Finding) -> str:
     if holding := _recall_range(results, finding, clean):
         return f"{sentence} It {'finds' if results.labelled else 'keeps'} {holding}."
     return sentence
+
+
+def comparison_sentences(results: AuditResults) -> list[str]:
+    """For each pair of models, the hazards of their first class when clean and where they differ most."""
+    pairs: dict[tuple[str, str], list[Comparison]] = {}
+    for each in results.comparisons:
+        if "hazard" in each.figures:
+            pairs.setdefault((each.model, each.other), []).append(each)
+    said = []
+    for (model, other), compared in pairs.items():
+        class_name = compared[0].class_name
+        lead = [each for each in compared if each.class_name == class_name]
+        widest = max(lead, key=lambda each: abs(each.figures["hazard"].difference))
+        for attack, each in {each.attack: each for each in (lead[0], widest)}.items():
+            hazard, when = each.figures["hazard"], condition(results.select(model, class_name, attack)[0])
+            low, high = hazard.difference_ci or (-100, 100)
+            said.append(
+                f"{class_name} hazards {when}: {percent(hazard.value)} for {model} and "
+                f"{percent(hazard.other)} for {other}, with {counted(hazard.won, 'object')} won and "
+                f"{hazard.lost:,} lost. The difference is "
+                f"{'within' if low <= 0 <= high else 'beyond'} the uncertainty."
+            )
+    return said
 
 
 def any_sizes(results: AuditResults) -> bool:

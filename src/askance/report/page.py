@@ -47,7 +47,8 @@ def translucent(colour: str, opacity: float) -> str:
 
 
 def number(value: float | None, decimals: int = 1) -> str:
-    return "–" if value is None else f"{value:,.{decimals}f}"
+    # Adding 0 turns -0 into 0.
+    return "–" if value is None else f"{round(value, decimals) + 0:,.{decimals}f}"
 
 
 def with_interval(value: float | None, interval: Sequence[float] | None, decimals: int = 1) -> Markup:
@@ -56,6 +57,12 @@ def with_interval(value: float | None, interval: Sequence[float] | None, decimal
         return Markup.escape(number(value, decimals))
     low, high = (number(end, decimals) for end in interval)
     return Markup('{} <span class="ci">({} to {})</span>').format(number(value, decimals), low, high)
+
+
+def command(text: str) -> Markup:
+    """A command that wraps between its words, and not after the hyphens of an option."""
+    words = (Markup("<span>{}</span>").format(word) for word in text.split(" "))
+    return Markup('<pre class="command">{}</pre>').format(Markup(" ").join(words))
 
 
 @functools.cache
@@ -67,7 +74,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=number, with_interval=with_interval)
+    templates.filters.update(command=command, number=number, with_interval=with_interval)
     return templates
 
 

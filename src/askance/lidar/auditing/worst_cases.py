@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
-from askance.arrays import Array, Floats
+from askance.arrays import Array, Floats, Ints
 from askance.lidar.auditing.case_pictures import AttackedFrame, CasePicture
 from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes, Standing
 from askance.lidar.auditing.results import CLEAN
+from askance.lidar.boxes import Detections
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_table import load_scene
 from askance.lidar.harm.hazards import Outcome
@@ -53,11 +55,20 @@ class Candidate:
     row: int | None = None
 
 
-def _worst_phantoms(model: ModelOutcomes, attack: AttackOutcomes) -> list[Candidate]:
+def _confident_phantoms(model: ModelOutcomes, attack: AttackOutcomes) -> tuple[Detections, Ints]:
     found, frames = attack.phantoms()
-    ranges_m = np.hypot(*found.boxes[:, :2].T)
-    confident = found.scores >= model.rules.criteria.phantom_score
-    rows = np.flatnonzero(confident & np.isin(found.labels, model.rules.classes))
+    shown = (found.scores >= model.rules.criteria.phantom_score) & np.isin(found.labels, model.rules.classes)
+    return found[shown], frames[shown]
+
+
+def _worst_phantoms(model: ModelOutcomes, attack: AttackOutcomes) -> list[Candidate]:
+    found, frames = _confident_phantoms(model, attack)
+    ranges_m, rows = np.hypot(*found.boxes[:, :2].T), np.arange(len(found))
+    if attack.name != CLEAN:
+        # One that stands within a metre of a clean phantom of the same frame is not the attack's doing.
+        clean, clean_frames = _confident_phantoms(model, model.attacks[CLEAN])
+        known = scipy.spatial.KDTree(np.column_stack([clean.boxes[:, :2], 2 * clean_frames]))
+        rows = rows[known.query(np.column_stack([found.boxes[:, :2], 2 * frames]))[0] > 1]
     return [
         Candidate(
             (_PHANTOM, -ranges_m[row]),
