@@ -13,8 +13,10 @@ import pytest
 from askance import lidar
 from askance.errors import InputError
 from askance.lidar.attacks import Plan, QueryAttack, SizeAttack, parse_attack
+from askance.lidar.harm.criteria import Criteria
 from askance.lidar.perturbations.scaling import Scaling
 from askance.report.lidar import audit_page
+from askance.report.lidar_findings import first_screen
 from tests.support import perturbations
 from tests.support.toy_detector import perfect, rigid, write_toy_kitti
 
@@ -48,8 +50,20 @@ def audit(run_cli, data, tmp_path):
 
 
 def test_an_audit_with_a_perturbation_and_a_search(audit, tmp_path, open_page):
-    run = audit("out", "--model", PERFECT, "--attack", MIXED, "--attack", SEARCH, "--attack", "blind:0.2")
-    assert f"It finds 100% of the Car objects, and 67% under {MIXED}." in run.out
+    run = audit(
+        "out",
+        "--model",
+        PERFECT,
+        "--attack",
+        MIXED,
+        "--attack",
+        SEARCH,
+        "--attack",
+        "blind:0.2",
+        "--zone",
+        60,
+    )
+    assert f"finds 100% of the Car objects, and 67% under {MIXED}." in run.out
     results = lidar.AuditResults.load(tmp_path / "out")
     for row, queries in zip(results.rows[1:3], (0, 3), strict=True):
         assert (row.recall, row.vanished, row.mis_sized) == pytest.approx((200 / 3, 100 / 3, 0))
@@ -95,7 +109,9 @@ def test_the_offline_route_gives_the_same_audit(audit, run_cli, data, tmp_path):
     sets = {"clean": tmp_path / "clean", attacked: tmp_path / "found"}
     for root, out in zip((data, attacked), sets.values(), strict=True):
         run_cli("lidar", "detect", root, "--model", PERFECT, "--out", out)
-    live, offline = lidar.audit(dataset, perfect(), [MIXED]), lidar.audit_predictions(dataset, sets)
+    criteria = Criteria(zone_m=60)
+    live = lidar.audit(dataset, perfect(), [MIXED], criteria=criteria)
+    offline = lidar.audit_predictions(dataset, sets, criteria=criteria)
     assert live.rows[1].model_dump(exclude={"model"}) == offline.rows[1].model_dump(exclude={"model"})
     assert [case.pictures[1].covered for case in offline.cases] == [False]
 
@@ -248,7 +264,11 @@ def test_no_command_is_recorded_for_what_only_python_can_ask(data, register):
 def test_a_command_that_found_a_registered_attack_is_recorded(audit, register):
     register(lidar.PERTURBATIONS, "hide", perturbations.hide_beyond)
     run = audit("out", "--model", PERFECT, "--attack", "hide:23", "--limit", 2, "--json")
-    assert f"--model {PERFECT} --attack hide:23 --limit 2" in json.loads(run.out)["provenance"]["command"]
+    results = lidar.AuditResults.model_validate_json(run.out)
+    for words in (f"--model {PERFECT}", "--attack hide:23", "--limit 2"):
+        assert words in results.provenance.command
+    more = first_screen(results).steps[0].command
+    assert (more.count(results.provenance.data.root), "--limit" in more) == (1, False)
 
 
 class Careless(QueryAttack):

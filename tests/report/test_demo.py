@@ -15,6 +15,9 @@ def test_the_demo_audits_both_detectors_and_says_that_it_is_simulated(run_cli, t
     assert results.provenance.command == "askance demo --frames 3"
     assert "These scenes are simulated" in (tmp_path / "askance-demo/report.html").read_text("utf-8")
 
+    assert len(results.verdict.gates) == 1
+    assert "within 40 m" in (tmp_path / "askance-demo/summary.md").read_text("utf-8")
+
     recall = {(row.model, row.attack): row.recall for row in results.rows}
     assert min(recall["plain", "clean"], recall["hardened", "clean"]) > 50
     assert recall["plain", "blind:-0.3"] < recall["plain", "clean"] / 2

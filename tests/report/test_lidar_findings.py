@@ -52,8 +52,8 @@ def test_the_findings_follow_harm_and_not_recall(dataset):
         "16 of 16: 0 with no box, and 16 with one over 0.2 m too far."
     )
     assert screen.context[0] == (
-        "For toy, Car hazards are at most 0% from 30% smaller (only the edge of what was tested) to 5% "
-        "larger; they reach 100% at 15% larger."
+        "For toy, Car hazards are at most 0% at sizes from 30% smaller (only the edge of what was tested) "
+        "to 5% larger; they reach 100% at 15% larger."
     )
 
 

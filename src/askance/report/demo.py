@@ -8,6 +8,7 @@ from askance.report.lidar import audit_folder, write_audit
 
 _WEIGHTS = Path(lidar.__file__).parent / "networks/weights"
 _ATTACKS = [f"blind:{sigma}" for sigma in (-0.3, -0.2, -0.1, 0.1, 0.2, 0.3)]
+_GATE = "blind:0.3 hazard<=20"
 
 
 def run_demo(out: Path | str, frames: int, *, progress: bool = False) -> lidar.Audit:
@@ -21,7 +22,7 @@ def run_demo(out: Path | str, frames: int, *, progress: bool = False) -> lidar.A
             for name in ("plain", "hardened")
         }
         scenes = lidar.SimulatedDataset(frames)
-        audit = lidar.audit(scenes, detectors, _ATTACKS, classes=["Car"], progress=progress)
+        audit = lidar.audit(scenes, detectors, _ATTACKS, classes=["Car"], require=[_GATE], progress=progress)
         audit = audit.with_command(f"askance demo --frames {frames}")
         write_audit(audit, folder)
     return audit

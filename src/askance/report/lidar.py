@@ -10,6 +10,8 @@ from askance.report import birds_eye, lidar_charts, lidar_words
 from askance.report.lidar_findings import first_screen
 from askance.report.lidar_steps import view_command
 from askance.report.page import render_page
+from askance.report.summary_lidar import summary
+from askance.report.verdict_files import write_verdict_files
 
 
 def audit_page(audit: Audit) -> str:
@@ -36,11 +38,12 @@ def audit_folder(out: Path | str, inputs: Iterable[Path | str] = ()) -> Abstract
 
 def write_audit(audit: Audit, folder: Path) -> None:
     audit.write_tables(folder)
+    write_verdict_files(folder, audit.results.verdict, summary(audit.results))
     (folder / "report.html").write_text(audit_page(audit), "utf-8")
 
 
 def save_audit(audit: Audit, out: Path | str) -> Path:
-    """Write `report.html`, `results.json` and `objects.parquet` into `out`. Returns the page's path."""
+    """Write the audit's page, results, summary and table of objects into `out`. Returns the page's path."""
     with audit_folder(out, [audit.results.provenance.data.root]) as folder:
         write_audit(audit, folder)
     return Path(out) / "report.html"

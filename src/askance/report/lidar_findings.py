@@ -93,7 +93,7 @@ def _worst(results: AuditResults) -> list[_Harm]:
 
 def _certainty(harm: _Harm, low: str, high: str) -> str:
     unsure = harm.significant is False and harm.row is not harm.clean
-    return f"95% interval {low} to {high}{'; the rise is within the uncertainty' if unsure else ''}."
+    return f"95% interval {low} to {high}{'; the rise may be chance' if unsure else ''}."
 
 
 def _phantom_statement(results: AuditResults, harm: _Harm) -> tuple[str, str]:

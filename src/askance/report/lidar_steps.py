@@ -21,6 +21,16 @@ _READING = (
 _VIEWING = (*_READING, "--split", "--classes", "--protocol", "--scaling", "--seed", "--device", "--precision")
 _DEFAULTS = (("--protocol", "default"), ("--scaling", "grounded"), ("--seed", "0"))
 _GATES = ("--require", "--fail-under", "--baseline")
+_AFTER_THE_DEMO = (
+    Step("Audit your own detector on your own data.", "askance lidar audit DATA --model MODEL --out audit"),
+    Step(
+        "Gate your releases. The demo's gate is only an example; a failed one of yours exits with status 1.",
+        "askance lidar audit DATA --model MODEL --require 'blind:0.3 hazard<=20' --out audit",
+    ),
+    Step(
+        "Make training data that hardens a detector against size.", "askance lidar harden DATA --out hardened"
+    ),
+)
 
 
 def _command(
@@ -30,15 +40,15 @@ def _command(
     words = shlex.split(results.provenance.command or "")
     if words[:3] != ["askance", "lidar", "audit"]:
         return None
-    kept, wanted = [], False
+    root, kept, wanted = results.provenance.data.root, [], False
     usual = _DEFAULTS if results.protocol == "default" else ()
     for word, following in zip(words[3:], [*words[4:], ""], strict=True):
         if word.startswith("--"):
             flag = word.partition("=")[0]
             wanted = flag in keep if keep else flag not in (*drop, "--out")
             wanted &= (word, following) not in usual
-        kept += [word] if wanted else []
-    return shlex.join(["askance", "lidar", verb, results.provenance.data.root, *kept, *added])
+        kept += [word] if wanted and word != root else []
+    return shlex.join(["askance", "lidar", verb, root, *kept, *added])
 
 
 def _plain_spec(results: AuditResults, model: str) -> str | None:
@@ -112,11 +122,6 @@ def _remedies(results: AuditResults, worst: Sequence[Row], cases: Sequence[Case]
 def next_steps(results: AuditResults, worst: Sequence[Row], cases: Sequence[Case]) -> list[Step]:
     """Given the rows of the worst findings, and the worst cases."""
     if (results.provenance.command or "").startswith("askance demo"):
-        return [
-            Step(
-                "Audit your own detector on your own data.",
-                "askance lidar audit DATA --model MODEL --out audit",
-            )
-        ]
+        return list(_AFTER_THE_DEMO)
     remedies = list(_remedies(results, worst, cases))
     return [_gating(results), *remedies] if results.verdict.passed is False else [*remedies, _gating(results)]

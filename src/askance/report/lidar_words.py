@@ -82,11 +82,10 @@ def _span(low: float, high: float, tested: list[float]) -> str:
     """The sizes from σ `low` to `high`. It says where an end is only that of the `tested` σ."""
     edge = "only the edge of what was tested"
     first, last = _resized(round(low, 2)), _resized(round(high, 2))
-    if low <= min(tested) and high >= max(tested):
-        return f"from {first} to {last} (both ends are {edge})"
-    return (
-        f"from {first}{f' ({edge})' * (low <= min(tested))} to {last}{f' ({edge})' * (high >= max(tested))}"
-    )
+    first_note, last_note = (f" ({edge})" if end else "" for end in (low <= min(tested), high >= max(tested)))
+    if first_note and last_note:
+        first_note, last_note = "", f" (both ends are {edge})"
+    return f"at sizes from {first}{first_note} to {last}{last_note}"
 
 
 def hazard_range(results: AuditResults, model: str, class_name: str) -> str | None:
@@ -163,8 +162,8 @@ def comparison_sentences(results: AuditResults) -> list[str]:
             said.append(
                 f"{class_name} hazards {when}: {percent(hazard.value)} for {model} and "
                 f"{percent(hazard.other)} for {other}, with {counted(hazard.won, 'object')} won and "
-                f"{hazard.lost:,} lost. The difference is "
-                f"{'within' if low <= 0 <= high else 'beyond'} the uncertainty."
+                f"{hazard.lost:,} lost. The difference is {hazard.difference:+.1f} points "
+                f"({low:+.1f} to {high:+.1f}){', which may be chance' if low <= 0 <= high else ''}."
             )
     return said
 
