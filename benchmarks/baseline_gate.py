@@ -2,8 +2,8 @@
 
 python benchmarks/baseline_gate.py [AUDITS]
 
-A detector's answers are computed once, and each audit adds fresh noise to them. Every ordered pair of noisy
-audits is then gated, so the trials share audits, and are worth fewer than their number.
+A detector's answers are computed once, and each audit adds fresh noise to them. Each noisy audit is then gated
+against ten others, so the trials share audits, and are worth fewer than their number.
 """
 
 import hashlib
@@ -76,16 +76,18 @@ def main(audits):
     sets["KITTI val"] = lidar.open_dataset(DATA / "kitti"), remembered(DATA / "openpcdet/pointpillar.pth")
     for name, (dataset, detect) in sets.items():
         plain, equals = audited(dataset, detect), [audited(dataset, detect, seed) for seed in range(audits)]
-        failed = [bool(lidar.regressions(*pair)) for pair in itertools.permutations(equals, 2)]
+        failed = [
+            bool(lidar.regressions(equals[i], equals[i - k])) for i in range(audits) for k in range(1, 11)
+        ]
         print(f"{name}: equally good detectors fail {sum(failed)} of {len(failed)} ({np.mean(failed):.1%})")
         for fault_name, fault in FAULTS.items():
             failures = lidar.regressions(audited(dataset, detect, fault=fault), plain)
             with_noise = [audited(dataset, detect, audits + seed, fault) for seed in range(2)]
-            caught = [bool(lidar.regressions(*pair)) for pair in itertools.product(with_noise, equals)]
+            caught = [bool(lidar.regressions(*pair)) for pair in itertools.product(with_noise, equals[:10])]
             print(
                 f"  {fault_name}: with noise fails {np.mean(caught):.0%}; without: {failures[:2] or 'PASSES'}"
             )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 30)
+    main(int(sys.argv[1]) if sys.argv[1:] else 50)

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -67,3 +68,15 @@ def test_a_gate_that_cannot_apply_is_refused_before_the_work(audit, tmp_path, mo
     monkeypatch.setattr(toy.ToyDetector, "__call__", lambda *_: pytest.fail("the detector ran"))
     assert audit(gate).status == 2
     assert not (tmp_path / "out").exists()
+
+
+def test_gates_from_a_file_reach_ci_and_the_rerun_command(audit, run_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = {"check": [CHECK], "false-alarms": 10, "fps": 0, "require": [f"{ATTACK} tpr_ci>=99"]}
+    (tmp_path / "gate.json").write_text(json.dumps(settings, indent=1))
+    first = audit(options=("--config", "gate.json"))
+    assert first.status == 1
+    assert "tpr_ci 73.5 is under 99" in (tmp_path / "out/junit.xml").read_text()
+    assert "tpr_ci 73.5 is under 99" in (tmp_path / "out/summary.md").read_text()
+    again = run_cli(*shlex.split(json.loads(first.out)["provenance"]["command"])[1:], "--json")
+    assert (again.status, json.loads(again.out)) == (1, json.loads(first.out))

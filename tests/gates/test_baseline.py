@@ -43,6 +43,21 @@ def test_no_way_of_swapping_two_models_in_some_drives_fails_too_often():
     assert 0.02 < np.mean(failed) <= 0.05
 
 
+def test_models_that_differ_by_noise_fail_at_most_one_time_in_twenty():
+    """Hazards and phantoms, clean and under three attacks. Each car is seen six times, with the same luck."""
+    rng, frames = np.random.default_rng(0), np.repeat(np.arange(8), [32, 5, 3, 3, 2, 2, 1, 1])
+    cars = np.repeat(frames, 6)
+
+    def fails():
+        hazards = [np.repeat(rng.random((2, len(frames))) < rate, 6, axis=1) for rate in (0.1, 0.1, 0.3, 0.5)]
+        figures = [paired(*pair, cars, pair is hazards[0]) for pair in hazards]
+        figures += [paired(*rng.poisson(0.5, (2, len(frames))), frames, row == 0) for row in range(4)]
+        collapsed = any(is_collapse(figure) for figure in figures if figure.primary)
+        return collapsed or p_values(figures).min() <= FALSE_FAILURE_RATE
+
+    assert 0 < np.mean([fails() for _ in range(300)]) <= 0.05
+
+
 @pytest.mark.parametrize(
     ("before", "now", "collapsed"),
     [

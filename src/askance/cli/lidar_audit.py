@@ -114,7 +114,7 @@ def audit(
         with run_context(cast(RunArguments, running.arguments)), audit_folder(out, inputs) as folder:
             if sets:
                 # The attacked sets state these two.
-                settings = {key: settings[key] for key in settings.keys() - {"protocol", "scaling", "check"}}
+                settings = {key: settings[key] for key in settings.keys() - {"protocol", "scaling"}}
                 result = lidar.audit_predictions(dataset, sets, name=name, progress=True, **settings)
             else:
                 settings |= running.arguments

@@ -15,7 +15,7 @@ from askance.text import printable
 _MAX_SUMMARY, _MAX_ROWS, _MAX_ITEMS = 60_000, 60, 12
 # What Markdown, or GitHub's and GitLab's additions to it (links, maths, emoji), would not show as it stands.
 _MARKUP = re.compile(
-    r"[\\`*\[\]|~$#{]|(?<![^\W_])_|_(?![^\W_])|(?<=:)/|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )|:(?=[\w+-]+:)"
+    r"[\\`*\[\]|~$#{]|(?<![^\W_])_|_(?![^\W_])|(?<=:)/|(?<=www)\.|^[-+]|(?<=\d)[.)](?= |$)|:(?=[\w+-]+:)"
 )
 # A mention or a reference notifies people even when it is escaped, but not with an invisible joiner in it.
 _MENTION = re.compile(r"[@#!](?=\w)")
