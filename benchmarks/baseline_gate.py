@@ -2,8 +2,8 @@
 
 python benchmarks/baseline_gate.py [AUDITS]
 
-A detector's answers are computed once, and each audit adds fresh noise to them. Each noisy audit is then gated
-against ten others, so the trials share audits, and are worth fewer than their number.
+A detector's answers are computed once, and each audit adds fresh noise to them. Each noisy audit is then
+gated against ten others, so the trials share audits, and are worth fewer than their number.
 """
 
 import hashlib

@@ -6,6 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from askance.gates.verdict import AuditVerdict, GateResult
+from askance.report.first_screen import FirstScreen
 from askance.report.verdict_files import Summary, Table, write_verdict_files
 
 OUR_TAGS = {"h2", "h3", "p", "ul", "li", "strong", "details", "summary", "pre", "code"}
@@ -19,7 +20,7 @@ def write(folder, name, rows=1):
         GateResult(gate=name, passed=False, error=name),
     ]
     table = Table(name, ["Model", "Recall"], [[name, "1.0"]] * rows, 1)
-    summary = Summary("LiDAR audit", name, [name], [table], [name], f"askance {name}")
+    summary = Summary("LiDAR audit", name, FirstScreen([], [], [name]), [table], [name], f"askance {name}")
     write_verdict_files(folder, AuditVerdict(passed=False, gates=gates), summary)
     return (folder / "summary.md").read_text("utf-8")
 
@@ -66,6 +67,8 @@ def test_a_long_audit_fits_in_a_comment_and_leads_with_its_failures(tmp_path):
 
 
 def test_without_gates_nothing_has_passed(tmp_path):
-    write_verdict_files(tmp_path, AuditVerdict(), Summary("Camera audit", "m", [], [], [], None))
+    write_verdict_files(
+        tmp_path, AuditVerdict(), Summary("Camera audit", "m", FirstScreen([], [], []), [], [], None)
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["summary.md"]
     assert "No verdict" in (tmp_path / "summary.md").read_text()

@@ -34,7 +34,8 @@ def print_results(results: "BaseModel", summary: "Summary", out: Path, json: boo
         for table in summary.tables:
             typer.echo("" if table is summary.tables[0] else f"\n{table.title}\n", nl=False)
             print_table(table.header, table.rows, text_columns=table.text_columns)
-        typer.echo(printable("\n".join(["", *summary.findings, "", f"Report: {out / 'report.html'}"])))
+        lines = summary.screen.lines() if summary.screen.findings else summary.screen.context
+        typer.echo(printable("\n".join(["", *lines, "", f"Report: {out / 'report.html'}"])))
     print_notes(summary.notes)
 
 

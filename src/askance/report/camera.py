@@ -9,6 +9,7 @@ from askance.camera.auditing.outcomes import ImageResult, Outcomes
 from askance.camera.auditing.results import AuditResults
 from askance.io.output import output_folder
 from askance.report import camera_charts, camera_words
+from askance.report.first_screen import FirstScreen
 from askance.report.page import number, render_page
 from askance.report.verdict_files import Summary, Table, span, write_verdict_files
 from askance.text import counted
@@ -56,7 +57,7 @@ def summary(results: AuditResults) -> Summary:
     return Summary(
         "Camera audit",
         f"{made.model.name} on {counted(made.frames, 'frame')} of {made.source}.",
-        camera_words.sentences(results),
+        FirstScreen([], [], context=camera_words.sentences(results)),
         [Table("Figures", [*header, "Caught", "False"], rows, text_columns=2)],
         results.notes,
         made.command,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from askance.lidar.auditing.results import AuditResults, Difference
-from askance.report.lidar_words import sentences
+from askance.report.lidar_findings import first_screen
 from askance.report.page import number
 from askance.report.verdict_files import Summary, Table, span
 from askance.text import counted
@@ -67,7 +67,7 @@ def summary(results: AuditResults) -> Summary:
     return Summary(
         "LiDAR audit",
         f"{models} on {counted(made.data.frames, 'frame')} of {made.data.root}.",
-        sentences(results),
+        first_screen(results),
         [_figures(results), *_comparisons(results)],
         results.notes,
         made.command,

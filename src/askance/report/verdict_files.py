@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from askance.gates.verdict import AuditVerdict
 from askance.metrics.intervals import Interval
+from askance.report.first_screen import FirstScreen, Step
 from askance.report.page import number
 from askance.text import printable
 
@@ -72,7 +73,7 @@ class Summary(NamedTuple):
     kind: str
     #: What was audited, and on which data.
     subject: str
-    findings: Sequence[str]
+    screen: FirstScreen
     tables: Sequence[Table]
     notes: Sequence[str]
     command: str | None
@@ -84,13 +85,21 @@ def _summary_lines(verdict: AuditVerdict, summary: Summary) -> Iterator[str]:
     for gate in sorted(verdict.gates, key=lambda gate: gate.passed):
         yield f"- **{gate.status}:** {_markdown(gate.gate)}"
         yield from (*_items(gate.reasons, "  "), *_items(gate.notes, "  "))
-    for title, texts in (("Findings", summary.findings), ("Notes", summary.notes)):
+    screen = summary.screen
+    findings = [*(f"{finding.claim} {finding.detail}" for finding in screen.findings), *screen.context]
+    for title, texts in (("Findings", findings), ("Notes", summary.notes)):
         yield from ("", f"### {title}", "", *_items(texts)) if texts else ()
     for table in summary.tables:
         yield from _table(table)
-    if summary.command:
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", summary.command))])
-        yield from ("", "To repeat this audit:", "", f"{fence}sh", printable(summary.command), fence)
+    steps = list(screen.steps)
+    if summary.command and all(step.command != summary.command for step in steps):
+        steps.append(Step("To repeat this audit:", summary.command))
+    yield from ("", "### What to do next") if steps else ()
+    for step in steps:
+        yield from ("", _markdown(step.text))
+        if step.command:
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", step.command))])
+            yield from ("", f"{fence}sh", printable(step.command), fence)
 
 
 def _junit(verdict: AuditVerdict, suite_name: str) -> bytes:

@@ -69,9 +69,9 @@ class Gates:
     requirements: list[Requirement]
 
     @classmethod
-    def parse(cls, requirements: Iterable[str], model: str | None = None) -> "Gates":
+    def parse(cls, requirements: Iterable[str], model: str) -> "Gates":
         """From texts such as `pgd attack_success<=20`, or `default/pgd tpr>=90` for one monitor."""
-        return cls([Requirement.parse(text, _TABLE_OF, [model] if model else []) for text in requirements])
+        return cls([Requirement.parse(text, _TABLE_OF, [model]) for text in requirements])
 
     @property
     def attacks(self) -> list[str]:

@@ -208,7 +208,9 @@ def compare_with_baseline(audit: Audit, baseline: AuditResults, classes: Sequenc
     if few := dict.fromkeys(
         row.class_name for _, row in pairs if (row.model, row.class_name) not in testable
     ):
-        notes.append(f"{', '.join(few)}: too few objects or drives to test, so only a collapse would fail.")
+        notes.append(
+            f"{', '.join(few)}: too few objects or drives to test; only phantoms or a collapse would fail."
+        )
     return Reasons(failures, [*notes, *_limits(results, baseline, cut)])
 
 

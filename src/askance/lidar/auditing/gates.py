@@ -21,6 +21,7 @@ from askance.registry import PYTHON_PREFIX
 _OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
 # Figures that begin like this are shares of the objects in the zone.
 _OF_JUDGED_OBJECTS = ("hazard", "outcome_", "reversed")
+_OF_TRACKS = ("longest_miss_frames", "mean_longest_miss_frames", "first_detection_m")
 
 
 def _listed(texts: Iterable[str]) -> list[str]:
@@ -49,6 +50,8 @@ def _samples(figure: str, row: Row, results: AuditResults) -> tuple[int, str]:
         return int(clean.found.sum()), "objects found when clean"
     if figure.startswith(_OF_JUDGED_OBJECTS):
         return row.objects_judged or 0, "objects in the zone"
+    if figure in _OF_TRACKS:
+        return row.tracks or 0, "tracks in consecutive frames"
     return (results.provenance.data.frames, "frames") if "phantoms" in figure else (row.objects, "objects")
 
 
