@@ -19,7 +19,7 @@ def write(folder, name, rows=1):
         GateResult(gate=name, passed=False, failures=[name] * rows),
         GateResult(gate=name, passed=False, error=name),
     ]
-    table = Table(name, ["Model", "Recall"], [[name, "1.0"]] * rows, 1)
+    table = Table(name, ["Model", "Recall"], [[name, "50"]] * rows, 1)
     summary = Summary("LiDAR audit", name, FirstScreen([], [], [name]), [table], [name], f"askance {name}")
     write_verdict_files(folder, AuditVerdict(passed=False, gates=gates), summary)
     return (folder / "summary.md").read_text("utf-8")
