@@ -165,6 +165,8 @@ def _limits(results: AuditResults, baseline: AuditResults, cut: bool) -> Iterato
             "The baseline is a version 1 file, so only recall and AP were compared, and not hazards, "
             "phantoms or headings. Audit its model again to gate those."
         )
+        if baseline.scaling == "grounded":
+            yield "Objects are now scaled more cleanly, so under a size attack even the same model may differ."
     if baseline.verdict.passed is False:
         yield "The baseline did not pass its own gates."
     if left_out := {row.attack for row in baseline.rows} - {row.attack for row in results.rows}:
