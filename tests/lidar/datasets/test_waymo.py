@@ -171,3 +171,13 @@ def test_opening_does_not_list_the_object_database(tmp_path, monkeypatch):
 def test_scenes_carry_their_time(tmp_path, writer):
     dataset = lidar.open_dataset(writer(tmp_path, toy_drives(1, 2)))
     assert [dataset.scene(frame_id).time_s for frame_id in dataset.frame_ids] == [0.001, 0.001001]
+
+
+def test_labels_that_the_benchmark_leaves_out_are_counted(tmp_path):
+    root = write_waymo_processed(tmp_path, toy_drives(1, 1))
+    [info] = pickle.loads((path := next(root.glob("*/*/*.pkl"))).read_bytes())
+    info["annos"]["name"][0], info["annos"]["num_points_in_gt"][:2] = "unknown", 0
+    path.write_bytes(pickle.dumps([info]))
+    dataset = lidar.open_dataset(root)
+    [note] = dataset.evaluate({dataset.frame_ids[0]: lidar.Detections.empty()}).notes
+    assert note == "Of 3 labels, the benchmark leaves out 1 of other classes, and 1 that hold no point."

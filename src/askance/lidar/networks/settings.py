@@ -58,9 +58,10 @@ class NetworkSettings(Settings):
     #: The top of the intensity range in training; None takes intensity as stored.
     intensity_max: float | None = Field(default=None, gt=0)
     crops_to_view: bool = False
-    drops_no_label_zones: bool = False
+    # An unfinished training run is recognised by the `repr` of its settings, which these two must not change.
+    drops_no_label_zones: bool = Field(default=False, repr=False)
     #: How many turns of the sensor were joined into each cloud in training, where that is known.
-    sweeps: int | None = Field(default=None, ge=1)
+    sweeps: int | None = Field(default=None, ge=1, repr=False)
     #: Fields that go through tanh first, as Waymo's intensity does in OpenPCDet.
     tanh_fields: tuple[str, ...] = ()
     suppression: Suppression = Suppression()

@@ -54,6 +54,13 @@ def score_frames(
     if ((scores < 0) | (scores > 1)).any():
         scores = np.searchsorted(np.sort(scores), scores) / len(scores)
         notes.append("Waymo's cutoffs need scores in 0..1, so each score was replaced by its rank.")
+    scored = np.isin(types, [TYPES.index(name) for name in MIN_IOU])
+    others, empty = np.count_nonzero(~scored), np.count_nonzero(scored & (levels == 0))
+    if others or empty:
+        notes.append(
+            f"Of {len(types):,} labels, the benchmark leaves out {others:,} of other classes, "
+            f"and {empty:,} that hold no point."
+        )
     document: dict[str, Any] = {}
     columns = [(measure, level) for level in LEVELS for measure in MEASURES]
     table = [["Class", "IoU", "Objects", *(f"{measure.upper()} {level}" for measure, level in columns)]]
