@@ -162,7 +162,8 @@ def test_a_written_real_root_keeps_cameras_and_all_that_was_not_scaled(world):
         (before != after).any(axis=1),
     )
     # Scaling also carries the points that lie just outside a label.
-    inside, near = (points_in_boxes(before, boxes + [0, 0, 0, m, m, m, 0]).any(axis=0) for m in (0, 0.6))
+    sides = np.array([0, 0, 0, 1, 1, 1, 0])
+    inside, near = (points_in_boxes(before, boxes + m * sides).any(axis=0) for m in (0, 0.6))
     assert changed[inside].all()
     assert not changed[~near].any()
 
