@@ -37,7 +37,7 @@ MISTAKES = {
     "turned 90°": (turned, ["turned 90° to the left"]),
     "z at the bottom": (lambda b: b - Z * b[:, 5:6] / 2, ["height too low"]),
     "z at the centre": (lambda b: b + Z * b[:, 5:6] / 2, ["height too high"]),
-    "z from the road": (lambda b: b + Z * 1.8, ["m too high"]),
+    "the vehicle's frame": (lambda b: b + np.array([0.9, 0, 1.8, 0, 0, 0, 0]), ["m too high"]),
     "length and width": (lambda b: b[:, [0, 1, 2, 4, 3, 5, 6]], ["length and width"]),
     "yaw's sign": (lambda b: b * [1, 1, 1, 1, 1, 1, -1], ["wrong sign"]),
     "yaw off by 90°": (lambda b: b + np.eye(7)[6] * np.pi / 2, ["off by 90°"]),

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 from askance import lidar
 from askance.errors import InputError
+from tests.support.formats import toy_drives, write_custom
 from tests.support.toy_detector import GROUND_Z, perfect
 
 
@@ -67,3 +69,46 @@ def test_no_cause_is_made_up(dataset):
     with pytest.raises(InputError, match="none of them is the cause"):
         lidar.audit(dataset, useless)
     assert lidar.audit(dataset, useless, [], check=False).rows[0].recall == 0
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_the_printed_options_mend_several_causes_at_once(tmp_path, labelled):
+    def ahead_on_kittis_road(clouds):
+        return blind_unless(lambda cloud: cloud[:, 0].min() > 0 and cloud[:, 2].max() < 0)(clouds)
+
+    ahead_on_kittis_road.classes, ahead_on_kittis_road.intensity_max = ["Car"], 1
+    drives = toy_drives()
+    for frame in (frame for drive in drives for frame in drive):
+        frame.points[:] = frame.points * [-1, -1, 1, 255] - [0, 0, GROUND_Z, 0]
+        frame.points[frame.points[:, 3] > 0, 3] += 200
+        frame.boxes[:, :3] = frame.boxes[:, :3] * [-1, -1, 1] - [0, 0, GROUND_Z]
+    for path in write_custom(tmp_path, drives).glob("labels/*"):
+        path.write_text(path.read_text().replace("Car", "PKW"))
+    data = tmp_path if labelled else shutil.copytree(tmp_path / "points", tmp_path / "bare/clouds")
+
+    # The printed transform takes the place of the one that was given.
+    with pytest.raises(InputError, match=r"axes.*; and sensor height.*; and intensity range") as refusal:
+        lidar.audit(lidar.open_dataset(data, transform="0,0,1,0,0,0"), ahead_on_kittis_road, [])
+    words = str(refusal.value).splitlines()[-1].split()
+    options = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    class_map = {"class_map": "PKW=Car"} if labelled else {}
+    assert options == {"transform": "0,0,-1.68,0,0,180", "intensity_max": "255", **class_map}
+    mended = lidar.open_dataset(data, **options | {"intensity_max": 255})
+    assert lidar.audit(mended, ahead_on_kittis_road, ["blind:0"]).rows[-1].recall == 100
+
+
+def test_a_kitti_model_is_not_audited_on_nuscenes_roadside(real_data):
+    detector = lidar.load_detector(real_data / "openpcdet/pointpillar.pth")
+    with pytest.raises(InputError, match=r"--transform 0,0,0,0,0,-90$"):
+        lidar.audit(lidar.open_dataset(real_data / "nuscenes"), detector, [])
+
+
+def test_vans_are_not_taken_for_renamed_cars(tmp_path):
+    def calls_everything_a_car(clouds):
+        return perfect()(clouds)
+
+    calls_everything_a_car.classes = ["Car", "Cyclist"]
+    for path in write_custom(tmp_path, toy_drives()).glob("labels/*"):
+        path.write_text(path.read_text().replace("Car", "Van", 2).replace("Car", "Cyclist"))
+    [row] = lidar.audit(lidar.open_dataset(tmp_path), calls_everything_a_car, []).rows
+    assert (row.class_name, row.recall) == ("Cyclist", 0)

@@ -12,7 +12,7 @@ from askance.errors import InputError
 from askance.geometry.boxes3d import best_matches
 from askance.geometry.containment import box_owners
 from askance.lidar.boxes import Detections, Objects
-from askance.lidar.classes import find_class
+from askance.lidar.classes import find_class, iou_threshold
 from askance.lidar.datasets import Dataset, mixups
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.input_diagnosis import InputFix, InputTrial, advice, merit
@@ -100,14 +100,16 @@ def _class_to_find(
 ) -> str:
     """Cars if they are scored, since they are the easiest to find. Otherwise the commonest class.
 
-    If the detector knows cars and no label has that name, one of the other classes may be the cars.
+    If the detector knows cars and no label has that name, a class of unknown meaning may be the cars.
     """
     names, card = labels.class_names, runner.detector.card
     with suppress(InputError):
         scored = labels.classes_for(card.name, card.classes, asked, dataset.usual_classes)
         if car := find_class("car", scored):
             return car
-        names = scored if asked or not find_class("car", card.classes or ()) else names
+        # Vans and trucks, which share the cars' IoU, are known not to be cars.
+        unknown = [] if asked or not find_class("car", card.classes or ()) else names
+        names = (*scored, *(name for name in unknown if iou_threshold(name) != iou_threshold("car")))
     return max(names, key=lambda name: int((labels.objects.labels == name).sum()))
 
 
@@ -153,7 +155,7 @@ def check_setup(
         confused = {
             label: answer for (label, answer), _ in best.hits.most_common(1) if label == name != answer
         }
-        if pairs := class_map or confused:
+        if (pairs := class_map or confused) and (causes or name in pairs):
             theirs, ours = ", ".join(card.classes or pairs.values()), ", ".join(labels.class_names)
             causes.append(f"class names: it answers with {theirs}, and the dataset has {ours}")
     bounds = np.array(card.bounds_m or [-np.inf] * 3 + [np.inf] * 3)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -23,6 +25,7 @@ _FRAMES_TRIED, _FRAMES, _POINTS, _LABELS = 64, 32, 2_000_000, 120
 _LABELS_A_FRAME = 24
 # A scan with fewer points is as good as empty.
 _MIN_POINTS = 16
+_RESIZING = ("lidar attack", "lidar harden")
 _VEHICLE_WORDS = {"car", "van", "truck", "bus", "tram", "vehicle"}
 # Between these distances it is normal for a label to hold no point.
 _FAR_M, _BEYOND_ANY_SENSOR_M = 50, 300
@@ -38,16 +41,27 @@ def _labelled_scan(dataset: Dataset, frame_id: str, objects: Objects) -> Labelle
     return LabelledScan(points, stored[nearest], objects.labels[nearest], read)
 
 
-def _sample(dataset: Dataset) -> list[LabelledScan]:
+def _frames_to_try(dataset: Dataset) -> list[str]:
     frame_ids = [each for each in dataset.frame_ids if each not in dataset._without_scan] or dataset.frame_ids
+    if dataset.format == "Waymo v2":
+        # Its scans are streamed, so a frame costs as much as all that precede it in its drive.
+        drives = groupby(frame_ids, dataset.drive_id)
+        ranked = sorted((rank, each) for _, drive in drives for rank, each in enumerate(drive))
+        return [frame_id for _, frame_id in ranked[:_FRAMES_TRIED]]
+    return [
+        frame_ids[index] for index in np.random.default_rng(0).permutation(len(frame_ids))[:_FRAMES_TRIED]
+    ]
+
+
+def _sample(dataset: Dataset) -> list[LabelledScan]:
     # In older sweeps, moving objects were elsewhere.
     dataset = dataset.with_sweeps(1) if dataset.sweep_count else dataset
     frames: list[LabelledScan] = []
-    for index in np.random.default_rng(0).permutation(len(frame_ids))[:_FRAMES_TRIED]:
+    for frame_id in _frames_to_try(dataset):
         # A faulty file is refused when its own frame is used.
         with suppress(InputError):
-            if objects := dataset.objects(frame_ids[index]):
-                frames.append(_labelled_scan(dataset, frame_ids[index], objects))
+            if objects := dataset.objects(frame_id):
+                frames.append(_labelled_scan(dataset, frame_id, objects))
         labels, points = sum(len(each.names) for each in frames), sum(len(each.points) for each in frames)
         if len(frames) >= _FRAMES or labels >= _LABELS or points >= _POINTS:
             break
@@ -99,12 +113,21 @@ def _fault(dataset: Dataset, frames: Sequence[LabelledScan]) -> str | None:
     sizes = {} if attacked else _impossible_sizes(frames)
     signs, base = list(sizes.values()), Reading(tuple(sizes))
     if not (scanned := [frame for frame in frames if len(frame.points) >= _MIN_POINTS]):
+        yaws = np.abs(np.concatenate([frame.stored[:, 6] for frame in frames]))
+        # Unwrapped radians may pass a turn or two. With scans, the points tell the two apart.
+        if np.quantile(yaws, 0.75) > 30 and yaws.max() <= 360:
+            signs, base = [*signs, f"yaw reaches {yaws.max():.0f}"], replace(base, angle=mixups.DEGREES)
         return f"{', and '.join(signs)}. Likely cause: {listed_causes(base.causes)}" if signs else None
     lengths_m = undone(_vehicles(frames), sizes)[:, 3]
-    scales = [mixups.FEET, *([mixups.HALF_SIDES] if len(lengths_m) and np.median(lengths_m) < 3 else [])]
+    halved = len(lengths_m) and np.median(lengths_m) < 3 and written_by(dataset.root) not in _RESIZING
+    scales = [mixups.FEET, mixups.HALF_SIDES] if halved else [mixups.FEET]
     other_frame = mixups.LIDAR_FRAME if isinstance(dataset, KittiDataset) else mixups.CAMERA_FRAME
     search = ReadingSearch(scanned)
     fits, best = search.fits(Reading()), search.best(base, scales, other_frame)
+    length_m, width_m = np.median(search.boxes(base)[:, 3:5], axis=0)
+    if best.yaw is mixups.YAWS[1] and width_m > length_m:
+        # Both give the same boxes, and most things are longer than they are wide.
+        best = replace(best, sizes=(*best.sizes, mixups.WIDTH_FIRST), yaw=NONE)
     if not best.causes and (attacked or not _misplaced(search, fits)):
         return None
     gains = int((search.fits(best) > fits + CLEAR_GAIN).sum())

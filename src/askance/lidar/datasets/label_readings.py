@@ -48,10 +48,13 @@ class Reading:
         return [step.cause for step in steps if step.cause]
 
 
-def _clearly_better(fits: Floats, before: Floats) -> bool:
-    """Hundreds of readings are tried, so some improve a box or two by luck. They also spoil others."""
+def _clearly_better(fits: Floats, before: Floats, causes: int, *, suspected: bool) -> bool:
+    """Hundreds of readings are tried, so some improve a few boxes by luck. Those also spoil others."""
     wins, losses = (fits > before + CLEAR_GAIN).sum(), (fits < before - CLEAR_GAIN).sum()
-    return bool(wins >= 1.5 + 0.08 * len(fits) + 3 * losses and (fits >= GOOD_FIT).mean() >= 0.4)
+    # Fewer than three boxes are proof only if nearly all then fit well, or the numbers themselves hint at it.
+    least = 0.5 if suspected else 1.5 if fits.mean() >= 0.8 else 2.5
+    enough = wins >= max(least + 0.08 * len(fits) + 3 * losses, causes)
+    return bool(enough and (fits >= GOOD_FIT).mean() >= 0.4)
 
 
 class ReadingSearch:
@@ -80,7 +83,7 @@ class ReadingSearch:
     def best(self, base: Reading, scales: Sequence[Mixup], other_frame: Mixup) -> Reading:
         """The reading that fits best among those that clearly beat `base`, or else `base`."""
         before = self.fits(base)
-        if not _clearly_better(np.ones(len(before)), before):
+        if not _clearly_better(np.ones(len(before)), before, causes=1, suspected=True):
             return base
         tried: dict[Reading, Floats] = {}
 
@@ -105,5 +108,13 @@ class ReadingSearch:
         ):
             merit(replace(place, angle=angle, yaw=yaw, height=height))
         return max(
-            (each for each, fits in tried.items() if _clearly_better(fits, before)), key=merit, default=base
+            (
+                each
+                for each, fits in tried.items()
+                if _clearly_better(
+                    fits, before, len(each.causes) - len(base.causes), suspected=each.angle is DEGREES
+                )
+            ),
+            key=merit,
+            default=base,
         )

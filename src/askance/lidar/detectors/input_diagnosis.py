@@ -185,7 +185,7 @@ def merit(count: int, causes: Sequence[str]) -> float:
 
 def advice(causes: Sequence[str], count: int, options: str) -> str:
     """The end of a refusal. Nothing follows the options on their line, so that they can be copied."""
-    text = f"Likely cause: {listed_causes(causes)}. With that put right, it found {count}. "
+    text = f"Likely cause: {listed_causes(causes)}. With that put right, it found {count} in all. "
     return f"{text}To use it as it is, pass --no-check" + (
         options and f". To put it right, pass\n  {options}"
     )
