@@ -254,9 +254,3 @@ class AdaptedDataset(Dataset):
 
     def evaluate_files(self, path: Path, *, intervals: FrameResampling | None = None) -> Evaluation:
         return self._named_for_model(self.source.evaluate_files(path, intervals=intervals))
-
-
-def adapted(dataset: Dataset, **options: Any) -> AdaptedDataset:
-    """The same frames, with another `transform`, `class_map` or `origin` in place of the dataset's own."""
-    source = dataset.source if isinstance(dataset, AdaptedDataset) else dataset
-    return AdaptedDataset(source, replace(dataset.options, **options))

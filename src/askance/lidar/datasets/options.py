@@ -123,6 +123,11 @@ class DatasetOptions:
     tf_frame: str | None = None
     labels: Path | None = None
 
+    def __repr__(self) -> str:
+        # An unfinished training run is recognised by this text, so options from `sample` on show only if set.
+        shown = [item for place, item in enumerate(vars(self).items()) if place < 8 or item[1]]
+        return f"DatasetOptions({', '.join(f'{name}={value!r}' for name, value in shown)})"
+
     def completed(self, settings: Settings) -> "DatasetOptions":
         """These options, with what `settings` state where they say nothing."""
         return replace(
