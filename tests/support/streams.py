@@ -94,7 +94,7 @@ class RtspCamera:
         with suppress(av.FFmpegError), av.open(self.url, "w", "rtsp", options) as container:
             coding = {"tune": "zerolatency", "preset": "ultrafast", "g": "5", "qp": "10"}
             stream = container.add_stream("libx264", rate=25, options=coding)
-            stream.height, stream.width = self.picture(0).shape[:2]
+            stream.codec_context.height, stream.codec_context.width = self.picture(0).shape[:2]
             start = time.monotonic()
             for number in itertools.takewhile(lambda _: self.server.poll() is None, itertools.count()):
                 time.sleep(max(start + number / 25 - time.monotonic(), 0))

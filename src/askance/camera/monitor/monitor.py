@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from askance.arrays import Array
-from askance.camera.detectors import Detector, as_detector, load_detector
+from askance.camera.detectors import Detector, as_detector
 from askance.camera.images import DepthConverter, size_of, three_channels
 from askance.camera.monitor.checks import CheckSet, full_name, make_check
 from askance.camera.monitor.faults import fault_checks
 from askance.camera.monitor.model_verification import (
+    as_calibrated,
+    load_as_recorded,
     require_recognisable,
     runs_code,
     spec_of,
@@ -56,6 +58,7 @@ class Monitor:
         checks: Sequence[str] = (),
     ) -> None:
         settings.require_named_again([full_name(name) for name in checks])
+        detector = as_calibrated(settings.model, detector)
         #: False if the settings hold nothing by which to tell that `detector` is the calibrated model.
         self.model_verified = verify_model(settings, detector)
         for name in settings.classes or ():
@@ -87,9 +90,9 @@ class Monitor:
         if detector is None:
             detector = _saved_model(saved, path)
         if isinstance(detector, str | Path):
-            detector = load_detector(
+            detector = load_as_recorded(
+                saved,
                 detector,
-                size=saved.input_size,
                 min_score=settings.min_score,
                 device=device,
                 precision=precision or _saved_precision(saved),

@@ -118,10 +118,11 @@ class Video:
 
     def __iter__(self) -> Iterator[Frame]:
         start, time_s, period_s = None, 0.0, 1 / float(self._stream.guessed_rate or 25)
+        stamp = -period_s
         try:
             for picture in self._live_pictures() if self.live else self._recorded_pictures():
                 number = self.decoded
-                stamp = number * period_s if picture.pts is None else picture.time
+                stamp = stamp + period_s if picture.pts is None else picture.time
                 if self.live and self.playlist:
                     if 0 <= self.resume_after_s - stamp < _REPLAY_S:
                         continue
@@ -174,7 +175,7 @@ class Video:
         for packet in self._container.demux():
             if packet.pts is not None and packet.time_base:
                 end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            if packet.stream is not self._stream and packet.stream.type == "video":
+            if packet.stream and packet.stream is not self._stream and packet.stream.type == "video":
                 other_starts.setdefault(packet.stream.index, packet.pos or 0)
             if packet.stream is not self._stream or not packet.size:
                 continue
