@@ -1,8 +1,10 @@
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
+from askance import camera
 from tests.support import camera as toy
 
 ATTACK = "python:tests.support.camera_attacks:Checkerboard"
@@ -80,3 +82,12 @@ def test_gates_from_a_file_reach_ci_and_the_rerun_command(audit, run_cli, tmp_pa
     assert "tpr_ci 73.5 is under 99" in (tmp_path / "out/summary.md").read_text()
     again = run_cli(*shlex.split(json.loads(first.out)["provenance"]["command"])[1:], "--json")
     assert (again.status, json.loads(again.out)) == (1, json.loads(first.out))
+
+
+def test_the_address_of_a_stream_is_not_recorded(audit, tmp_path, monkeypatch):
+    opened = camera.open_source
+    monkeypatch.setattr(
+        camera, "open_source", lambda *given, **more: replace(opened(*given, **more), live=True)
+    )
+    run = audit(options=("--check", CHECK, "--limit", "3"))
+    assert json.loads(run.out)["provenance"]["command"] is None

@@ -143,7 +143,8 @@ def audit(
             **attacking.arguments,
             **running.arguments,
         )
-        command = command_line(running.context, model=detector.record().spec)
+        # A live source cannot be repeated, and its address may hold a password.
+        command = None if frames.live or (clean and clean.live) else command_line(running.context)
         provenance = result.results.provenance.model_copy(update={"command": command})
         result = replace(result, results=result.results.model_copy(update={"provenance": provenance}))
         write_audit(result, folder)

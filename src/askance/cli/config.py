@@ -60,11 +60,11 @@ Config = Annotated[
 ]
 
 
-def command_line(context: typer.Context, **replaced: object) -> str:
+def command_line(context: typer.Context) -> str:
     """The running command with every option that is not at its default, wherever it was given."""
     words = context.command_path.split()
     for option in context.command.params:
-        value = replaced.get(str(option.name)) or context.params[str(option.name)]
+        value = context.params[str(option.name)]
         if option.name in _NOT_REPEATED or value is None or value == option.default:
             continue
         flag = option.opts[:1] if option.param_type_name == "option" else []

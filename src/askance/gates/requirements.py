@@ -31,6 +31,11 @@ class Measurement(NamedTuple):
     #: How many observations the figure rests on, and their plural noun.
     samples: int
     sample_noun: str
+    interval: Interval | None = None
+
+    @classmethod
+    def of(cls, name: str, row: BaseModel, key: str, samples: tuple[int, str]) -> "Measurement":
+        return cls(name, getattr(row, key), *samples, getattr(row, f"{key}_ci", None))
 
 
 def split_subject(text: str) -> tuple[str | None, str]:
@@ -93,7 +98,10 @@ class Requirement:
         if failures := [f"{each.row}: {reason}" for each in measurements if (reason := self._failure(each))]:
             return Reasons(failures)
         nearest = min(measurements, key=lambda each: abs(self._value(each) - self.bound))
-        return Reasons(notes=[f"{nearest.row}: {self.key} is {self._shown(self._value(nearest))}"])
+        note = f"{nearest.row}: {self.key} is {self._shown(self._value(nearest))}"
+        if nearest.interval:
+            note += f" (95% interval {' to '.join(map(self._shown, nearest.interval))})"
+        return Reasons(notes=[note])
 
     def _value(self, measured: Measurement) -> float:
         """The figure, or the end of an interval that must keep the bound."""

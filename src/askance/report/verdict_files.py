@@ -15,9 +15,7 @@ from askance.text import printable
 # GitHub refuses a comment of over 65,536 characters.
 _MAX_SUMMARY, _MAX_ROWS, _MAX_ITEMS = 60_000, 60, 12
 # What Markdown, or GitHub's and GitLab's additions to it (links, maths, emoji), would not show as it stands.
-_MARKUP = re.compile(
-    r"[\\`*\[\]|~$#{]|(?<![^\W_])_|_(?![^\W_])|(?<=:)/|(?<=www)\.|^[-+]|(?<=\d)[.)](?= |$)|:(?=[\w+-]+:)"
-)
+_MARKUP = re.compile(r"[\\`*\[\]|~$#{]|(?<![^\W_])_|_(?![^\W_])|(?<=:)/|(?<=www)\.|^[-+](?!\d)|:(?=[\w+-]+:)")
 # A mention or a reference notifies people even when it is escaped, but not with an invisible joiner in it.
 _MENTION = re.compile(r"[@#!](?=\w)")
 
@@ -44,6 +42,8 @@ def _one_line(text: str) -> str:
 
 def _markdown(text: str) -> str:
     escaped = _MARKUP.sub(r"\\\g<0>", _MENTION.sub("\\g<0>\u2060", _one_line(text)))
+    # A number and a full stop would begin a list.
+    escaped = re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", escaped)
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

@@ -167,7 +167,8 @@ def two_models(dataset):
 
 def test_a_requirement_judges_the_model_that_it_names_and_never_passes_unjudged(two_models):
     good, bad, few_frames, wide, no_tracks, nobody = two_models.verdict.gates
-    assert (good.passed, good.notes) == (True, ["good, Car, blind:0.2: hazard is 0.0"])
+    assert good.passed
+    assert good.notes[0].startswith("good, Car, blind:0.2: hazard is 0.0 (95% interval 0.0 to ")
     assert bad.failures == ["bad, Car, blind:0.2: hazard 100.0 is over 5"]
     assert "too few frames" in few_frames.failures[0]
     assert "hazard_ci" in wide.failures[0]

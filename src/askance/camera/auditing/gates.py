@@ -49,7 +49,7 @@ def _check(requirement: Requirement, results: AuditResults, budget: float) -> Re
         rows = [row for row in rows if row.monitor in results.provenance.recipes]
     named = {attack if figure in _SAME_FOR_ALL_MONITORS else f"{attack}, {row.monitor}": row for row in rows}
     reasons = requirement.check(
-        [Measurement(name, getattr(row, key), *_samples(figure, row, results)) for name, row in named.items()]
+        [Measurement.of(name, row, key, _samples(figure, row, results)) for name, row in named.items()]
     )
     if (
         figure in _NEED_THE_BUDGET

@@ -166,7 +166,9 @@ def _limits(results: AuditResults, baseline: AuditResults, cut: bool) -> Iterato
             "phantoms or headings. Audit its model again to gate those."
         )
         if baseline.scaling == "grounded":
-            yield "Objects are now scaled more cleanly, so under a size attack even the same model may differ."
+            yield "Scaling has changed since, so under a size attack even the same model may differ."
+    elif baseline.provenance.data.sha256 != results.provenance.data.sha256:
+        yield "The scans or labels differ from the baseline's, so a change may not be the model's doing."
     if baseline.verdict.passed is False:
         yield "The baseline did not pass its own gates."
     if left_out := {row.attack for row in baseline.rows} - {row.attack for row in results.rows}:
@@ -206,7 +208,7 @@ def compare_with_baseline(audit: Audit, baseline: AuditResults, classes: Sequenc
         if all(model != other for other, _ in testable)
     ]
     names = ", ".join(dict.fromkeys(old.model for old, _ in pairs))
-    notes = [f"Compared {counted(len(tests), 'figure')} in {counted(len(pairs), 'row')} with {names}."]
+    notes = [f"Compared {counted(len(pairs), 'row')} with {names}."]
     if few := dict.fromkeys(
         row.class_name for _, row in pairs if (row.model, row.class_name) not in testable
     ):

@@ -1,4 +1,4 @@
-"""Compares two models on the same objects and frames, which is far more exact than two intervals are."""
+"""Compares two models in pairs: on the same objects, and on the same frames."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -69,7 +69,7 @@ def _check(requirement: Requirement, results: AuditResults) -> Reasons:
     key, figure = requirement.key, requirement.figure
     against = "" if results.labelled else ", against its own boxes"
     failures, notes = requirement.check(
-        [Measurement(row.name + against, getattr(row, key), *_samples(figure, row, results)) for row in rows]
+        [Measurement.of(row.name + against, row, key, _samples(figure, row, results)) for row in rows]
     )
     # A model that does not know the class has no row, and must not pass on another model's.
     unscored = [

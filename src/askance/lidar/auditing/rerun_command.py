@@ -73,7 +73,8 @@ def rerun_command(
         *_criteria_flags(rules.criteria),
         ("--seed", rules.seed),
         *gates,
-        ("--out", "out"),
+        # The baseline may well be in `out`, which could then not be written.
+        ("--out", "rerun" if dict(gates).get("--baseline") else "out"),
     ]
     words = ["askance", "lidar", "audit", str(dataset.root)]
     for flag, value in flags:
