@@ -217,7 +217,7 @@ def test_a_monitor_runs_in_the_precision_that_it_was_calibrated_in(settings, tmp
 def test_a_detector_with_a_flood_of_boxes_stays_in_little_memory(settings):
     import tracemalloc
 
-    corners = np.random.default_rng(0).uniform(0, 5000, (8000, 2))
+    corners = np.random.default_rng(0).uniform(0, 60, (8000, 2))
     answer = np.hstack([corners, corners + 2]), np.linspace(0.6, 1, 8000), ["car"] * 8000
     unprobed = settings.model_copy(update={"probes": []})
     monitor = camera.Monitor(unprobed, as_detector(lambda images: [answer] * len(images)))
