@@ -135,10 +135,8 @@ def check_setup(
         if as_is.hits[name, name] > _PLENTY * total and not trial.needed.causes:
             return
 
-    found, convincing = (
-        as_is.hits[name, name],
-        max(2, min(total / 5, _ENOUGH_OBJECTS) if total >= _ENOUGH_OBJECTS else total / 2),
-    )
+    found = as_is.hits[name, name]
+    convincing = max(2, min(total / 5, _ENOUGH_OBJECTS) if total >= _ENOUGH_OBJECTS else total / 2)
     attempts = list(_attempts(trial.needed, targets, answers, min_score, most=2))
     for fixes in trial.fixes_by_turn():
         for fix in fixes:

@@ -50,7 +50,8 @@ class Reading:
 
 def _clearly_better(fits: Floats, before: Floats, causes: int, *, suspected: bool) -> bool:
     """Hundreds of readings are tried, so some improve a few boxes by luck. Those also spoil others."""
-    wins, losses = (fits > before + CLEAR_GAIN).sum(), (fits < before - CLEAR_GAIN).sum()
+    margin = CLEAR_GAIN / 2 if suspected else CLEAR_GAIN
+    wins, losses = (fits > before + margin).sum(), (fits < before - margin).sum()
     # Fewer than three boxes are proof only if nearly all then fit well, or the numbers themselves hint at it.
     least = 0.5 if suspected else 1.5 if fits.mean() >= 0.8 else 2.5
     enough = wins >= max(least + 0.08 * len(fits) + 3 * losses, causes)

@@ -117,7 +117,10 @@ class InputTrial:
         # nuScenes' y points forward, so a detector that looks along x would be audited on the roadside.
         sideways = dataset.format == "nuScenes" and _sees_ahead_only(self._card)
         turned = any((dataset.options.transform or ())[3:])
-        self._turns = [] if sideways or turned else list(_TURNS)
+        # Turning a full scan would only bring other objects into such a detector's range.
+        ahead = [(scene.points[:, 0] > np.abs(scene.points[:, 1])).mean() for scene in self._filled]
+        in_view = _sees_ahead_only(self._card) and max(ahead, default=0) > 0.1
+        self._turns = [] if sideways or turned or in_view else list(_TURNS)
         top, assumed = self._intensity_tops()
         #: What must change whatever the detector finds.
         self.needed = InputFix(
