@@ -14,7 +14,7 @@ from askance.errors import InputError
 from askance.execution.options import RunArguments, RunOptions, run_context
 from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
-from askance.lidar.attacks import Attack, QueryAttack, Rules, parse_attack
+from askance.lidar.attacks import Attack, Rules, parse_attack, searches
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
 from askance.lidar.datasets import TRAINER_FILES, Dataset
@@ -56,7 +56,7 @@ class _Attacker:
 
 
 def _needed_detector(dataset: Dataset, attack: Attack, detector: AnyDetector | None) -> Detector | None:
-    if dataset.labelled and not isinstance(attack, QueryAttack):
+    if dataset.labelled and not searches(attack):
         return None
     if detector is not None:
         return as_detector(detector)
@@ -87,7 +87,7 @@ def _prepare(
     runner = DetectorRunner.cached(detector, names, options) if cached else DetectorRunner(detector, names)
     labels = given or pseudo_labels(dataset, runner, rules.min_score, options, check=check)
     attacked_classes = labels.classes_for(card.name, card.classes, classes, dataset.usual_classes)
-    queried = runner if isinstance(attack, QueryAttack) else None
+    queried = runner if searches(attack) else None
     return _Attacker(dataset, attack, replace(rules, classes=attacked_classes), queried), labels
 
 

@@ -1,4 +1,4 @@
-"""The three kinds of attack, the settings that they get, and the plans that they return."""
+"""The kinds of attack, the settings that they get, and the plans that they return."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -74,12 +74,14 @@ class Plan:
 
     def apply(self, scene: Scene, rules: Rules, name: str) -> Perturbed:
         """The attacked scene. `name` is the attack's, for error messages."""
-        chosen = self.perturbation
         if self.margins is not None and np.shape(self.margins) != (len(scene.objects), 2):
             raise InputError(f"{name}, on frame {scene.frame_id}: a Plan's margins are two for each object")
-        if chosen is None:
-            chosen = Scaling(as_scales(np.asarray(self.scales), len(scene.objects)), rules.scaling)
-        return perturb(scene, chosen, rules.seed, name)
+        return perturb(scene, self.as_perturbation(scene, rules), rules.seed, name)
+
+    def as_perturbation(self, scene: Scene, rules: Rules) -> Perturbation:
+        if self.perturbation is not None:
+            return self.perturbation
+        return Scaling(as_scales(np.asarray(self.scales), len(scene.objects)), rules.scaling)
 
 
 @dataclass(frozen=True)
@@ -110,4 +112,29 @@ class QueryAttack(ABC):
         """A plan for each scene. Scenes come several at a time so that their queries can share a batch."""
 
 
-Attack = PerturbationAttack | SizeAttack | QueryAttack
+Link = PerturbationAttack | SizeAttack | QueryAttack
+
+
+@dataclass(frozen=True)
+class ChainAttack:
+    """Attacks that are applied from left to right. Only the last may search."""
+
+    name: str
+    links: tuple[Link, ...]
+
+    def __post_init__(self) -> None:
+        for link in self.links[:-1]:
+            if isinstance(link, QueryAttack):
+                raise InputError(f"{self.name}: {link.name} searches, so it must be the last link")
+
+
+Attack = Link | ChainAttack
+
+
+def links_in(attack: Attack) -> tuple[Link, ...]:
+    return attack.links if isinstance(attack, ChainAttack) else (attack,)
+
+
+def searches(attack: Attack) -> bool:
+    """Whether an attack queries the detector."""
+    return isinstance(links_in(attack)[-1], QueryAttack)

@@ -5,9 +5,20 @@ from dataclasses import dataclass
 
 from askance.arrays import Floats
 from askance.errors import InputError
-from askance.lidar.attacks.base import Attack, PerturbationAttack, Plan, Probe, Rules, SizeAttack
+from askance.lidar.attacks.base import (
+    Attack,
+    ChainAttack,
+    PerturbationAttack,
+    Plan,
+    Probe,
+    QueryAttack,
+    Rules,
+    SizeAttack,
+    links_in,
+)
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets.label_table import LabelTable
+from askance.lidar.perturbations import Chain, perturb
 from askance.lidar.perturbations.scaling import as_scales
 from askance.lidar.scene import Scene
 
@@ -26,10 +37,11 @@ def frame_tasks(
     labels: LabelTable, batches: Iterable[Sequence[str]], attacks: Sequence[Attack], rules: Rules
 ) -> Iterator[list[FrameTask]]:
     """The tasks for each batch of frame ids. Size attacks run here, once, because they need every label."""
+    links = {link.name: link for attack in attacks for link in links_in(attack)}
     chosen = {
-        attack.name: as_scales(attack.scales(labels.objects, rules), len(labels.objects))
-        for attack in attacks
-        if isinstance(attack, SizeAttack)
+        name: as_scales(link.scales(labels.objects, rules), len(labels.objects))
+        for name, link in links.items()
+        if isinstance(link, SizeAttack)
     }
     for frame_ids in batches:
         yield [
@@ -38,10 +50,34 @@ def frame_tasks(
         ]
 
 
+def _chain_plans(
+    attack: ChainAttack,
+    tasks: Sequence[FrameTask],
+    scenes: Sequence[Scene],
+    probe: Probe | None,
+    rules: Rules,
+) -> list[Plan]:
+    chains = [Chain(())] * len(scenes)
+    for link in attack.links:
+        if isinstance(link, QueryAttack):
+            scenes = [
+                perturb(scene, chain, rules.seed, attack.name).scene
+                for scene, chain in zip(scenes, chains, strict=True)
+            ]
+        plans = plans_for(link, tasks, scenes, probe, rules)
+        chains = [
+            Chain((*chain.links, plan.as_perturbation(scene, rules)))
+            for chain, plan, scene in zip(chains, plans, scenes, strict=True)
+        ]
+    return [Plan(margins=last.margins, perturbation=chain) for chain, last in zip(chains, plans, strict=True)]
+
+
 def plans_for(
     attack: Attack, tasks: Sequence[FrameTask], scenes: Sequence[Scene], probe: Probe | None, rules: Rules
 ) -> list[Plan]:
-    """The attack's plan for each scene. Only a `QueryAttack` needs the `probe`."""
+    """The attack's plan for each scene. Only a search needs the `probe`."""
+    if isinstance(attack, ChainAttack):
+        return _chain_plans(attack, tasks, scenes, probe, rules)
     if isinstance(attack, PerturbationAttack):
         return [Plan(perturbation=attack.perturbation)] * len(scenes)
     if isinstance(attack, SizeAttack):

@@ -8,9 +8,12 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
+
 from askance.arrays import Floats
-from askance.lidar.attacks.base import Attack, PerturbationAttack, Plan, Probe, QueryAttack, Rules, SizeAttack
+from askance.lidar.attacks.base import Link, PerturbationAttack, Plan, Probe, QueryAttack, Rules, SizeAttack
 from askance.lidar.boxes import Objects
+from askance.lidar.perturbations import Perturbation
 from askance.lidar.scene import Scene
 from askance.models.python import calling
 from askance.registry import from_python
@@ -22,11 +25,16 @@ class _LoadedByName:
     name: str
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load_python_attack, (self.name,)
+        return _load, (self.name,)
 
 
-class _PythonPerturbation(_LoadedByName, PerturbationAttack):
-    pass
+@dataclass(frozen=True)
+class _PythonPerturbation(_LoadedByName):
+    name: str
+    function: Perturbation
+
+    def __call__(self, scene: Scene, rng: np.random.Generator) -> Scene:
+        return self.function(scene, rng)
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,7 @@ class _PythonQueryAttack(_LoadedByName, QueryAttack):
             return self.attack.plan(deepcopy(scenes), probe, rules)
 
 
-def load_python_attack(text: str) -> Attack:
-    """Call the factory that `text` names. The attack's name is `text`, so that a command can repeat it."""
+def _load(text: str) -> SizeAttack | QueryAttack | _PythonPerturbation:
     what = "a function of a scene and a random generator, a SizeAttack or a QueryAttack"
     made = from_python(text, (SizeAttack, QueryAttack, cast(type, Callable)), what)
     if isinstance(made, SizeAttack):
@@ -58,3 +65,9 @@ def load_python_attack(text: str) -> Attack:
     if isinstance(made, QueryAttack):
         return _PythonQueryAttack(text, made)
     return _PythonPerturbation(text, made)
+
+
+def load_python_attack(text: str) -> Link:
+    """Call the factory that `text` names. The attack's name is `text`, so that a command can repeat it."""
+    loaded = _load(text)
+    return PerturbationAttack(text, loaded) if isinstance(loaded, _PythonPerturbation) else loaded

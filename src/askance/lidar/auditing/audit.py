@@ -9,6 +9,7 @@ from typing import Unpack
 from askance.errors import InputError
 from askance.execution.options import RunArguments, run_context
 from askance.lidar.attacks import Rules, default_attacks, parse_attacks
+from askance.lidar.attacks.sets import with_sets_expanded
 from askance.lidar.auditing.gates import Gates
 from askance.lidar.auditing.measuring import BatchMeasurer, measure_frames
 from askance.lidar.auditing.rerun_command import detector_flags, rerun_command
@@ -62,7 +63,7 @@ def audit(
 
     Args:
         detectors: One, a list, or a mapping from the names to show.
-        attacks: Such as `blind:-0.2`, `model:0.2` or `python:module:factory`. By default, the protocol's set.
+        attacks: Such as `fog:100`, `fog:100+blind:0.1`, `python:module:factory`, or a set like `sizes`.
         classes: Those to attack and score. By default, the dataset's usual ones that the detector knows.
         protocol: "paper" follows ScAR's authors wherever the default differs.
         scaling: "grounded", "rescan" or "paper". By default, the protocol's.
@@ -81,7 +82,8 @@ def audit(
     dataset = with_needed_sweeps(dataset, *(detector.card for detector in named.values()))
     repaired = {name + REPAIRED: RepairedDetector(detector) for name, detector in named.items() if repair}
     gates = Gates.parse(require, baseline, dataset, [*repaired, *named])
-    parsed_attacks = parse_attacks(gates.attacks_to_run(attacks, rules, classes), protocol)
+    asked, notes = (None, []) if attacks is None else with_sets_expanded(attacks, dataset, protocol)
+    parsed_attacks = parse_attacks(gates.attacks_to_run(asked, rules, classes), protocol)
     usual_attacks = None if baseline else default_attacks(protocol)
     flags = detector_flags(named.values(), parsed_attacks, usual_attacks, repair=repair, check=check)
     named = {**repaired, **named}
@@ -107,6 +109,8 @@ def audit(
         outcomes = [
             measure_frames(measurer, record, labels, options, cleanup) for measurer, record, labels in jobs
         ]
+
+        outcomes[0].notes += notes
 
         # 3. Outcomes -> figures -> verdict. `save_audit` then writes the report.
         command = rerun_command(dataset, rules, classes and outcomes[0].rules.classes, gates.flags, flags)

@@ -11,7 +11,7 @@ import numpy as np
 from askance.arrays import Floats
 from askance.execution.options import RunOptions
 from askance.execution.progress import progress_bar
-from askance.lidar.attacks import Attack, PerturbationAttack, Plan, QueryAttack, Rules
+from askance.lidar.attacks import Attack, PerturbationAttack, Plan, Rules
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
 from askance.lidar.auditing.frame_scoring import FrameScorer, standings
 from askance.lidar.auditing.outcomes import (
@@ -39,7 +39,7 @@ class _Batch:
     second_clean_pass: list[FrameOutcomes] = field(default_factory=list)
     #: How many scenes each attack showed the detector while it searched.
     queries: Counter[str] = field(default_factory=Counter)
-    #: The plans other than scales that searches chose, by attack name and frame id.
+    #: The plans other than scales that searches and chains chose, by attack name and frame id.
     search_plans: dict[tuple[str, str], Plan] = field(default_factory=dict)
     detector_seconds: float = 0.0
 
@@ -92,7 +92,7 @@ class BatchMeasurer:
                 plans = plans_for(attack, tasks, scenes, partial(probe, attack.name), rules)
                 batch.outcomes[attack.name] = attack_and_score(attack.name, plans, final_attempt)
                 for scene, plan in zip(scenes, plans, strict=True):
-                    if isinstance(attack, QueryAttack) and plan.scales is None:
+                    if not isinstance(attack, PerturbationAttack) and plan.scales is None:
                         batch.search_plans[attack.name, scene.frame_id] = plan
         batch.detector_seconds = session.seconds
         return batch

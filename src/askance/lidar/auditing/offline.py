@@ -15,6 +15,7 @@ from askance.execution.progress import progress_bar
 from askance.io.documents import validated
 from askance.io.receipts import refuse_unfinished
 from askance.lidar.attacks import Attack, Rules, parse_attack
+from askance.lidar.attacks.parsing import links_of
 from askance.lidar.auditing.frame_scoring import FrameScorer, standings
 from askance.lidar.auditing.gates import Gates
 from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes, ScanRecord
@@ -68,7 +69,8 @@ class _AttackedSet:
     @property
     def blind_attack(self) -> Attack | None:
         """The attack if it is blind, for its σ. Building any other could run code that a file names."""
-        return parse_attack(self.settings.attack) if self.settings.attack.startswith("blind:") else None
+        name = self.settings.attack
+        return parse_attack(name) if name.startswith("blind:") and len(links_of(name)) == 1 else None
 
     def labels(self, frame_id: str, clean: Objects, rules: Rules) -> tuple[Objects, Floats | None]:
         """A frame's labels after the attack, and their scales if it only scaled."""

@@ -10,6 +10,7 @@ from askance.arrays import Floats
 from askance.errors import InputError
 from askance.execution.seeds import rng_for
 from askance.lidar.boxes import Objects
+from askance.lidar.perturbations.condition import Condition
 from askance.lidar.perturbations.scaling import Scaling, scale_scene
 from askance.lidar.scene import ADDED, Scene
 
@@ -26,23 +27,46 @@ class Perturbed:
     scales: Floats | None
 
 
+@dataclass(frozen=True)
+class Chain:
+    """Perturbations that are applied one after another."""
+
+    links: tuple[Perturbation, ...]
+
+    def __call__(self, scene: Scene, rng: np.random.Generator) -> Scene:
+        return perturb(scene, self, int(rng.integers(2**63)), "a chain").scene
+
+
 def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> Perturbed:
-    """Apply `perturbation`, which errors call `name`. Its generator comes from the seed and frame."""
+    """Apply `perturbation`, which errors call `name`. Its generator comes from the seed and frame.
+
+    Each link of a chain has its own generator: the one that it would have alone, unless it is repeated.
+    """
     if isinstance(perturbation, Scaling):
-        # Scaling needs neither random numbers nor the checks below.
         return Perturbed(scale_scene(scene, perturbation.scales, perturbation.style), perturbation.scales)
-    # This loads Pydantic, which scaling alone does not need.
+    streams: list[str] = []
+    for link in perturbation.links if isinstance(perturbation, Chain) else [perturbation]:
+        built_in = isinstance(link, Condition | Scaling)
+        stream = type(link).__name__ if built_in else "perturbation"
+        rng = rng_for(seed, stream, scene.frame_id, *["again"] * streams.count(stream))
+        streams.append(stream)
+        try:
+            scene = link(scene, rng) if built_in else _guarded(scene, link, rng)
+        except InputError as error:
+            raise InputError(f"{name}, on frame {scene.frame_id}: {error}") from error
+    return Perturbed(scene, None)
+
+
+def _guarded(scene: Scene, perturbation: Perturbation, rng: np.random.Generator) -> Scene:
+    """Apply a user's perturbation."""
+    # This loads Pydantic, which the built-in ones do not need.
     from askance.models.python import calling
 
     # A copy, because other attacks still need the clean scene. Its rows are numbered from 0, so that
     # each point of the result can be traced to a point of `scene`.
     given = replace(copy.deepcopy(scene), source_rows=np.arange(len(scene.points), dtype=np.int32))
-    rng = rng_for(seed, "perturbation", scene.frame_id)
-    try:
-        with calling(None, "it"):
-            return Perturbed(_checked(scene, perturbation(given, rng)), None)
-    except InputError as error:
-        raise InputError(f"{name}, on frame {scene.frame_id}: {error}") from error
+    with calling(None, "it"):
+        return _checked(scene, perturbation(given, rng))
 
 
 def _checked(clean: Scene, result: object) -> Scene:
