@@ -180,7 +180,7 @@ def test_rt_detr_gets_sides_that_are_multiples_of_32(rt_detr, sizes, size, expec
     assert len(detector.propose([np.zeros((72, 128, 3), np.uint8)])[0])
 
 
-@pytest.mark.parametrize("shape", [(90, 160), (200, 100)])
+@pytest.mark.parametrize("shape", [(90, 160), (200, 245)])
 def test_a_padded_rt_detrs_boxes_are_where_its_processor_puts_labels(rt_detr, shape):
     model, folder = rt_detr
     processor = transformers.RTDetrImageProcessor(
