@@ -6,7 +6,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
 from askance.kernels.jit import kernel
-from askance.lidar.simulation.shapes import Shapes, all_shapes
+from askance.lidar.shapes import Shapes, all_shapes, part_entry
 from askance.lidar.simulation.world import SENSOR_HEIGHT_M, World
 
 # Two blocks of lasers, from the top down. As on the real sensor, neither sits at the frame's origin.
@@ -58,25 +58,6 @@ def _cast_ground(ground: Floats, bearings: Floats, range_m: Floats, hit: Ints) -
 
 
 @kernel
-def _entry(
-    planes: Floats, first: int, last: int, ox: float, oy: float, oz: float, dx: float, dy: float, dz: float
-) -> float:
-    """Where a ray enters a convex part; infinity if it does not."""
-    enter, leave = 0.0, math.inf
-    for plane in range(first, last):
-        a, b, c = planes[plane, 0], planes[plane, 1], planes[plane, 2]
-        approach = a * dx + b * dy + c * dz
-        crossing = (planes[plane, 3] - a * ox - b * oy - c * oz) / approach
-        if approach < 0:
-            enter = max(enter, crossing)
-        else:
-            leave = min(leave, crossing)
-        if enter >= leave:
-            return math.inf
-    return enter if enter > 0 else math.inf
-
-
-@kernel
 def _bearing_span(boxes: Floats, actor: int) -> tuple[float, float, float]:
     """The least and greatest azimuth of a box, and its distance, as seen from above."""
     x, y, half_l, half_w = boxes[actor, 0], boxes[actor, 1], boxes[actor, 3] / 2, boxes[actor, 4] / 2
@@ -125,7 +106,7 @@ def _cast_actors(
                 ray_x, ray_y = bearings[beam, column, 0], bearings[beam, column, 1]
                 dx, dy = (ray_x * cos + ray_y * sin) / length, (ray_y * cos - ray_x * sin) / width
                 for part in range(first_parts[shapes[actor]], first_parts[shapes[actor] + 1]):
-                    distance = _entry(
+                    distance = part_entry(
                         planes, first_planes[part], first_planes[part + 1], ox, oy, oz, dx, dy, dz
                     )
                     if distance < range_m[beam, column] and (

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from askance.lidar.boxes import Objects
+from askance.lidar.shapes import KINDS, VARIANTS
 from askance.lidar.simulation.sensor import VIEW_HALF_ANGLE, visible_shares
-from askance.lidar.simulation.shapes import KINDS, VARIANTS
 from askance.lidar.simulation.world import Ground, World
 
 MAX_OBJECTS = 200

@@ -1,9 +1,10 @@
-"""The actors' shapes: a few convex parts each, in a unit box that is stretched to the actor's box.
+"""The shapes of simulated and spoofed objects: convex parts in a unit box, stretched to the object's box.
 
 In that box x (forward) and y run from -0.5 to 0.5, and z from 0 on the ground to 1.
 """
 
 import functools
+import math
 import random
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from askance.arrays import Floats, Ints
+from askance.kernels.jit import kernel
 
 Span = tuple[float, float]
 
@@ -203,3 +205,22 @@ def all_shapes() -> Shapes:
         np.concatenate(planes),
         np.array([part.material for part in parts]),
     )
+
+
+@kernel
+def part_entry(
+    planes: Floats, first: int, last: int, ox: float, oy: float, oz: float, dx: float, dy: float, dz: float
+) -> float:
+    """Where a ray enters a convex part; infinity if it does not."""
+    enter, leave = 0.0, math.inf
+    for plane in range(first, last):
+        a, b, c = planes[plane, 0], planes[plane, 1], planes[plane, 2]
+        approach = a * dx + b * dy + c * dz
+        crossing = (planes[plane, 3] - a * ox - b * oy - c * oz) / approach
+        if approach < 0:
+            enter = max(enter, crossing)
+        else:
+            leave = min(leave, crossing)
+        if enter >= leave:
+            return math.inf
+    return enter if enter > 0 else math.inf
