@@ -96,6 +96,8 @@ class Scene:
     time_s: float | None = None
     #: Parts of the view whose objects were left unlabelled, such as the frustums of KITTI's DontCare boxes.
     dont_care: tuple[FieldOfView, ...] = ()
+    #: The yaw of the vehicle's forward direction. It is 0 except in nuScenes, whose models expect y forward.
+    heading: float = 0.0
 
     def each_sweep(self) -> Iterator[tuple[slice, Floats, Floats]]:
         """Each sweep's rows of the cloud, the objects' boxes at that moment, and the sensor's origin."""

@@ -130,6 +130,8 @@ class AdaptedDataset(Dataset):
             view=stored.view and FieldOfView(stored.view.planes @ self._inverse),
             sweeps=sweeps,
             dont_care=tuple(FieldOfView(part.planes @ self._inverse) for part in stored.dont_care),
+            # Other formats state no heading: their transform is what brings x to the front.
+            heading=stored.heading and stored.heading + float(np.radians(pose_numbers(self._matrix)[5])),
         )
 
     def objects(self, frame_id: str) -> Objects:

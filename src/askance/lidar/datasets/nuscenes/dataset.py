@@ -108,6 +108,7 @@ class NuScenesDataset(Dataset):
             sweeps=sweeps.motion(self._tables, sample, rows),
             source_rows=rows,
             time_s=self.time_s(frame_id),
+            heading=np.pi / 2,
         ).without_invalid_points()
 
     def copy_id(self, frame_id: str, copy: int) -> str:
