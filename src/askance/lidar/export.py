@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from askance.execution.provenance import Provenance
 from askance.io.documents import read_versioned
@@ -14,6 +14,7 @@ from askance.lidar.perturbations import Perturbed
 MANIFEST = "manifest.json"
 
 _Factor = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_MatrixRow = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 
 
 class ManifestFrame(BaseModel, frozen=True):
@@ -27,6 +28,8 @@ class ManifestFrame(BaseModel, frozen=True):
     scales: list[tuple[_Factor, _Factor, _Factor]] | None = None
     #: Each object's new label: x, y, z, length, width, height, yaw.
     boxes: list[tuple[float, float, float, _Factor, _Factor, _Factor, float]] | None = None
+    #: The rows of the 4 x 4 matrix by which the whole scene was moved, if it was.
+    displacement: tuple[_MatrixRow, _MatrixRow, _MatrixRow, _MatrixRow] | None = None
 
     @model_validator(mode="after")
     def _describes_each_object(self) -> Self:
@@ -78,6 +81,7 @@ def write_frame(dataset: Dataset, folder: Path, perturbed: Perturbed, copy: int 
         labels=scene.objects.labels.tolist(),
         scales=None if scales is None else scales.tolist(),
         boxes=scene.objects.boxes.tolist() if scales is None else None,
+        displacement=None if scene.displacement is None else scene.displacement.tolist(),
     )
     return WrittenFrame(entry, dataset.write_scene(folder, scene, copy))
 

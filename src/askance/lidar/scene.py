@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from askance.arrays import Floats, Ints, Mask
 from askance.errors import InputError
+from askance.geometry.rigid import moved_boxes, moved_points
 from askance.geometry.validation import as_rows
 from askance.kernels.jit import kernel
 from askance.lidar.boxes import Objects
@@ -40,6 +41,18 @@ def _touching(boxes: Floats, planes: Floats) -> Mask:
     return touching
 
 
+@kernel
+def _moved_cloud(points: Floats, matrix: Floats) -> Floats:
+    moved = points.copy()
+    for row in range(len(points)):
+        x, y, z = points[row, 0], points[row, 1], points[row, 2]
+        for axis in range(3):
+            moved[row, axis] = (
+                matrix[axis, 0] * x + matrix[axis, 1] * y + matrix[axis, 2] * z + matrix[axis, 3]
+            )
+    return moved
+
+
 @dataclass(frozen=True, eq=False)
 class FieldOfView:
     """The labelled part of space: where a·x + b·y + c·z + d >= 0 for each of the (K, 4) planes."""
@@ -64,6 +77,11 @@ class Sweeps:
     poses: Floats
     #: (S, 3): where the sensor was.
     origins: Floats
+    #: (S,): by how many radians it was turned to the left of where it points now. None if it never turned.
+    turns: Floats | None = None
+
+    def turn(self, sweep: int) -> float:
+        return 0.0 if self.turns is None else float(self.turns[sweep])
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +116,37 @@ class Scene:
     dont_care: tuple[FieldOfView, ...] = ()
     #: The yaw of the vehicle's forward direction. It is 0 except in nuScenes, whose models expect y forward.
     heading: float = 0.0
+    #: (3, 3): the axes of the frame that the scan was stored in, as columns. Its z is the sensor's own.
+    axes: Floats = field(default_factory=lambda: np.eye(3))
+    #: (4, 4): how a perturbation moved the whole scene, if one did.
+    displacement: Floats | None = None
+
+    def moved(self, matrix: Floats) -> "Scene":
+        """The same scene in another frame of reference. Boxes stay upright."""
+        inverse, sweeps = np.linalg.inv(matrix), self.sweeps
+        if sweeps is not None:
+            poses, origins = moved_boxes(matrix, sweeps.poses), moved_points(matrix, sweeps.origins)
+            sweeps = replace(sweeps, poses=poses, origins=origins)
+        return replace(
+            self,
+            points=_moved_cloud(self.points, matrix),
+            objects=replace(self.objects, boxes=moved_boxes(matrix, self.objects.boxes)),
+            origin=moved_points(matrix, self.origin),
+            view=self.view and FieldOfView(self.view.planes @ inverse),
+            sweeps=sweeps,
+            dont_care=tuple(FieldOfView(part.planes @ inverse) for part in self.dont_care),
+            axes=matrix[:3, :3] @ self.axes,
+        )
+
+    def displaced_by(self, matrix: Floats) -> "Scene":
+        """`moved`, as a perturbation: the scene remembers it, so that it is scored and written correctly."""
+        whole = matrix if self.displacement is None else matrix @ self.displacement
+        return replace(self.moved(matrix), displacement=whole)
+
+    def sensor_coordinates(self, points: Floats) -> Floats:
+        """(P, 3) positions from the sensor, along `axes`."""
+        matrix = np.column_stack([self.axes.T, -self.axes.T @ self.origin])
+        return _moved_cloud(points[:, :3].copy(), matrix)
 
     def each_sweep(self) -> Iterator[tuple[slice, Floats, Floats]]:
         """Each sweep's rows of the cloud, the objects' boxes at that moment, and the sensor's origin."""

@@ -65,4 +65,5 @@ class FrameScorer:
         outcomes["reversed"] = reversed_headings(objects, matches)
         outcomes["outcome"] = outcomes_of(matches, cover, outcomes["reversed"], rules.criteria.tolerance_m)
         outcomes["hazard"] = (outcomes["outcome"] >= Outcome.TOO_FAR) & (self.standings == Standing.JUDGED)
-        return FrameOutcomes(outcomes, found, self._phantoms(attacked, found), scales is not None)
+        phantoms = self._phantoms(attacked, found)
+        return FrameOutcomes(outcomes, found, phantoms, scales is not None, attacked.displacement)

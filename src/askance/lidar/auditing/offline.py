@@ -27,6 +27,7 @@ from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable
+from askance.lidar.datasets.predictions import Predictions
 from askance.lidar.detectors.runner import renamed
 from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
 from askance.lidar.harm.criteria import Criteria
@@ -72,17 +73,28 @@ class _AttackedSet:
         name = self.settings.attack
         return parse_attack(name) if name.startswith("blind:") and len(links_of(name)) == 1 else None
 
-    def labels(self, frame_id: str, clean: Objects, rules: Rules) -> tuple[Objects, Floats | None]:
-        """A frame's labels after the attack, and their scales if it only scaled."""
+    def read_predictions(self, path: Path) -> Predictions:
+        """Only KITTI's files depend on the displacement, and its frames all move alike."""
+        displacement = next((frame.displacement for frame in self.frames.values()), None)
+        return self.source.displaced_by(np.array(displacement) if displacement else None).read_predictions(
+            path
+        )
+
+    def attacked(self, scene: Scene, rules: Rules) -> tuple[Scene, Floats | None]:
+        """`scene` with its labels and view after the attack, and the scales if that only scaled."""
+        frame_id, clean = scene.frame_id, scene.objects
         frame = self.frames.get(frame_id)
         if frame is None or frame.labels != clean.labels.tolist():
             raise InputError(
                 f"{self.folder} was not made from these frames: {frame_id} is missing or has other labels"
             )
+        if frame.displacement is not None:
+            scene = scene.displaced_by(np.array(frame.displacement))
         if frame.scales is None:
-            return Objects.checked(frame.boxes or [], clean.labels, source=self.folder / MANIFEST), None
+            objects = Objects.checked(frame.boxes or [], clean.labels, source=self.folder / MANIFEST)
+            return replace(scene, objects=objects), None
         scales = np.reshape(frame.scales, (-1, 3))
-        return scaled_objects(clean, scales, rules.scaling), scales
+        return replace(scene, objects=scaled_objects(clean, scales, rules.scaling)), scales
 
     @cached_property
     def dataset(self) -> Dataset | None:
@@ -174,19 +186,18 @@ def audit_predictions(
             advance(1)
     with ExitStack() as cleanup:
         for attack, path in paths.items():
-            answers = clean if attack == CLEAN else dataset.read_predictions(path)
             attacked_set = sets.get(attack)
+            answers = attacked_set.read_predictions(path) if attacked_set else clean
             store = AttackOutcomes(attack, attacked_set.blind_attack if attacked_set else None, cleanup)
             outcomes.attacks[attack] = store
             outcomes.notes += answers.notes
             for frame_id, scorer in scorers.items():
-                scene, found = scorer.clean, renamed(answers[frame_id], labels.class_names)
+                scene, scales = (
+                    attacked_set.attacked(scorer.clean, rules) if attacked_set else (scorer.clean, None)
+                )
+                found = renamed(answers[frame_id], labels.class_names)
                 found = found if scene.view is None else found[scene.view.touches_boxes(found.boxes)]
-                if attacked_set is None:
-                    store.add(scorer.score_clean(found))
-                else:
-                    after, scales = attacked_set.labels(frame_id, scene.objects, rules)
-                    store.add(scorer.score(replace(scene, objects=after), scales, found))
+                store.add(scorer.score(scene, scales, found) if attacked_set else scorer.score_clean(found))
         flags: Flags = [
             ("--predictions", f"{sets[each].folder.absolute() if each in sets else CLEAN}={path.absolute()}")
             for each, path in paths.items()

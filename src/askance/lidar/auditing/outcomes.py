@@ -11,6 +11,7 @@ import numpy as np
 from askance.arrays import Array, Floats, Ints, Mask
 from askance.execution.hashing import fingerprint
 from askance.geometry.containment import owned_points
+from askance.geometry.rigid import boxes_moved_back
 from askance.lidar.attacks import Attack, Rules
 from askance.lidar.boxes import Detections
 from askance.lidar.datasets.label_table import LabelTable
@@ -64,6 +65,8 @@ class FrameOutcomes:
     phantoms: Mask
     #: Whether the attack did nothing but scale objects.
     only_scaled: bool
+    #: See `Scene.displacement`.
+    displacement: Floats | None = None
 
 
 class AttackOutcomes:
@@ -78,6 +81,9 @@ class AttackOutcomes:
         self._detection_file = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._class_numbers: dict[str, int] = {}
         self._starts = [0]
+        self._object_count = 0
+        #: For each frame that was moved whole: how, and its rows among the detections and the objects.
+        self._displaced: list[tuple[Floats, slice, slice]] = []
         self._has_velocities = False
         self.only_scaled = True
         #: The scenes that the attack showed the detector while it searched.
@@ -93,6 +99,10 @@ class AttackOutcomes:
         self._outcome_file.write(frame.outcomes.tobytes())
         self._detection_file.write(rows.tobytes())
         self._starts.append(self._starts[-1] + len(rows))
+        objects = slice(self._object_count, self._object_count + len(frame.outcomes))
+        self._object_count = objects.stop
+        if frame.displacement is not None:
+            self._displaced.append((frame.displacement, slice(*self._starts[-2:]), objects))
         self.only_scaled &= frame.only_scaled
 
     def outcomes(self) -> Array:
@@ -115,6 +125,17 @@ class AttackOutcomes:
     def detections(self) -> tuple[Detections, Ints]:
         """The detections of all frames, and the row at which each frame starts."""
         return self._as_detections(self._read_rows(0, self._starts[-1])), np.array(self._starts)
+
+    def for_benchmark(self) -> tuple[Detections, Ints, Floats]:
+        """`detections`, and the labels' boxes. A scene that was moved whole is put back, with all its boxes.
+
+        A benchmark's camera, ranges and ignored regions belong to the recording, and have not moved.
+        """
+        (found, starts), labelled = self.detections(), self.outcomes()["true_box"].copy()
+        for matrix, detections, objects in self._displaced:
+            found.boxes[detections] = boxes_moved_back(matrix, found.boxes[detections])
+            labelled[objects] = boxes_moved_back(matrix, labelled[objects])
+        return found, starts, labelled
 
     def frame_detections(self, frame: int) -> Detections:
         return self._as_detections(self._read_rows(*self._starts[frame : frame + 2]))

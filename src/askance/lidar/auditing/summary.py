@@ -103,7 +103,7 @@ def _summarise_model(
         for name, attack in model.attacks.items():
             outcomes = attack.outcomes()
             if scorer is not None:
-                summary.evaluations[name] = scorer(*attack.detections(), outcomes["true_box"].copy())
+                summary.evaluations[name] = scorer(*attack.for_benchmark())
             harm_figures, evaluation = harm.figures(attack, outcomes), summary.evaluations.get(name)
             for metrics, curve in zip(classes, size_curves, strict=True):
                 summary.rows.append(

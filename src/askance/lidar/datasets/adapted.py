@@ -17,7 +17,7 @@ from askance.lidar.datasets.base import CameraImage, Dataset, StoredPredictions
 from askance.lidar.datasets.class_map import ClassMapping, each_renamed
 from askance.lidar.datasets.evaluation import Evaluation, FrameResampling, Scorer
 from askance.lidar.datasets.options import Adaptation, DatasetOptions
-from askance.lidar.scene import ADDED, FieldOfView, Scene, Sweeps
+from askance.lidar.scene import ADDED, Scene, Sweeps
 
 # A frame's origin this far below the model's is a vehicle's, on the ground, and no sensor stands there.
 _GROUND_BELOW_M = 1.0
@@ -111,28 +111,26 @@ class AdaptedDataset(Dataset):
         return replace(stored, boxes=self._boxes(stored.boxes), labels=self._for_model(stored.labels))
 
     def _moved_scene(self, stored: Scene) -> Scene:
-        points, sweeps = stored.points, stored.sweeps
-        origin = np.array(self.options.origin or stored.origin, float)
-        sensor = moved_points(self._matrix, origin)
-        if self._in_vehicle_frame and not origin.any():
-            origin, sensor = self._inverse[:3, 3], np.zeros(3)
+        origin, sweeps = np.array(self.options.origin or stored.origin, float), stored.sweeps
+        at_model_origin = self._in_vehicle_frame and not origin.any()
+        origin = self._inverse[:3, 3] if at_model_origin else origin
+        sweeps = sweeps and replace(sweeps, origins=sweeps.origins + origin - stored.origin)
+        scene = replace(stored, origin=origin, sweeps=sweeps)
         if self._moves:
-            points = points.copy()
-            points[:, :3] = moved_points(self._matrix, points[:, :3])
-        if sweeps is not None:
-            origins = moved_points(self._matrix, sweeps.origins + origin - stored.origin)
-            sweeps = Sweeps(sweeps.starts, self._boxes(sweeps.poses), origins)
-        return replace(
-            stored,
-            points=points,
-            objects=self._moved_objects(stored.objects),
-            origin=sensor,
-            view=stored.view and FieldOfView(stored.view.planes @ self._inverse),
-            sweeps=sweeps,
-            dont_care=tuple(FieldOfView(part.planes @ self._inverse) for part in stored.dont_care),
-            # Other formats state no heading: their transform is what brings x to the front.
-            heading=stored.heading and stored.heading + float(np.radians(pose_numbers(self._matrix)[5])),
-        )
+            # Only a camera or the format tells where the data's vehicle points. Otherwise the model's x does.
+            known = stored.heading or stored.view is not None
+            heading = moved_boxes(self._matrix, np.array([0, 0, 0, stored.heading]))[3] if known else 0.0
+            scene = replace(scene.moved(self._matrix), heading=float(heading))
+        sensor = np.zeros(3) if at_model_origin else scene.origin
+        return replace(scene, objects=self._moved_objects(stored.objects), origin=sensor)
+
+    def _displacement_back(self, displacement: Floats | None) -> Floats | None:
+        return None if displacement is None else self._inverse @ displacement @ self._matrix
+
+    def displaced_by(self, displacement: Floats | None) -> Self:
+        other = copy.copy(self)
+        other.source = self.source.displaced_by(self._displacement_back(displacement))
+        return other
 
     def objects(self, frame_id: str) -> Objects:
         return self._moved_objects(self.source.objects(frame_id))
@@ -194,6 +192,7 @@ class AdaptedDataset(Dataset):
             objects=self._objects_back(scene.objects, stored.objects, clean.objects),
             sweeps=sweeps,
             source_rows=scene.source_rows,
+            displacement=self._displacement_back(scene.displacement),
         )
         return self.source.write_scene(out, back, copy)
 

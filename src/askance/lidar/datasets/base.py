@@ -95,6 +95,7 @@ class Dataset(ABC):
     tf_frame_from_data: Floats | None = None
     #: The frames that have labels but no scan, as in a partial download.
     _without_scan: frozenset[str] = frozenset()
+    _displacement: Floats | None = None
 
     def __init__(self, root: Path, options: DatasetOptions) -> None:
         self.root, self.settings = root, Settings.read(root)
@@ -116,6 +117,12 @@ class Dataset(ABC):
         """The same frames, whose labels and prediction files are scored under other class names."""
         other = copy.copy(self)
         other._scored_name = rename
+        return other
+
+    def displaced_by(self, displacement: Floats | None) -> Self:
+        """The same frames, to read the predictions on a copy whose scenes have this `Scene.displacement`."""
+        other = copy.copy(self)
+        other._displacement = displacement
         return other
 
     def _scored_names(self, names: Names) -> Names:

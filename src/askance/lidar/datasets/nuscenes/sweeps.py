@@ -93,9 +93,9 @@ class StoredSweeps:
         rates = np.divide(change, seconds, out=np.zeros_like(change), where=seconds != 0)
         then = labels.boxes[now] - self.lags_s[:, None, None] * rates
         boxes = moved_boxes(np.linalg.inv(tables.world_from_lidar(sample)), then)
-        return Sweeps(
-            np.searchsorted(rows, self.starts), boxes[..., [0, 1, 2, 6]], self.key_from_sweep[:, :3, 3]
-        )
+        origins = self.key_from_sweep[:, :3, 3]
+        turns = np.arctan2(self.key_from_sweep[:, 1, 0], self.key_from_sweep[:, 0, 0])
+        return Sweeps(np.searchsorted(rows, self.starts), boxes[..., [0, 1, 2, 6]], origins, turns)
 
     def files_of(self, scene: Scene) -> Iterator[Floats]:
         """Each file's content for a perturbed `scene`.
