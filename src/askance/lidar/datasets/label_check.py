@@ -94,7 +94,7 @@ def _misplaced(search: ReadingSearch, fits: Floats) -> bool:
     boxes = search.boxes(Reading())
     if not fits.any():
         ranges_m = np.hypot(*boxes[:, :2].T)
-        return np.count_nonzero((ranges_m < _FAR_M) | (ranges_m > _BEYOND_ANY_SENSOR_M)) >= 3
+        return bool(((ranges_m < _FAR_M) | (ranges_m > _BEYOND_ANY_SENSOR_M)).sum() >= 3)
     seen = fits[search.amid_points(boxes)]
     return bool(len(seen) >= 20 and (seen == 0).mean() > 0.35 and (seen >= GOOD_FIT).mean() < 0.3)
 

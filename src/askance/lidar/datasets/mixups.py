@@ -95,4 +95,9 @@ HEIGHTS = (
         f"frame: the boxes are about {SENSOR_HEIGHT_M:.1f} m too low, as if only their z began at the sensor",
         lambda boxes: boxes + _Z * SENSOR_HEIGHT_M,
     ),
+    Mixup(
+        f"frame: the boxes are about {SENSOR_HEIGHT_M:.1f} m too high and 1 m too far along x, as if they "
+        "were in the vehicle's frame and the points in the sensor's",
+        lambda boxes: boxes - _Z * SENSOR_HEIGHT_M - np.eye(7)[0],
+    ),
 )
