@@ -203,3 +203,10 @@ def test_repair_shows_the_plain_model_and_gates_the_repaired_one(dataset, good, 
         repaired.recall - plain.recall
     )
     assert lidar.regressions(good, results) == []
+
+
+@pytest.mark.parametrize("attack", ["python:absent:load", "blind:0.2+python:absent:load"])
+def test_a_baseline_never_chooses_code_to_run(dataset, good, tmp_path, attack):
+    (tmp_path / "results.json").write_text(good.results.model_dump_json().replace("blind:0.2", attack))
+    with pytest.raises(InputError, match="run only if you name it"):
+        lidar.audit(dataset, perfect(), scaling="paper", baseline=tmp_path)

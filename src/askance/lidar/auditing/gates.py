@@ -10,12 +10,12 @@ from askance.errors import InputError
 from askance.gates.requirements import Measurement, Requirement, figures_of, split_subject
 from askance.gates.verdict import Reasons, judge
 from askance.lidar.attacks import Rules, attack_name, default_attacks
+from askance.lidar.attacks.parsing import runs_python
 from askance.lidar.auditing.baseline import check_comparable, compare_with_baseline
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.summary import Audit
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
-from askance.registry import PYTHON_PREFIX
 
 # These figures are shares of the objects found in the clean scene, not of all objects.
 _OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
@@ -167,7 +167,7 @@ class Gates:
         required = [requirement.attack for requirement in self.requirements]
         # A baseline is a data file, and so must never choose code to run.
         for text in usual:
-            if asked is None and text.strip().startswith(PYTHON_PREFIX) and text not in required:
+            if asked is None and runs_python(text) and text not in required:
                 raise InputError(
                     f"the baseline's attack {text} is Python code, which is run only if you name it. "
                     "Give each attack to run with --attack"
