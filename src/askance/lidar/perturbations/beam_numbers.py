@@ -1,25 +1,29 @@
 """Which of the sensor's beams measured each point: from the ring field, or recovered from the points."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from askance.arrays import Floats, Ints
 from askance.errors import InputError
+from askance.geometry.containment import owned_points
+from askance.kernels.jit import kernel
 from askance.lidar.perturbations.scaling.rescan.laser_rows import BIN
-from askance.lidar.perturbations.scaling.rescan.rays import find_lasers
+from askance.lidar.perturbations.scaling.rescan.rays import Lasers, find_lasers
+from askance.lidar.perturbations.scaling.rescan.scan_order import with_margins
 from askance.lidar.scene import Scene
 
 # ROS drivers, Autoware and Argoverse each have their own name for it.
 _RING_FIELDS = ("ring", "channel", "laser_number")
 _MAX_RING = 1023
 _USUAL_COUNTS = (16, 32, 40, 64, 80, 128)
-# Golden-ratio steps avoid aliasing with the order of the lasers.
-_SAMPLE = np.arange(2000) * 0.6180339887 % 1
+_HISTOGRAM_POINTS, _LASER_POINTS = 20_000, 2000
 # Slopes beyond this, 63°, fall into the outermost bins.
 _MAX_SLOPE = 2.0
-# A beam is the fullest bin within this many either way, with at least so many points.
-_REACH, _MIN_POINTS = 3, 8
-_MIN_SHARE_ON_BEAMS = 0.75
+_MIN_REACH, _MIN_POINTS = 3, 8
+# KITTI's scans have over 95% of their points on cones, and nuScenes' motion-compensated ones under 80%.
+_MIN_SHARE_ON_BEAMS = 0.87
 
 
 def beam_numbers(scene: Scene) -> tuple[Ints, int]:
@@ -49,27 +53,57 @@ def _from_rings(scene: Scene, rings: Ints) -> tuple[Ints, int]:
     return (count - 1 - from_bottom).take(rings), count
 
 
+def _peaks(counts: Ints, reach: int) -> Ints:
+    """The well-filled bins that are the fullest within `reach` either way."""
+    fullest = sliding_window_view(np.pad(counts, reach), 2 * reach + 1).argmax(axis=1) == reach
+    return np.flatnonzero(fullest & (counts >= max(_MIN_POINTS, counts.max() / 50)))
+
+
+@kernel
+def _elevation_bins(points: Floats, lasers: Lasers) -> Ints:
+    """Each point's bin of slope as seen from its own laser, from the top down."""
+    (upper, lower, divide), bins = lasers, np.empty(len(points), np.intp)
+    for row in range(len(points)):
+        x, y, z = points[row, 0], points[row, 1], points[row, 2]
+        range_m = math.sqrt(x * x + y * y + 1e-6)
+        in_lower = z - upper <= divide * range_m
+        slope = min(max((z - (lower if in_lower else upper)) / range_m, -_MAX_SLOPE), _MAX_SLOPE)
+        # Near the sensor the slopes of two blocks of lasers overlap, so each has its own range of bins.
+        bins[row] = int((_MAX_SLOPE - slope + 2 * _MAX_SLOPE * in_lower) / BIN)
+    return bins
+
+
+def _sample(count: int, size: int) -> Ints:
+    """Golden-ratio steps avoid aliasing with the order of the lasers."""
+    return np.arange(count) if count <= size else (np.arange(size) * 0.6180339887 % 1 * count).astype(int)
+
+
+def _histogram(points: Floats, lasers: Lasers) -> Ints:
+    return np.convolve(np.bincount(_elevation_bins(points, lasers), minlength=3), np.ones(3, int), "same")
+
+
 def _recovered(scene: Scene) -> tuple[Ints, int]:
     """Each beam of a spinning sensor sweeps a cone, so it is a sharp peak among the points' elevations."""
-    points = scene.sensor_coordinates(scene.points)
-    upper, lower, divide = find_lasers(points[np.unique((_SAMPLE * len(points)).astype(int))], np.zeros(3))
-    x, y, z = points.T
-    ranges_m = np.sqrt(x * x + y * y + np.float32(1e-6))
-    slopes = np.where(z - upper > divide * ranges_m, z - upper, z - lower) / ranges_m
-    # Near the sensor the two blocks' slopes overlap, so each has its own half of the histogram.
-    bins = _bins(slopes) + (z - upper <= divide * ranges_m) * (_bins(np.array(-_MAX_SLOPE)) + 1)
-    counts = np.convolve(np.bincount(bins), np.ones(3), "same")
-    fullest = sliding_window_view(np.pad(counts, _REACH), 2 * _REACH + 1).argmax(axis=1) == _REACH
-    peaks = np.flatnonzero(fullest & (counts >= max(_MIN_POINTS, counts.max() / 50)))
-    if not 2 <= len(peaks) <= _USUAL_COUNTS[-1] or counts[peaks].sum() < _MIN_SHARE_ON_BEAMS * len(points):
+    sampled = scene.points.take(_sample(len(scene.points), _HISTOGRAM_POINTS), axis=0)
+    # An earlier link of a chain may have scaled the objects, and so taken their points off the cones.
+    # But the ground alone says little about the lasers' heights, so both are tried.
+    on_objects = owned_points(sampled, with_margins(scene.objects.boxes))[0]
+    sampled = scene.sensor_coordinates(sampled)
+    trusted = np.delete(sampled, on_objects, axis=0) if len(on_objects) < len(sampled) else sampled
+    lasers = max(
+        (find_lasers(each[_sample(len(each), _LASER_POINTS)], np.zeros(3)) for each in (sampled, trusted)),
+        key=lambda lasers: int(np.square(_histogram(sampled, lasers)).sum()),
+    )
+    counts = _histogram(trusted, lasers)
+    peaks = _peaks(counts, _MIN_REACH)
+    if len(peaks) < 2 or counts[peaks].sum() < _MIN_SHARE_ON_BEAMS * len(trusted):
         raise InputError(
             "the scan has no ring field, and its points do not lie on the cones of one spinning sensor, as "
             "after motion compensation, or if the sensor is not at the origin (see --origin)"
         )
-    nearest = np.searchsorted((peaks[1:] + peaks[:-1]) / 2, np.arange(bins.max() + 1))
-    return nearest.take(bins), min(count for count in _USUAL_COUNTS if count >= len(peaks))
-
-
-def _bins(slopes: Floats) -> Ints:
-    """From the top down."""
-    return ((_MAX_SLOPE - np.clip(slopes, -_MAX_SLOPE, _MAX_SLOPE)) * (1 / BIN)).astype(np.intp)
+    # A beam whose height is a little off falls into several peaks, much closer than the beams are.
+    peaks = _peaks(counts, max(int(0.45 * np.median(np.diff(peaks))), _MIN_REACH))
+    count = min((each for each in _USUAL_COUNTS if each >= 0.95 * len(peaks)), default=len(peaks))
+    peaks = np.sort(peaks[np.argsort(-counts[peaks])[:count]])
+    bins = _elevation_bins(scene.sensor_coordinates(scene.points), lasers)
+    return np.searchsorted((peaks[1:] + peaks[:-1]) / 2, np.arange(bins.max() + 1)).take(bins), count

@@ -96,11 +96,11 @@ class SimulatedDataset(KittiDataset):
         return LabelRows.joined([_label_rows(self.world(frame_id)) for frame_id in frame_ids])
 
     def write_scene(self, out: Path, scene: Scene, copy: int = 0) -> _Written:
-        frame_id = self.copy_id(scene.frame_id, copy)
-        labels = CAMERA.with_boxes(self._labels([scene.frame_id]), scene.objects.boxes)
+        frame_id, camera = self.copy_id(scene.frame_id, copy), CAMERA.after(scene.displacement)
+        labels = camera.with_boxes(self._labels([scene.frame_id]), scene.objects.boxes)
         for folder, suffix, content in (
             ("label_2", "txt", labels.text().encode()),
-            ("calib", "txt", CAMERA.text().encode()),
+            ("calib", "txt", camera.text().encode()),
             ("velodyne", "bin", scene.points.astype("<f4").tobytes()),
         ):
             (out / "training" / folder).mkdir(parents=True, exist_ok=True)

@@ -114,6 +114,12 @@ class Camera:
         """The image's frustum."""
         return self.frustum(0, 0, *self.image_size)
 
+    def after(self, displacement: Floats | None) -> "Camera":
+        """The same camera, calibrated to a LiDAR whose scenes have this `Scene.displacement`."""
+        if displacement is None:
+            return self
+        return replace(self, camera_from_lidar=self.camera_from_lidar @ np.linalg.inv(displacement))
+
     def frustum(self, left: float, top: float, right: float, bottom: float) -> FieldOfView:
         """The space that a rectangle of the image shows."""
         u, v, depth = self.projection
@@ -244,6 +250,16 @@ def read_camera(path: Path, image_size: tuple[int, int] | None) -> Camera:
 @functools.lru_cache(maxsize=256)
 def _tidied(text: str) -> str:
     return calibration_text(parse_calibration(text))
+
+
+def calibration_after(text: str, displacement: Floats | None) -> str:
+    """A calibration file for a LiDAR whose scenes have this `Scene.displacement`."""
+    if displacement is None:
+        return text
+    matrices = parse_calibration(text)
+    matrices["Tr_velo_to_cam"] = matrices["Tr_velo_to_cam"] @ np.linalg.inv(displacement)
+    matrices["Tr_imu_to_velo"] = displacement[:3] @ np.vstack([matrices["Tr_imu_to_velo"], [0, 0, 0, 1]])
+    return calibration_text(matrices)
 
 
 def tidy_calibration(path: Path) -> str:

@@ -25,6 +25,7 @@ from askance.lidar.datasets.kitti.camera import (
     WAYMO_LAYOUT,
     Camera,
     UnusableCameraError,
+    calibration_after,
     read_camera,
     tidy_calibration,
     upright_boxes,
@@ -79,6 +80,7 @@ def new_file(out: Path, folder: str, name: str) -> Path:
 
 def written_labels(scene: Scene, camera: Camera, stored: LabelRows | None) -> LabelRows:
     """The label rows for a perturbed `scene`. `stored` is None where its objects are pseudo-labels."""
+    camera = camera.after(scene.displacement)
     if stored is None:
         return camera.rows(scene.objects.labels, scene.objects.boxes)
     return camera.with_boxes(stored, scene.objects.boxes)
@@ -254,7 +256,8 @@ class KittiDataset(Dataset):
         # OpenPCDet takes the first rows for the objects, so DontCare must come last.
         text = labels[np.argsort(~labels.real, kind="stable")].text()
         new_file(out, "label_2", f"{frame_id}.txt").write_bytes(text.encode())
-        new_file(out, "calib", f"{frame_id}.txt").write_bytes(source.calibration.encode())
+        calibration = calibration_after(source.calibration, scene.displacement)
+        new_file(out, "calib", f"{frame_id}.txt").write_bytes(calibration.encode())
         write_raw_scan(new_file(out, "velodyne", f"{frame_id}.bin"), scene.points)
         for path in source.unchanged:
             shutil.copyfile(path, new_file(out, path.parent.name, frame_id + path.suffix))
@@ -295,7 +298,9 @@ class KittiDataset(Dataset):
         scores = np.nan_to_num(rows.values[:, SCORE], nan=1.0)
         return {
             frame_id: Detections(
-                self._camera(frame_id).boxes(rows.values[span]), scores[span], rows.names[span]
+                self._camera(frame_id).after(self._displacement).boxes(rows.values[span]),
+                scores[span],
+                rows.names[span],
             )
             for frame_id, span in zip(self.frame_ids, map(slice, starts, starts[1:]), strict=True)
         }

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from askance.arrays import Floats
 from askance.errors import InputError
 from askance.io.clouds import write_raw_scan
 from askance.io.files import read_text, visible_stems
 from askance.lidar.boxes import Objects, check_names
 from askance.lidar.datasets import splits
 from askance.lidar.datasets.kitti import sidecars
-from askance.lidar.datasets.kitti.camera import Camera, read_camera
+from askance.lidar.datasets.kitti.camera import Camera, calibration_after, read_camera, tidy_calibration
 from askance.lidar.datasets.kitti.dataset import KittiDataset, new_file, written_labels
 from askance.lidar.datasets.kitti.labels import LabelRows, parse_labels
 from askance.lidar.datasets.kitti.scoring import renamed
@@ -33,6 +34,7 @@ class _Written(NamedTuple):
     source: str
     sequence: str
     lines: str
+    displacement: Floats | None
 
 
 def _frame_id(sequence: str, frame: int) -> str:
@@ -158,17 +160,21 @@ class KittiTrackingDataset(KittiDataset):
             f"{int(frame)} {track} {line.replace('.00 ', ' ', 1)}"
             for track, line in zip(tracks, rows.text().splitlines(keepends=True), strict=True)
         )
-        return _Written(source, sequence, "".join(lines))
+        return _Written(source, sequence, "".join(lines), scene.displacement)
 
     def finish_writing(self, out: Path, records: Sequence[Any]) -> None:
         sequences, in_order = [], sorted(records, key=lambda row: (row.sequence, row.source))
-        for (source, sequence), frames in groupby(in_order, lambda row: (row.source, row.sequence)):
+        for (source, sequence), group in groupby(in_order, lambda row: (row.source, row.sequence)):
             sequences.append(sequence)
+            frames = list(group)
             labels = "".join(frame.lines for frame in frames)
             new_file(out, self._LABELS, f"{sequence}.txt").write_text(labels, "utf-8")
             for folder in ("calib", "oxts"):
                 if (extra := self._file(folder, source)).is_file():
                     shutil.copyfile(extra, new_file(out, folder, f"{sequence}.txt"))
+            if (displacement := frames[0].displacement) is not None:
+                path = new_file(out, "calib", f"{sequence}.txt")
+                path.write_text(calibration_after(tidy_calibration(path), displacement), "utf-8")
         self._write_splits(out, sequences)
 
     def _read_predicted_rows(self, path: Path) -> tuple[list[str], LabelRows]:

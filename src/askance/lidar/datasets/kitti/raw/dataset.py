@@ -11,6 +11,7 @@ import numpy as np
 
 from askance.arrays import Floats, Ints, Mask
 from askance.errors import InputError
+from askance.geometry.rigid import moved_boxes
 from askance.io.clouds import read_raw_scan, write_raw_scan
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets import splits
@@ -30,6 +31,7 @@ class _Written(NamedTuple):
     frame_id: str
     copy: int
     objects: Objects
+    displacement: Floats | None
 
 
 class _DriveLabels(NamedTuple):
@@ -172,16 +174,18 @@ class KittiRawDataset(BoxFileDataset):
         write_raw_scan(folder / SCANS / "data" / drive.scans[frame].name, scene.points)
         for image in (files[frame] for files in drive.image_files.values() if frame in files):
             _copy_file(image, folder / image.relative_to(drive.folder))
-        return _Written(scene.frame_id, copy, scene.objects)
+        return _Written(scene.frame_id, copy, scene.objects, scene.displacement)
 
     def _written_labels(self, written: _Written, stored: dict[int, list[Label]]) -> tuple[int, list[Label]]:
         frame, boxes = _parts(written.frame_id)[1], written.objects.boxes.tolist()
         if (labels := self._frame_labels(written.frame_id)) is None:
             rows = enumerate(zip(written.objects.labels.tolist(), boxes, strict=True))
             return frame, [Label(f"{frame}-{row}", name, tuple(box)) for row, (name, box) in rows]
-        new = iter(boxes)
-        pairs = zip(stored[frame], labels.visible, strict=True)
-        return frame, [label._replace(box=tuple(next(new))) if seen else label for label, seen in pairs]
+        every = labels.objects.boxes.copy()
+        every = every if written.displacement is None else moved_boxes(written.displacement, every)
+        every[labels.visible] = written.objects.boxes
+        pairs = zip(stored[frame], every.tolist(), strict=True)
+        return frame, [label._replace(box=tuple(box)) for label, box in pairs]
 
     def finish_writing(self, out: Path, records: Sequence[_Written]) -> None:
         splits.refuse_repeated_ids([self.copy_id(row.frame_id, row.copy) for row in records], self.root)
@@ -191,8 +195,11 @@ class KittiRawDataset(BoxFileDataset):
         for (name, copy), run in runs.items():
             drive = self._drives[name]
             folder, calibration = self._written_folder(out, drive, copy), drive.calibration_folder
+            new_calibration = folder if calibration == drive.folder else folder.parent
             for path in calibration.glob("calib_*.txt"):
-                _copy_file(path, (folder if calibration == drive.folder else folder.parent) / path.name)
+                _copy_file(path, new_calibration / path.name)
+            if run[0].displacement is not None:
+                drive.write_displaced_calibration(new_calibration, run[0].displacement)
             for path in (*drive.folder.glob("*/[!.]*.txt"), *drive.folder.glob("oxts/data/[!.]*.txt")):
                 _copy_file(path, folder / path.relative_to(drive.folder))
             stored = read_tracklets(drive.folder / TRACKLETS) if self.labelled else {}

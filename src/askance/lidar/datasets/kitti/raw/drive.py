@@ -13,7 +13,7 @@ from askance.errors import InputError, as_input_error
 from askance.geometry.rigid import pose_matrix
 from askance.io.files import read_cells, read_text, visible_names, visible_stems
 from askance.lidar.datasets.base import CameraImage
-from askance.lidar.datasets.kitti.camera import Camera
+from askance.lidar.datasets.kitti.camera import Camera, calibration_text
 from askance.lidar.datasets.kitti.raw.tracklets import TRACKLETS
 from askance.limits import MAX_CONFIG_BYTES, MAX_LIST_BYTES
 
@@ -75,6 +75,14 @@ class Drive:
         if abs(np.linalg.det(matrix) - 1) > 0.1:
             raise InputError(f"{self.calibration_folder / file}: R is not a rotation")
         return matrix
+
+    def write_displaced_calibration(self, folder: Path, displacement: Floats) -> None:
+        """Write the LiDAR's calibration files for scenes that have this `Scene.displacement`."""
+        matrices = {_LIDAR_FILE: self._rigid(_LIDAR_FILE) @ np.linalg.inv(displacement)}
+        if (self.calibration_folder / _IMU_FILE).is_file():
+            matrices[_IMU_FILE] = displacement @ self._rigid(_IMU_FILE)
+        for file, matrix in matrices.items():
+            (folder / file).write_text(calibration_text({"R": matrix[:3, :3], "T": matrix[:3, 3]}), "utf-8")
 
     def _projection(self, camera: str) -> Floats:
         """From the rectified frame, which all four cameras share, to one camera's pixels."""
