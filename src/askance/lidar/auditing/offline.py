@@ -25,9 +25,9 @@ from askance.lidar.auditing.summary import Audit, summarise
 from askance.lidar.boxes import Objects
 from askance.lidar.classes import detectable_classes
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.base import Predictions
 from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable
-from askance.lidar.datasets.predictions import Predictions
 from askance.lidar.detectors.runner import renamed
 from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
 from askance.lidar.harm.criteria import Criteria
