@@ -1,6 +1,6 @@
 """How often `--baseline` fails an equally good detector, and whether it fails a harmful one.
 
-python benchmarks/baseline_gate.py [AUDITS]
+python benchmarks/baseline_gate.py [AUDITS [SET ...]]
 
 A detector's answers are computed once, and each audit adds fresh noise to them. Each noisy audit is then
 gated against ten others, so the trials share audits, and are worth fewer than their number.
@@ -70,11 +70,12 @@ def audited(dataset, detect, seed=None, fault=lambda found: found):
     return lidar.audit(dataset, detector, ATTACKS, check=False, cache=False)
 
 
-def main(audits):
+def main(audits=50, *chosen):
     simulated = remembered(SHIPPED)
-    sets = {f"{frames} simulated frames": (lidar.SimulatedDataset(frames), simulated) for frames in (10, 30)}
-    sets["KITTI val"] = lidar.open_dataset(DATA / "kitti"), remembered(DATA / "openpcdet/pointpillar.pth")
-    for name, (dataset, detect) in sets.items():
+    sets = {f"simulated-{frames}": (lidar.SimulatedDataset(frames), simulated) for frames in (10, 30)}
+    sets["kitti"] = lidar.open_dataset(DATA / "kitti"), remembered(DATA / "openpcdet/pointpillar.pth")
+    for name in chosen or sets:
+        dataset, detect = sets[name]
         plain, equals = audited(dataset, detect), [audited(dataset, detect, seed) for seed in range(audits)]
         failed = [
             bool(lidar.regressions(equals[i], equals[i - k])) for i in range(audits) for k in range(1, 11)
@@ -90,4 +91,4 @@ def main(audits):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 50)
+    main(*map(int, sys.argv[1:2]), *sys.argv[2:])

@@ -1,7 +1,7 @@
 """`askance lidar audit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -98,7 +98,11 @@ def audit(
     if predictions and (model or attack or repair):
         raise InputError("--predictions goes without --model, --attack and --repair")
     gates = [*(RecallFloor.parse(text).text for text in fail_under or []), *(require or [])]
-    settings = options.arguments | {"require": gates, "baseline": baseline, "check": not no_check}
+    settings: dict[str, Any] = options.arguments | {
+        "require": gates,
+        "baseline": baseline,
+        "check": not no_check,
+    }
     dataset = scans.open()
     sets = _prediction_sets(predictions or [])
     with quiet_stdout():
