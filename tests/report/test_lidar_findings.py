@@ -45,8 +45,8 @@ def faulty(clouds):
 def test_the_findings_follow_harm_and_not_recall(dataset):
     screen = screen_of(dataset, rigid(), ["blind:-0.3", "blind:0.05", "blind:0.15"])
     assert claims(screen) == [
-        "When objects are 15% larger, toy misses 100% of the Car objects within 40 m or places them too far "
-        "away, against 0% on clean scans."
+        "When objects are 15% larger, toy places 100% of the Car objects within 40 m too far away, "
+        "against 0% on clean scans."
     ]
     assert screen.findings[0].detail.startswith(
         "16 of 16: 0 with no box, and 16 with one over 0.2 m too far."
@@ -59,7 +59,7 @@ def test_the_findings_follow_harm_and_not_recall(dataset):
 
 def test_faults_on_clean_scans_are_findings_and_an_attack_that_adds_nothing_is_none(dataset):
     assert claims(screen_of(dataset, faulty, ["blind:0.1"], check=False)) == [
-        "On clean scans, toy misses 50% of the Car objects within 40 m or places them too far away.",
+        "On clean scans, toy misses 50% of the Car objects within 40 m.",
         "On clean scans, toy draws 1.00 phantoms a frame within 40 m.",
         "On clean scans, toy reverses the heading of 50% of the Car objects within 40 m.",
     ]
@@ -84,7 +84,7 @@ def test_a_search_is_quoted_by_the_objects_that_it_changed(dataset):
     # A third of the cars are changed, by the 11.5% or 12% at which a rigid box falls under IoU 0.7.
     assert results.rows[1].mean_abs_sigma == pytest.approx(0.04, abs=0.003)
     assert (
-        "67% under model:0.2 (which resized the objects it attacked by 12% on average)"
+        "67% when the attacked objects are resized by 12% on average (model:0.2)"
         in sentences(results)[0]
     )
 
@@ -127,8 +127,7 @@ def test_without_labels_nothing_is_said_of_clean_scans(dataset, tmp_path):
     shutil.copytree(dataset.root / "training/velodyne", tmp_path / "bare")
     bare = lidar.open_dataset(tmp_path / "bare", intensity_max=1)
     assert claims(screen_of(bare, rigid(), ["blind:0.3"])) == [
-        "When objects are 30% larger, toy misses 100% of its own Car boxes within 40 m or places them "
-        "too far away."
+        "When objects are 30% larger, toy places 100% of its own Car boxes within 40 m too far away."
     ]
     assert claims(screen_of(bare, rigid(), [])) == [
         "Harm was not measured: the data has no labels, and no attack was run."

@@ -116,8 +116,12 @@ def _object_statement(results: AuditResults, harm: _Harm) -> tuple[str, str]:
 
     objects = f"the {row.class_name} objects" if results.labelled else f"its own {row.class_name} boxes"
     before = "" if harm.before is None else f", against {percent(harm.before)} on clean scans"
-    detail = f"{count(harm.value)} of {judged:,}"
+    verb, detail = _VERBS[harm.key], f"{count(harm.value)} of {judged:,}"
+    if row.tracks:
+        detail += f" sightings, on {counted(row.tracks, 'track')}"
     if harm.key == "hazard":
+        if not (row.outcome_vanished and row.outcome_too_far):
+            verb = "misses {}" if row.outcome_vanished else "places {} too far away"
         detail += (
             f": {count(row.outcome_vanished)} with no box, and {count(row.outcome_too_far)} with one over "
             f"{results.thresholds.tolerance_m:g} m too far"
@@ -126,7 +130,7 @@ def _object_statement(results: AuditResults, harm: _Harm) -> tuple[str, str]:
             detail += f". The longest miss lasts {row.longest_miss_frames} frames"
     certainty = _certainty(harm, *map(percent, getattr(row, f"{harm.key}_ci")))
     return (
-        _VERBS[harm.key].format(f"{percent(harm.value)} of {objects} {words.zone(results)}") + before,
+        verb.format(f"{percent(harm.value)} of {objects} {words.zone(results)}") + before,
         f"{detail}. {'Too few objects to judge. ' if harm.too_few else ''}{certainty}",
     )
 

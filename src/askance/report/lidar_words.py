@@ -65,9 +65,7 @@ def condition(row: Row) -> str:
     if change := blind_change(row):
         return f"when objects are {_resized(change[1], change[0])}"
     if sigma := row.mean_abs_sigma_attacked:
-        return (
-            f"under {row.attack} (which resized the objects it attacked by {percent(100 * sigma)} on average)"
-        )
+        return f"when the attacked objects are resized by {percent(100 * sigma)} on average ({row.attack})"
     return f"under {row.attack}"
 
 
