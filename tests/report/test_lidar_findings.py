@@ -83,10 +83,7 @@ def test_a_search_is_quoted_by_the_objects_that_it_changed(dataset):
     results = lidar.audit(dataset, {"toy": rigid_nearby}, ["model:0.2"], scaling="paper").results
     # A third of the cars are changed, by the 11.5% or 12% at which a rigid box falls under IoU 0.7.
     assert results.rows[1].mean_abs_sigma == pytest.approx(0.04, abs=0.003)
-    assert (
-        "67% when the attacked objects are resized by 12% on average (model:0.2)"
-        in sentences(results)[0]
-    )
+    assert "67% when the attacked objects are resized by 12% on average (model:0.2)" in sentences(results)[0]
 
 
 @pytest.mark.parametrize(
