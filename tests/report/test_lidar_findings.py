@@ -117,7 +117,7 @@ def test_too_few_objects(dataset):
     screen = screen_of(lidar.open_dataset(dataset.root, limit=2), rigid(), ["blind:0.3"])
     assert "Too few objects to judge" in screen.findings[0].detail
     assert screen.context[-1] == "Too few objects within 40 m to judge toy: 4 Car."
-    assert screen.steps[0].text.startswith("Audit more frames")
+    assert [step.text.partition(":")[0] for step in screen.steps] == ["Audit more frames"]
 
 
 def test_without_labels_nothing_is_said_of_clean_scans(dataset, tmp_path):

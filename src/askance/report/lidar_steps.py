@@ -98,21 +98,24 @@ def _gating(results: AuditResults) -> Step:
     )
 
 
-def _remedies(results: AuditResults, worst: Sequence[Row], cases: Sequence[Case]) -> Iterator[Step]:
+def _better_audit(results: AuditResults) -> Step | None:
+    """What must come first if this audit shows too little to act on, or to serve as a baseline."""
     clean = results.select(attack=CLEAN)
     finding_any = {row.model for row in clean if row.found.any()}
     if blind := [row.model for row in clean if row.model not in finding_any]:
-        yield Step(
+        return Step(
             f"{blind[0]} finds nothing: check its class names, intensity range and frame of reference. "
             "Without --no-check, the audit names the likely cause.",
             _command(results, "audit", "--out", "checked", drop=("--no-check", *_GATES)),
         )
-        return
     if max(row.objects_judged or 0 for row in clean) < MIN_SAMPLES:
         whole = _command(results, "audit", "--out", "more", drop=("--limit", "--every", "--sample"))
         was_cut = whole != _command(results, "audit", "--out", "more")
-        yield Step("Audit more frames: these hold too few objects to judge.", whole if was_cut else None)
-        return
+        return Step("Audit more frames: these hold too few objects to judge.", whole if was_cut else None)
+    return None
+
+
+def _remedies(results: AuditResults, worst: Sequence[Row], cases: Sequence[Case]) -> Iterator[Step]:
     if resized := [row for row in worst if row.mean_abs_sigma]:
         yield _size_remedy(results, resized[0])
     for case in cases[:1]:
@@ -123,5 +126,8 @@ def next_steps(results: AuditResults, worst: Sequence[Row], cases: Sequence[Case
     """Given the rows of the worst findings, and the worst cases."""
     if (results.provenance.command or "").startswith("askance demo"):
         return list(_AFTER_THE_DEMO)
-    remedies = list(_remedies(results, worst, cases))
-    return [_gating(results), *remedies] if results.verdict.passed is False else [*remedies, _gating(results)]
+    better = _better_audit(results)
+    remedies = [better] if better else list(_remedies(results, worst, cases))
+    if results.verdict.passed is False:
+        return [_gating(results), *remedies]
+    return remedies if better else [*remedies, _gating(results)]
