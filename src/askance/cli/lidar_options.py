@@ -43,8 +43,8 @@ Repair = Annotated[
 
 MODEL_HELP = "WEIGHTS[@CONFIG], python:module:factory or cmd:COMMAND."
 ATTACK_HELP = (
-    "Such as blind:-0.2 (every object 20% smaller), blind:0.2,0,0 (20% longer), distribution:0.4 or "
-    "model:0.2; or your own, as python:module:factory."
+    "Such as blind:-0.2 (every object 20% smaller), model:0.2, fog:100 (metres of visibility), beams:16, "
+    "pitch:1 or spoof:200; your own, as python:module:factory; or a chain, as fog:100+blind:0.1."
 )
 
 
