@@ -14,7 +14,7 @@ from askance.errors import InputError
 from askance.execution.options import RunArguments, RunOptions, run_context
 from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
-from askance.lidar.attacks import Attack, Rules, parse_attack, searches
+from askance.lidar.attacks import Attack, PerturbationAttack, Rules, links_in, parse_attack, searches
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
 from askance.lidar.datasets import TRAINER_FILES, Dataset
@@ -192,6 +192,10 @@ def attack_scene(
     )
     if check:
         check_labels(dataset)
+    if detector is None and all(isinstance(link, PerturbationAttack) for link in links_in(chosen)):
+        # These choose nothing from labels, so none need stand in.
+        task = FrameTask(frame_id, dataset.objects(frame_id), {})
+        return _Attacker(dataset, chosen, rules, None).scenes([task])[0].scene
     model = _needed_detector(dataset, chosen, detector)
     dataset = with_needed_sweeps(dataset, model.card) if model else dataset
     # Without a fingerprint nothing would be reused, and storing would replace what --resume needs.

@@ -91,7 +91,7 @@ def test_links_apply_from_left_to_right(toy):
 
 def test_a_search_sees_what_the_earlier_links_did(toy):
     attacks = ["model:0.2", "blind:0.05+model:0.2", f"height:1+{HALVE}+model:0.2"]
-    _, alone, grown, mixed = lidar.audit(toy, rigid(), attacks, workers=2).rows
+    _, alone, grown, mixed = lidar.audit(toy, rigid(), attacks).rows
     assert (alone.recall, grown.recall, mixed.recall) == (0, 0, 0)
     # Cars that are 5% larger already need less growth to be lost.
     assert grown.margins.sigmas[1] < alone.margins.sigmas[1] - 0.02

@@ -128,7 +128,8 @@ def test_so_it_does_in_every_format_and_under_a_transform(opened, tmp_path, form
 
 
 def test_workers_and_the_choice_of_frames_change_nothing(opened):
-    attacks, options = [*MIDDLE.values(), CHAIN], {"seed": 5, "check": False}
+    searching = "height:0.1+python:tests.lidar.attacks.test_chains_and_sets:halve+model:0.1"
+    attacks, options = [*MIDDLE.values(), CHAIN, searching], {"seed": 5, "check": False}
     one = lidar.audit(opened("kitti"), ClusterDetector(), attacks, **options).objects().to_pandas()
     some = lidar.audit(opened("kitti", every=2), ClusterDetector(), attacks[::-1], workers=2, **options)
     pairs = some.objects().to_pandas().merge(one, on=["attack", "frame_id", "range_m"])
@@ -143,3 +144,5 @@ def test_a_robot_log_without_labels(opened, tmp_path):
     copy, frame_id = lidar.open_dataset(tmp_path / "copy"), opened("mcap").frame_ids[0]
     scene = lidar.attack_scene(opened("mcap"), frame_id, CHAIN, ClusterDetector(), check=False)
     np.testing.assert_allclose(copy.scene(frame_id).points[:, :4], scene.points[:, :4], atol=1e-5)
+    # A look at a condition needs no model to stand in for labels.
+    assert len(lidar.attack_scene(opened("mcap"), frame_id, "dropout:1").points) == 0

@@ -9,7 +9,6 @@ from askance import lidar
 from askance.errors import InputError
 from askance.lidar import Detections, Objects, Scene
 from askance.lidar.attacks import parse_attack
-from askance.lidar.datasets.adapted import adapted
 from askance.lidar.harm.criteria import Criteria
 from askance.lidar.perturbations import perturb
 from askance.lidar.perturbations.beam_numbers import beam_numbers
@@ -75,12 +74,12 @@ def test_a_scan_without_beams_is_refused(count):
 
 @pytest.mark.parametrize(("folder", "seen"), [("kitti", 46), ("kitti-360deg", 64)])
 def test_real_beams_agree_with_the_order_of_kittis_files(real_data, folder, seen):
-    dataset = lidar.open_dataset(real_data(folder), limit=4)
+    dataset = lidar.open_dataset(real_data / folder, limit=4)
     for frame_id in dataset.frame_ids:
         # Each beam's points are stored together, anticlockwise from straight ahead.
         azimuths = np.arctan2(*dataset.scene(frame_id).points[:, 1::-1].T)
         stored = np.cumsum([0, *((azimuths[:-1] < 0) & (azimuths[:-1] > -2.5) & (azimuths[1:] >= 0))])
-        for each in (dataset, adapted(dataset, transform="1,0,0.3,2,3,10")):
+        for each in (dataset, lidar.open_dataset(dataset.root, transform="1,0,0.3,2,3,10")):
             beams, count = beam_numbers(each.scene(frame_id))
             assert (count, beams.max() + 1) == (64, seen)
             pairs = np.bincount(64 * stored + beams, minlength=64 * 70)[: 64 * 70].reshape(70, 64)
@@ -88,7 +87,7 @@ def test_real_beams_agree_with_the_order_of_kittis_files(real_data, folder, seen
 
 
 def test_nuscenes_needs_its_ring_field(real_data):
-    dataset = lidar.open_dataset(real_data("nuscenes"))
+    dataset = lidar.open_dataset(real_data / "nuscenes")
     for scene in map(dataset.scene, dataset.frame_ids):
         assert set(applied(scene, "beams:16").points[:, 5]) == set(range(1, 32, 2))
         with pytest.raises(InputError, match="motion compensation"):
