@@ -12,7 +12,7 @@ from askance.lidar.attacks import condition_of, parse_attack
 from askance.lidar.perturbations import CONDITIONS, perturb
 from askance.lidar.perturbations.applying import _checked
 from askance.lidar.scene import Sweeps
-from tests.support.formats import LABELLED_WRITERS, WRITERS
+from tests.support.formats import LABELLED_WRITERS, WRITERS, NuScenesTables, rigid
 from tests.support.spinning import ClusterDetector, spinning_drives
 
 MIDDLE = {name: f"{name}:{each.severities[1]:g}" for name, each in CONDITIONS.items()} | {"beams": "beams:16"}
@@ -125,6 +125,19 @@ def test_so_it_does_in_every_format_and_under_a_transform(opened, tmp_path, form
     # These test files have every beam's points at one level, or claim a sensor that did not scan them.
     chain = CHAIN.removeprefix("beams:24+") if "waymo" in form else CHAIN
     assert_offline_equals_audit(opened(form, transform=transform), [chain], tmp_path)
+
+
+def test_so_it_does_with_several_sweeps(tmp_path):
+    tables, [[frame]] = NuScenesTables(tmp_path / "data"), spinning_drives(drives=1)
+    points = frame.points * [1, 1, 1, 255]
+    sweep = 0.0, rigid((0, 0, 2), (600, 1600, 1.8)), points, None
+    tables.add_scene(
+        "scene-0103", [sweep, (0.05, rigid((0, 0, 2.01), (600.1, 1600, 1.8)), points, frame.boxes)]
+    )
+    tables.save()
+    dataset = lidar.open_dataset(tmp_path / "data", sweeps=2)
+    assert dataset.scene(dataset.frame_ids[0]).sweeps.turns == pytest.approx([0, -0.01])
+    assert_offline_equals_audit(dataset, ["+".join(MIDDLE.values()), CHAIN], tmp_path)
 
 
 def test_workers_and_the_choice_of_frames_change_nothing(opened):
