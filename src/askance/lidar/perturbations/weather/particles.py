@@ -31,7 +31,7 @@ def log_spaced(nodes: Floats, least: float, most: float) -> tuple[Floats, Floats
 
 @dataclass(frozen=True, eq=False)
 class StrongestParticles:
-    """Equally likely outcomes for a beam's strongest particle, from the strongest to none, whose echo is 0."""
+    """Equally likely outcomes for the strongest particle of a beam. Where there is none, the echo is 0."""
 
     range_m: Floats
     reflectivity: Floats
@@ -42,7 +42,7 @@ class StrongestParticles:
     def among(
         cls, range_m: Floats, reflectivity: Floats, echo: Floats, count: Floats
     ) -> "StrongestParticles":
-        """From the particles at the nodes of `spread_evenly`. The mean of `count` is their number in a beam."""
+        """From particles at the nodes of `spread_evenly`. The mean of `count` is their number a beam."""
         order = np.argsort(-echo)
         none_stronger = np.exp(-np.cumsum(count[order], dtype=np.float64) / _NODES)
         outcomes = np.diff(np.rint((1 - none_stronger) * _NODES).astype(int), prepend=0)

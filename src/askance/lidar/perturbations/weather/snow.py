@@ -62,7 +62,7 @@ class Snow(Condition):
     kind = "weather"
     axis = "snow (mm/h of water)"
     wording = "{:g} mm/h of snow"
-    severities = (0.5, 1, 2.5)
+    severities = (0.2, 1, 2.5)
     limits = (0, 50)
 
     def __call__(self, scene: Scene, rng: np.random.Generator) -> Scene:
