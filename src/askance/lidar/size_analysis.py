@@ -28,19 +28,13 @@ def volume_counts(volumes: Floats, edges: Floats) -> Ints:
     return np.bincount(np.searchsorted(edges, volumes, side="right"), minlength=len(edges) + 1)
 
 
-def divergence_terms(p: Array | float, q: Array) -> Floats:
-    """Each bin's part of the Jensen-Shannon divergence, from its shares."""
-    middle = (p + q) / 2
-    terms: Floats = (scipy.special.rel_entr(p, middle) + scipy.special.rel_entr(q, middle)) / 2
-    return terms
-
-
 def js_distance(counts: Array, other_counts: Array) -> float:
     if not other_counts.any():
         return MAX_DISTANCE
-    return float(
-        np.sqrt(max(divergence_terms(counts / counts.sum(), other_counts / other_counts.sum()).sum(), 0))
-    )
+    p, q = counts / counts.sum(), other_counts / other_counts.sum()
+    middle = (p + q) / 2
+    terms = (scipy.special.rel_entr(p, middle) + scipy.special.rel_entr(q, middle)) / 2
+    return float(np.sqrt(max(terms.sum(), 0)))
 
 
 class Histogram(BaseModel, frozen=True):

@@ -106,7 +106,7 @@ class ClassMetrics:
         attacked = self.resampling.mean(self.units[changed], sigmas[changed]) if changed.any() else None
         return {
             **with_interval("mean_abs_sigma_attacked", attacked, 0),
-            "realised_phi": realised_phi(volumes, scaled_volumes),
+            "realised_phi": realised_phi(volumes, scaled_volumes, self._model.rules.protocol),
             "size_counts": Histogram.of(np.cbrt(scaled_volumes), size_edges(self.objects.sizes_m)).counts,
             **with_interval("mean_abs_sigma", self.resampling.mean(self.units, sigmas), 0),
             **with_interval("asr_per_sigma", self._asr_per_sigma(~outcomes["found"], sigmas), 0),
