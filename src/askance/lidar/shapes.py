@@ -224,3 +224,27 @@ def part_entry(
         if enter >= leave:
             return math.inf
     return enter if enter > 0 else math.inf
+
+
+@kernel
+def _first_hits(library: Shapes, shape: int, start: Floats, steps: Floats) -> tuple[Floats, Ints]:
+    first_parts, first_planes, planes, _ = library
+    shares, parts = np.full(len(steps), math.inf), np.zeros(len(steps), np.int64)
+    for ray, (dx, dy, dz) in enumerate(steps):
+        for part in range(first_parts[shape], first_parts[shape + 1]):
+            first, last = first_planes[part], first_planes[part + 1]
+            share = part_entry(planes, first, last, start[0], start[1], start[2], dx, dy, dz)
+            if share < shares[ray]:
+                shares[ray], parts[ray] = share, part
+    return shares, parts
+
+
+def first_hits(shape: int, box: Floats, origin: Floats, rays: Floats) -> tuple[Floats, Ints]:
+    """Where each of the (N, 3) `rays` from `origin` meets a shape that fills `box`, and on which part.
+
+    The place is a multiple of the ray, and infinite if it misses.
+    """
+    cos, sin = math.cos(box[6]), math.sin(box[6])
+    to_unit_box = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) / box[3:6]
+    start = (origin - box[:3]) @ to_unit_box + (0, 0, 0.5)
+    return _first_hits(all_shapes(), shape, start, rays @ to_unit_box)
