@@ -1,7 +1,7 @@
 """`askance lidar`: the commands that look at data and detectors."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +10,10 @@ from askance.cli.attack_options import AttackOptions
 from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
+from askance.errors import InputError
+
+if TYPE_CHECKING:
+    from askance.lidar.size_comparison import SizeComparison
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -26,15 +30,75 @@ def _sparkline(counts: list[int]) -> str:
     return "".join(_BARS[-(-count * (len(_BARS) - 1) // max(pairs))] for count in pairs)
 
 
+def _print_comparison(comparison: "SizeComparison") -> None:
+    print_table(
+        [
+            "Class",
+            "In OTHER",
+            "Count",
+            "Other count",
+            "Mean L x W x H m",
+            "Other's m",
+            "Length",
+            "Width",
+            "Height",
+            "φ",
+        ],
+        (
+            [
+                name,
+                pair.other_class,
+                *(f"{sizes.count:,}" for sizes in (pair.sizes, pair.other_sizes)),
+                *(
+                    " x ".join(f"{side:.2f}" for side in sizes.mean_length_width_height_m)
+                    for sizes in (pair.sizes, pair.other_sizes)
+                ),
+                *(f"{ratio - 1:+.1%}" for ratio in pair.length_width_height_ratios),
+                f"{pair.phi:.2f}",
+            ]
+            for name, pair in comparison.classes.items()
+        ),
+        text_columns=2,
+    )
+    print_notes(
+        [
+            f"{comparison.frames:,} frames, split {comparison.split or 'all'}, against "
+            f"{comparison.other_frames:,}, split {comparison.other_split or 'all'}. φ is the Jensen-Shannon "
+            "distance (at most 0.83) between their sizes; on few objects it is large by chance.",
+            *comparison.notes,
+        ]
+    )
+
+
 @app.command()
 @grouped
 def sizes(
-    frames: opt.Frames, classes: opt.Classes = None, no_check: NoCheck = False, json: Json = False
+    frames: opt.Frames,
+    other: Annotated[
+        Path | None, typer.Argument(metavar="[OTHER]", help="A dataset to compare with.", show_default=False)
+    ] = None,
+    other_split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="OTHER's split; the other options are for DATA.")
+    ] = None,
+    classes: opt.Classes = None,
+    no_check: NoCheck = False,
+    json: Json = False,
 ) -> None:
-    """Show how narrowly the labelled objects' sizes are spread."""
+    """Show how narrowly the labelled objects' sizes are spread, or compare two datasets' sizes."""
     from askance import lidar
 
+    if other is None and other_split is not None:
+        raise InputError("--other-split is for a second dataset: askance lidar sizes DATA OTHER")
     dataset = frames.open(labels_only=True)
+    if other is not None:
+        second = lidar.open_dataset(other, other_split, labels_only=True)
+        comparison = lidar.compare_sizes(dataset, second, listed(classes), check=not no_check, progress=True)
+        print_notes([*dataset.notes, *second.notes])
+        if json:
+            print_json(comparison.model_dump())
+        else:
+            _print_comparison(comparison)
+        return
     analysis = lidar.sizes(dataset, listed(classes), check=not no_check, progress=True)
     print_notes(dataset.notes)
     if json:

@@ -27,5 +27,6 @@ from .repair import RepairedDetector as RepairedDetector
 from .scene import Scene as Scene
 from .simulation import SimulatedDataset as SimulatedDataset
 from .size_analysis import sizes as sizes
+from .size_comparison import compare_sizes as compare_sizes
 from .training import train as train
 from .viewing import view as view

@@ -1,13 +1,15 @@
 """How narrowly a dataset's object sizes are spread (ScAR, section III-A)."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import scipy
 from pydantic import BaseModel
 
 from askance.arrays import Array, Floats, Ints
+from askance.errors import InputError
 from askance.lidar.boxes import Objects
+from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable
@@ -16,6 +18,7 @@ BINS = 20
 #: The Jensen-Shannon distance, in natural logarithms, of distributions that share nothing.
 MAX_DISTANCE = float(np.sqrt(np.log(2)))
 _PAPER_SCALES = (0.8, 0.9, 1.1, 1.2)
+ONLY_PART = "Size is only part of a change of domain: sensors, mounting, roads and labelling differ too."
 
 
 def volume_edges(volumes: Floats) -> Floats:
@@ -104,3 +107,14 @@ def sizes(
     names = labels.classes(classes, [*dataset.usual_classes, *labels.class_names])
     by_class = {name: ClassSizes.of(objects[objects.labels == name]) for name in names}
     return SizeAnalysis(split=dataset.split, frames=len(dataset), classes=by_class)
+
+
+def counterparts(classes: Iterable[str], others: Collection[str], source: object) -> dict[str, str]:
+    """Each of `classes` that plainly means one of `others`, the classes of `source`. One at least must."""
+    pairs = {name: theirs for name in classes if (theirs := find_class(name, others))}
+    if not pairs:
+        raise InputError(
+            f"{source} has no class that plainly means {' or '.join(classes)}; it has "
+            f"{', '.join(sorted(others)) or 'no objects'}. Rename them with class_map in its askance.json"
+        )
+    return pairs

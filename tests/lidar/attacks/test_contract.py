@@ -14,6 +14,7 @@ EXAMPLES = {
     "distribution": "distribution:0.5",
     "model": "model:0.2",
     "hazard": "hazard:0.2",
+    "like": "like:{other}",
 }
 
 
@@ -28,7 +29,8 @@ def dataset(tmp_path_factory):
 @pytest.mark.parametrize("protocol", ["default", "paper"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_audit_judges_the_very_data_that_attack_writes(dataset, tmp_path, kind, protocol):
-    attack, options = EXAMPLES[kind], {"protocol": protocol, "classes": ["Car"], "seed": 3}
+    attack = EXAMPLES[kind].format(other=write_toy_kitti(tmp_path / "other", frames=3, spread=0.08))
+    options = {"protocol": protocol, "classes": ["Car"], "seed": 3}
     manifest = lidar.attack(dataset, attack, tmp_path / "out", rigid(), **options)
     scales = np.array([frame.scales for frame in manifest.frames])
     assert (scales[:, 0] == 1).all()
@@ -37,7 +39,7 @@ def test_the_audit_judges_the_very_data_that_attack_writes(dataset, tmp_path, ki
     [row] = lidar.audit(dataset, rigid(), [attack], **options).results.select(attack=attack)
     [reopened] = lidar.audit(lidar.open_dataset(tmp_path / "out"), rigid(), [], check=False, **options).rows
     assert (reopened.recall, reopened.found_bits, reopened.ap) == (row.recall, row.found_bits, row.ap)
-    assert row.mean_abs_sigma == pytest.approx(np.abs(scales[:, 1:, 0] - 1).mean())
+    assert row.mean_abs_sigma == pytest.approx(np.abs(scales[:, 1:] - 1).mean())
 
 
 @pytest.mark.parametrize(

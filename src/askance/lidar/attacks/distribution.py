@@ -8,9 +8,10 @@ from askance.arrays import Floats, Mask
 from askance.errors import InputError
 from askance.execution.seeds import rng_for
 from askance.lidar.attacks.base import Rules, SizeAttack
-from askance.lidar.attacks.least_movement import least_scales, smoothed_phi
+from askance.lidar.attacks.least_movement import least_scales
 from askance.lidar.boxes import Objects
 from askance.lidar.size_analysis import BINS, js_distance, volume_counts, volume_edges
+from askance.lidar.size_density import smoothed_phi
 
 _SLSQP_STARTS = 20
 

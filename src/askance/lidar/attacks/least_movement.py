@@ -1,6 +1,4 @@
-"""Smoothed densities of sizes, and the least change of the sizes that moves theirs by a given distance."""
-
-from dataclasses import dataclass
+"""Finds the least change of sizes that moves their smoothed density by a Jensen-Shannon distance φ."""
 
 import numpy as np
 import scipy
@@ -8,50 +6,12 @@ import scipy
 from askance.arrays import Floats
 from askance.errors import InputError
 from askance.lidar.size_analysis import js_distance
+from askance.lidar.size_density import CELLS_PER_BANDWIDTH, Grid, smoothed
 
-# The kernel's width, as a share of the spread of log sizes. It does not narrow as objects are added, or a
-# large dataset would let small nudges meet φ again. Sizes that hardly vary get the least width.
-_BANDWIDTH, _LEAST_BANDWIDTH = 0.3, 0.01
-_CELLS_PER_BANDWIDTH = 4
 #: No object is scaled by more than the paper's largest σ.
 MAX_SIGMA = 0.4
 # The search is local, so it also starts from sizes gathered into clumps this many bandwidths apart.
 _CLUMP_SPACINGS, _ROUNDS = (4, 9, 14), 12
-
-
-@dataclass(frozen=True)
-class _Grid:
-    """Even steps of log size, on which densities are measured."""
-
-    first: float
-    step: float
-    cells: int
-
-    @classmethod
-    def around(cls, sizes_m: Floats, least_m: float, most_m: float) -> "_Grid":
-        bandwidth = max(_BANDWIDTH * float(np.log(sizes_m).std()), _LEAST_BANDWIDTH)
-        first, step = np.log(least_m) - 5 * bandwidth, bandwidth / _CELLS_PER_BANDWIDTH
-        return cls(first, step, int((np.log(most_m) + 5 * bandwidth - first) / step))
-
-    def places(self, sizes_m: Floats) -> Floats:
-        return np.asarray((np.log(sizes_m) - self.first) / self.step)
-
-    def density(self, places: Floats, weights: Floats | float = 1.0) -> Floats:
-        """Each object is shared between the two cells beside it, and then smoothed."""
-        cells, beyond = places.astype(int), places % 1
-        below = np.bincount(cells, (1 - beyond) * weights, self.cells)
-        return _smoothed(below + np.bincount(cells + 1, beyond * weights, self.cells))
-
-
-def _smoothed(values: Floats) -> Floats:
-    return np.asarray(scipy.ndimage.gaussian_filter1d(values, _CELLS_PER_BANDWIDTH))
-
-
-def smoothed_phi(sizes_m: Floats, new_sizes_m: Floats) -> float:
-    """The Jensen-Shannon distance between two densities of log size, both smoothed to suit the first."""
-    both = np.concatenate([sizes_m, new_sizes_m])
-    grid = _Grid.around(sizes_m, both.min(), both.max())
-    return js_distance(grid.density(grid.places(sizes_m)), grid.density(grid.places(new_sizes_m)))
 
 
 class _Search:
@@ -63,7 +23,7 @@ class _Search:
 
     def __init__(self, sizes_m: Floats, phi: float) -> None:
         self._phi = phi
-        self._grid = _Grid.around(sizes_m, sizes_m.min() * (1 - MAX_SIGMA), sizes_m.max() * (1 + MAX_SIGMA))
+        self._grid = Grid.around(sizes_m, sizes_m.min() * (1 - MAX_SIGMA), sizes_m.max() * (1 + MAX_SIGMA))
         places = self._grid.places(sizes_m)
         self._cells, self._members, counts = np.unique(
             places.round().astype(int), return_inverse=True, return_counts=True
@@ -90,7 +50,7 @@ class _Search:
 
     def _improved(self, moves: Floats) -> Floats:
         new = self._grid.density(self._places + moves, self._shares) + 1e-12
-        slopes = _smoothed(np.log(2 * new / (self._own + new)) / 2)
+        slopes = smoothed(np.log(2 * new / (self._own + new)) / 2)
         reached = self._shares @ np.interp(self._places + moves, np.arange(len(slopes)), slopes)
         needed = reached + self._phi**2 - self._distance(moves) ** 2
         gains, costs = slopes[self._cells[:, None] + self._options], self._abs_sigmas(self._options)
@@ -106,7 +66,7 @@ class _Search:
     def _starts(self) -> list[Floats]:
         starts = [np.full(len(self._places), float(move)) for move in self._options[[0, -1]]]
         offsets = self._places - self._shares @ self._places
-        for spacing in np.multiply(_CLUMP_SPACINGS, _CELLS_PER_BANDWIDTH):
+        for spacing in np.multiply(_CLUMP_SPACINGS, CELLS_PER_BANDWIDTH):
             starts += [spacing / 2 - (offsets + phase) % spacing for phase in (0, spacing / 2)]
         return [start.clip(*self._options[[0, -1]]) for start in starts]
 

@@ -9,6 +9,7 @@ from askance.lidar.attacks.base import Attack, ChainAttack, Link, PerturbationAt
 from askance.lidar.attacks.blind import BlindAttack
 from askance.lidar.attacks.distribution import DistributionAttack
 from askance.lidar.attacks.goals import Hazard
+from askance.lidar.attacks.like import like
 from askance.lidar.attacks.model_aware import ModelAwareAttack, WholeSceneAttack
 from askance.lidar.attacks.python import load_python_attack
 from askance.lidar.perturbations import CONDITIONS, PERTURBATIONS, Condition
@@ -80,7 +81,8 @@ def _model_aware(name: str, values: tuple[float, ...], protocol: str) -> Link:
 #: Each entry makes an attack from its full name, the one or three numbers after the colon, and the protocol.
 #: An entry with the attribute `takes_text = True` gets a tuple of one string in place of the numbers.
 ATTACKS: Registry[Callable[[str, Any, str], Link]] = Registry(
-    "attack", {"blind": _blind, "distribution": _distribution, "model": _model_aware, "hazard": _hazard}
+    "attack",
+    {"blind": _blind, "distribution": _distribution, "model": _model_aware, "hazard": _hazard, "like": like},
 )
 #: The name under which the docs of earlier releases add attacks.
 KINDS = ATTACKS

@@ -8,18 +8,20 @@ from askance.lidar.perturbations.condition import Condition
 from askance.lidar.perturbations.lasers.sectors import bearing_of, in_sector
 from askance.lidar.scene import Scene
 
-# An object is ahead if its centre is within the first of these angles of the heading that holds any.
-_AHEAD = np.radians([15, 45])
+# The road ahead: the vehicle's own lane, widening with distance as a bend would, as far as harm counts.
+_HALF_LANE_M, _BEND, _REACH_M = 2.0, math.radians(15), 40.0
+_IN_FRONT = math.radians(45)
 
 
 def target_of(scene: Scene) -> int | None:
-    """The index of the nearest object ahead, if there is one."""
+    """The index of the nearest object on the road ahead or, failing that, anywhere in front."""
     x, y = (scene.objects.boxes[:, :2] - scene.origin[:2]).T
     places = (x + 1j * y) * np.exp(-1j * scene.heading)
-    for angle in _AHEAD:
-        if len(ahead := np.flatnonzero(np.abs(np.angle(places)) <= angle)):
-            return int(ahead[np.abs(places[ahead]).argmin()])
-    return None
+    ranges_m, angles = np.abs(places), np.abs(np.angle(places))
+    in_front = angles <= _IN_FRONT
+    on_road = in_front & (ranges_m <= _REACH_M) & ((np.abs(places.imag) <= _HALF_LANE_M) | (angles <= _BEND))
+    candidates = np.flatnonzero(on_road if on_road.any() else in_front)
+    return int(candidates[ranges_m[candidates].argmin()]) if len(candidates) else None
 
 
 class Removal(Condition):
