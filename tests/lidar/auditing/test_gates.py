@@ -1,10 +1,13 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from askance import lidar
 from askance.errors import InputError
+from askance.lidar.auditing.gates import Gates
+from askance.lidar.auditing.results import Resampled
 from askance.lidar.harm.criteria import Criteria
 from tests.support.toy_detector import perfect, rigid, write_toy_kitti
 
@@ -139,6 +142,16 @@ def test_three_objects_cannot_pass_a_baseline(dataset):
     audit = lidar.audit(lidar.open_dataset(dataset.root, limit=1), perfect(), [])
     [failure] = lidar.regressions(audit, audit)
     assert "too few objects" in failure
+
+
+def test_one_tracked_car_in_many_frames_passes_no_gate(dataset, good, tmp_path):
+    good.write_tables(tmp_path)
+    gates = Gates.parse(["clean hazard<=50", "clean recall>=50"], tmp_path, dataset, [])
+    assert gates.judged(good, None).results.verdict.passed
+    results = good.results.model_copy(update={"resampled": Resampled(unit="track", count=1)})
+    tracked = replace(good, results=results, units={key: 0 * units for key, units in good.units.items()})
+    judged = gates.judged(tracked, None).results.verdict.gates
+    assert ["too few objects" in gate.failures[0] for gate in judged] == [True] * 3
 
 
 def test_a_version_1_baseline_gates_recall_and_says_what_it_lacks(dataset, good, tmp_path):

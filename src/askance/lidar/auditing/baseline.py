@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from askance.arrays import Ints
+from askance.arrays import Ints, Mask
 from askance.errors import InputError
 from askance.gates.baseline import FALSE_FAILURE_RATE, LEAST_UNITS, Paired, cut_up, is_collapse, p_values
 from askance.gates.verdict import MIN_SAMPLES, Reasons
@@ -93,6 +93,14 @@ def _row_pairs(results: AuditResults, baseline: AuditResults) -> list[tuple[Row,
             f"the baseline has no class in common with this audit; it has {', '.join(baseline.sizes)}"
         )
     return pairs
+
+
+def distinct_objects(audit: Audit, row: Row, chosen: Mask | None = None) -> int:
+    """How many of a row's objects there are, or of those `chosen`. A tracked object counts once."""
+    units = audit.units[row.model, row.class_name]
+    units = units if chosen is None else units[chosen]
+    # Tracked data is resampled by drive only if it has many drives, and so many objects.
+    return len(np.unique(units) if audit.results.resampled.unit == "track" else units)
 
 
 def _units(audit: Audit) -> tuple[dict[str, Ints], Ints, bool]:
@@ -199,7 +207,8 @@ def compare_with_baseline(audit: Audit, baseline: AuditResults, classes: Sequenc
     testable = {
         (row.model, row.class_name)
         for old, row in pairs
-        if row.objects >= MIN_SAMPLES and len(np.unique(units[row.class_name][old.found])) >= LEAST_UNITS
+        if distinct_objects(audit, row) >= MIN_SAMPLES
+        and len(np.unique(units[row.class_name][old.found])) >= LEAST_UNITS
     }
     failures += [
         f"{model}: too few objects or drives to judge. Even losing every object that the baseline found "

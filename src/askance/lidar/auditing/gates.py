@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from askance.errors import InputError
 from askance.gates.requirements import Measurement, Requirement, figures_of, split_subject
 from askance.gates.verdict import Reasons, judge
 from askance.lidar.attacks import Rules, attack_name, default_attacks
 from askance.lidar.attacks.parsing import runs_python
-from askance.lidar.auditing.baseline import check_comparable, compare_with_baseline
+from askance.lidar.auditing.baseline import check_comparable, compare_with_baseline, distinct_objects
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.summary import Audit
 from askance.lidar.classes import find_class
@@ -43,19 +45,22 @@ def _refuse_without_labels(requirement: Requirement) -> None:
         )
 
 
-def _samples(figure: str, row: Row, results: AuditResults) -> tuple[int, str]:
+def _samples(figure: str, row: Row, results: AuditResults, audit: Audit | None) -> tuple[int, str]:
     """How many observations a row's figure rests on, and of what."""
-    if figure in _OF_FOUND_OBJECTS:
-        [clean] = results.select(row.model, row.class_name, CLEAN)
-        return int(clean.found.sum()), "objects found when clean"
-    if figure.startswith(_OF_JUDGED_OBJECTS):
-        return row.objects_judged or 0, "objects in the zone"
     if figure in _OF_TRACKS:
         return row.tracks or 0, "tracks in consecutive frames"
-    return (results.provenance.data.frames, "frames") if "phantoms" in figure else (row.objects, "objects")
+    if "phantoms" in figure:
+        return results.provenance.data.frames, "frames"
+    counted, noun = np.ones(row.objects, bool), "objects"
+    if figure in _OF_FOUND_OBJECTS:
+        [clean] = results.select(row.model, row.class_name, CLEAN)
+        counted, noun = clean.found, "objects found when clean"
+    elif figure.startswith(_OF_JUDGED_OBJECTS) and (judged := row.per_object("judged")) is not None:
+        counted, noun = judged, "objects in the zone"
+    return distinct_objects(audit, row, counted) if audit else int(counted.sum()), noun
 
 
-def _check(requirement: Requirement, results: AuditResults) -> Reasons:
+def _check(requirement: Requirement, results: AuditResults, audit: Audit | None = None) -> Reasons:
     if not results.labelled:
         _refuse_without_labels(requirement)
     class_name = requirement.prefix and find_class(requirement.prefix, results.sizes)
@@ -69,7 +74,7 @@ def _check(requirement: Requirement, results: AuditResults) -> Reasons:
     key, figure = requirement.key, requirement.figure
     against = "" if results.labelled else ", against its own boxes"
     failures, notes = requirement.check(
-        [Measurement.of(row.name + against, row, key, _samples(figure, row, results)) for row in rows]
+        [Measurement.of(row.name + against, row, key, _samples(figure, row, results, audit)) for row in rows]
     )
     # A model that does not know the class has no row, and must not pass on another model's.
     unscored = [
@@ -181,7 +186,9 @@ class Gates:
     def judged(self, audit: Audit, classes: Sequence[str] | None) -> Audit:
         """The audit with its verdict. `classes` are those that the user asked for, if any."""
         against = "" if audit.results.labelled else ", against the detector's own boxes (there are no labels)"
-        gates = {f"{each}{against}": partial(_check, each, audit.results) for each in self.requirements}
+        gates = {
+            f"{each}{against}": partial(_check, each, audit.results, audit) for each in self.requirements
+        }
         if self.baseline:
             compare = partial(compare_with_baseline, audit, self.baseline, classes)
             gates["nothing is significantly worse than in the baseline"] = compare
