@@ -39,7 +39,7 @@ def test_the_audit_judges_the_very_data_that_attack_writes(dataset, tmp_path, ki
     [row] = lidar.audit(dataset, rigid(), [attack], **options).results.select(attack=attack)
     [reopened] = lidar.audit(lidar.open_dataset(tmp_path / "out"), rigid(), [], check=False, **options).rows
     assert (reopened.recall, reopened.found_bits, reopened.ap) == (row.recall, row.found_bits, row.ap)
-    assert row.mean_abs_sigma == pytest.approx(np.abs(scales[:, 1:] - 1).mean())
+    assert row.mean_abs_sigma == pytest.approx(np.abs(scales[:, 1:] - 1).max(axis=2).mean())
 
 
 @pytest.mark.parametrize(
