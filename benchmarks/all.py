@@ -12,6 +12,7 @@ TIMINGS = (
     "networks_cpu",
     "networks_gpu",
     "rescan",
+    "conditions",
     "datasets_command",
     "datasets_nuscenes",
     "datasets_waymo",

@@ -19,6 +19,7 @@ XYZI = ("x", "y", "z", "intensity")
 ADDED = -1
 #: The columns of a box that make its pose: x, y, z and yaw.
 POSE = [0, 1, 2, 6]
+_ROUNDING_M = 1e-5
 
 
 @kernel
@@ -79,6 +80,8 @@ class Sweeps:
     origins: Floats
     #: (S,): by how many radians it was turned to the left of where it points now. None if it never turned.
     turns: Floats | None = None
+    #: Readers of the format drop the points within this distance of a sweep's origin along both x and y.
+    roof_m: float = 0.0
 
     def turn(self, sweep: int) -> float:
         return 0.0 if self.turns is None else float(self.turns[sweep])
@@ -228,6 +231,18 @@ class Scene:
         if sweeps is not None:
             sweeps = replace(sweeps, poses=sweeps.poses + (new - old)[:, POSE])
         return replace(self, objects=replace(self.objects, boxes=new), sweeps=sweeps)
+
+    def without_roof_points(self) -> "Scene":
+        """Drop the points that a reader would drop from a written copy: see `Sweeps.roof_m`."""
+        if self.sweeps is None or not self.sweeps.roof_m:
+            return self
+        kept = np.ones(len(self.points), bool)
+        for sweep, (rows, _, origin) in enumerate(self.each_sweep()):
+            yaw = self.heading + self.sweeps.turn(sweep)
+            sides = np.array([[math.cos(turn), math.sin(turn), 0] for turn in yaw + np.arange(4) * np.pi / 2])
+            roof = FieldOfView(np.column_stack([sides, self.sweeps.roof_m - _ROUNDING_M - sides @ origin]))
+            kept[rows] = ~roof.holds_points(self.points[rows])
+        return self if kept.all() else self.keeping(kept)
 
     def without_invalid_points(self) -> "Scene":
         """Drop and count missing returns, which drivers store as NaN or at (0, 0, 0).

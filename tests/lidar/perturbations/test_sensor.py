@@ -13,8 +13,8 @@ from askance.lidar.harm.criteria import Criteria
 from askance.lidar.perturbations import perturb
 from askance.lidar.perturbations.beam_numbers import beam_numbers
 from askance.lidar.scene import XYZI, Sweeps
-from tests.support.formats import write_kitti, write_waymo_processed
-from tests.support.spinning import spinning_drives, spinning_scan
+from tests.support.formats import write_kitti, write_nuscenes, write_waymo_processed
+from tests.support.spinning import ClusterDetector, spinning_drives, spinning_scan
 from tests.support.toy_detector import CAMERA, perfect, write_toy_kitti
 
 CAR = np.array([[20.0, 5, -1, 4, 2, 1.5, 0]])
@@ -209,6 +209,14 @@ def test_one_that_ignores_the_move_loses_it_all(tmp_path):
 
     clean, raised = lidar.audit(dataset, on_the_usual_road, ["height:0.5"]).rows
     assert (clean.recall, raised.recall, raised.ap) == (100, 0, 0)
+
+
+def test_the_zone_lies_ahead_of_a_nuscenes_vehicle(tmp_path):
+    # Both cars stand at positive x, which is to the right there. One is ahead, at positive y.
+    dataset = lidar.open_dataset(write_nuscenes(tmp_path, spinning_drives(drives=1)))
+    for zone, judged in ((0, 50, -20, 0), 1), ((-50, 50, 0, 20), 0):
+        [row] = lidar.audit(dataset, ClusterDetector(), [], criteria=Criteria(zone_m=zone), check=False).rows
+        assert row.objects_judged == judged
 
 
 def test_a_kitti_copy_keeps_its_labels_on_their_points_and_in_the_image(tmp_path):

@@ -55,7 +55,7 @@ class Hazard:
         return np.nan_to_num(_IOU_PER_M * (self.rules.criteria.tolerance_m - errors_m), nan=-1.0)
 
     def targets(self, scene: Scene) -> Mask:
-        in_zone = self.rules.criteria.in_zone(scene.objects.boxes, scene.origin)
+        in_zone = self.rules.criteria.in_zone(scene.objects.boxes, scene.origin, scene.heading)
         return np.asarray(self.rules.targets(scene.objects) & in_zone)
 
     def observed(self, scene: Scene, found: Detections) -> tuple[Floats, Floats]:

@@ -21,7 +21,7 @@ def standings(clean: Scene, object_points: Ints, bounds_m: tuple[float, ...] | N
     if bounds_m is not None:
         beyond = (boxes[:, :2] < bounds_m[:2]) | (boxes[:, :2] > bounds_m[3:5])
         standing[beyond.any(axis=1)] = Standing.BEYOND_RANGE
-    standing[~rules.criteria.in_zone(boxes, clean.origin)] = Standing.OUTSIDE_ZONE
+    standing[~rules.criteria.in_zone(boxes, clean.origin, clean.heading)] = Standing.OUTSIDE_ZONE
     return standing
 
 
@@ -39,7 +39,8 @@ class FrameScorer:
         rules, real = self.rules, attacked.objects.boxes
         if (possible := self.possible_objects) is not None:
             real = np.concatenate([real, possible.boxes[possible.scores >= rules.min_score]])
-        phantom = (found.scores >= rules.min_score) & rules.criteria.in_zone(found.boxes, attacked.origin)
+        in_zone = rules.criteria.in_zone(found.boxes, attacked.origin, attacked.heading)
+        phantom = (found.scores >= rules.min_score) & in_zone
         phantom[phantom] = on_nothing(found.boxes[phantom], real, attacked)
         return np.asarray(phantom)
 

@@ -53,10 +53,11 @@ class Criteria:
             if not find_class(name, known):
                 raise InputError(f"--iou names {name!r}; the classes are {', '.join(sorted(set(known)))}")
 
-    def in_zone(self, boxes: Floats, origin: Floats) -> Mask:
-        """Whether each box's centre is in the zone of a sensor at `origin`."""
+    def in_zone(self, boxes: Floats, origin: Floats, heading: float) -> Mask:
+        """Whether each box's centre is in the zone of a sensor at `origin`, whose vehicle has this yaw."""
         x, y = (boxes[:, :2] - origin[:2]).T
         if not isinstance(self.zone_m, tuple):
             return np.asarray(np.hypot(x, y) <= self.zone_m)
+        x, y = x * np.cos(heading) + y * np.sin(heading), y * np.cos(heading) - x * np.sin(heading)
         x_min, x_max, y_min, y_max = self.zone_m
         return np.asarray((x_min <= x) & (x <= x_max) & (y_min <= y) & (y <= y_max))

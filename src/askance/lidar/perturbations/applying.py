@@ -54,7 +54,7 @@ def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> P
             scene = link(scene, rng) if built_in else _guarded(scene, link, rng)
         except InputError as error:
             raise InputError(f"{name}, on frame {scene.frame_id}: {error}") from error
-    return Perturbed(scene, None)
+    return Perturbed(scene.without_roof_points(), None)
 
 
 def _guarded(scene: Scene, perturbation: Perturbation, rng: np.random.Generator) -> Scene:

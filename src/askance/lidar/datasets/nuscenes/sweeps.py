@@ -95,7 +95,7 @@ class StoredSweeps:
         boxes = moved_boxes(np.linalg.inv(tables.world_from_lidar(sample)), then)
         origins = self.key_from_sweep[:, :3, 3]
         turns = np.arctan2(self.key_from_sweep[:, 1, 0], self.key_from_sweep[:, 0, 0])
-        return Sweeps(np.searchsorted(rows, self.starts), boxes[..., [0, 1, 2, 6]], origins, turns)
+        return Sweeps(np.searchsorted(rows, self.starts), boxes[..., [0, 1, 2, 6]], origins, turns, _ROOF_M)
 
     def files_of(self, scene: Scene) -> Iterator[Floats]:
         """Each file's content for a perturbed `scene`.
