@@ -48,7 +48,10 @@ def audit(
     ] = None,
     attack: Annotated[
         list[str] | None,
-        typer.Option(metavar="A", help=f"{opt.ATTACK_HELP} Repeatable; there is a default set."),
+        typer.Option(
+            metavar="A",
+            help=f"{opt.ATTACK_HELP} Repeatable. Sets: sizes (default), weather, sensor, lasers, all.",
+        ),
     ] = None,
     predictions: Annotated[
         list[str] | None,

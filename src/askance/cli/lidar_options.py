@@ -44,7 +44,7 @@ Repair = Annotated[
 MODEL_HELP = "WEIGHTS[@CONFIG], python:module:factory or cmd:COMMAND."
 ATTACK_HELP = (
     "Such as blind:-0.2 (every object 20% smaller), model:0.2, fog:100 (metres of visibility), beams:16, "
-    "pitch:1 or spoof:200; your own, as python:module:factory; or a chain, as fog:100+blind:0.1."
+    "pitch:1, spoof:200 or like:DATA; your own, as python:module:factory; or a chain, as fog:100+blind:0.1."
 )
 
 

@@ -17,6 +17,7 @@ from askance.io.output import output_folder
 from askance.lidar.attacks import Attack, PerturbationAttack, Rules, links_in, parse_attack, searches
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
+from askance.lidar.attacks.like import like_links
 from askance.lidar.datasets import TRAINER_FILES, Dataset
 from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable, load_scene
@@ -99,18 +100,20 @@ def _scales(frame: ManifestFrame, labels: LabelTable) -> Floats:
 
 
 def _class_summaries(
-    labels: LabelTable, classes: Sequence[str], frames: Sequence[ManifestFrame]
+    labels: LabelTable, rules: Rules, frames: Sequence[ManifestFrame]
 ) -> dict[str, dict[str, float | None]]:
     """Each class's count of objects and, if the attack has to do with size, how much they changed."""
     scales = np.concatenate([_scales(frame, labels) for frame in frames])
     resizes, summaries = (scales != 1).any() or all(frame.scales is not None for frame in frames), {}
-    for name in classes:
+    for name in rules.classes:
         members = labels.objects.labels == name
         volumes, own = labels.objects.volumes_m3[members], scales[members]
         summaries[name] = {
             "objects": len(own),
             "mean_abs_sigma": float(abs_sigmas(own).mean()) if resizes else None,
-            "realised_phi": realised_phi(volumes, volumes * own.prod(axis=1)) if resizes else None,
+            "realised_phi": realised_phi(volumes, volumes * own.prod(axis=1), rules.protocol)
+            if resizes
+            else None,
         }
     return summaries
 
@@ -143,7 +146,8 @@ def attack(
         check_labels(dataset)
     model = _needed_detector(dataset, chosen, detector)
     dataset = with_needed_sweeps(dataset, model.card) if model else dataset
-    inputs = [dataset.root, *(weight_files(model) if model else [])]
+    likes = like_links([chosen])
+    inputs = [dataset.root, *(like.root for like in likes), *(weight_files(model) if model else [])]
     with (
         run_context(run) as options,
         output_folder(Path(out), "lidar attack", inputs, derived=TRAINER_FILES) as folder,
@@ -161,8 +165,11 @@ def attack(
         settings = {
             "attack": chosen.name,
             "protocol": protocol,
-            "classes": _class_summaries(labels, attacker.rules.classes, [frame.entry for frame in written]),
-            "notes": labels.left_out_notes(attacker.rules.classes),
+            "classes": _class_summaries(labels, attacker.rules, [frame.entry for frame in written]),
+            "notes": [
+                *labels.left_out_notes(attacker.rules.classes),
+                *(note for like in likes for note in like.notes(attacker.rules.classes)),
+            ],
         }
         models = [model_record(model)] if model else []
         return finish_export(dataset, folder, written, rules.scaling, settings, seed=seed, models=models)
@@ -193,7 +200,7 @@ def attack_scene(
     if check:
         check_labels(dataset)
     if detector is None and all(isinstance(link, PerturbationAttack) for link in links_in(chosen)):
-        # These choose nothing from labels, so none need stand in.
+        # A condition can be looked at without labels, so none need stand in.
         task = FrameTask(frame_id, dataset.objects(frame_id), {})
         return _Attacker(dataset, chosen, rules, None).scenes([task])[0].scene
     model = _needed_detector(dataset, chosen, detector)

@@ -21,7 +21,7 @@ def _binned(volumes: Floats) -> Mask:
     return np.asarray((volumes >= edges[0]) & (volumes < edges[-1]))
 
 
-def realised_phi(volumes: Floats, scaled_volumes: Floats, protocol: str = "paper") -> float | None:
+def realised_phi(volumes: Floats, scaled_volumes: Floats, protocol: str) -> float | None:
     """The φ between volumes before and after.
 
     The paper measures it on a histogram, over the objects that start within its bins; None if none does.

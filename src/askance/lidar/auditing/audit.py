@@ -9,6 +9,7 @@ from typing import Unpack
 from askance.errors import InputError
 from askance.execution.options import RunArguments, run_context
 from askance.lidar.attacks import Rules, default_attacks, parse_attacks
+from askance.lidar.attacks.like import like_links
 from askance.lidar.attacks.sets import with_sets_expanded
 from askance.lidar.auditing.gates import Gates
 from askance.lidar.auditing.measuring import BatchMeasurer, measure_frames
@@ -110,6 +111,8 @@ def audit(
             measure_frames(measurer, record, labels, options, cleanup) for measurer, record, labels in jobs
         ]
 
+        for like in like_links(parsed_attacks):
+            notes += like.notes(outcomes[0].rules.classes)
         outcomes[0].notes += notes
 
         # 3. Outcomes -> figures -> verdict. `save_audit` then writes the report.

@@ -41,6 +41,7 @@ class _AttackSettings(BaseModel):
     attack: str
     protocol: str
     classes: dict[str, object]
+    notes: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,9 @@ def audit_predictions(
             store = AttackOutcomes(attack, attacked_set.blind_attack if attacked_set else None, cleanup)
             outcomes.attacks[attack] = store
             outcomes.notes += answers.notes
+            if attacked_set:
+                # They say which sizes it took.
+                outcomes.notes += [note for note in attacked_set.settings.notes if note.startswith("like:")]
             for frame_id, scorer in scorers.items():
                 scene, scales = (
                     attacked_set.attacked(scorer.clean, rules) if attacked_set else (scorer.clean, None)
