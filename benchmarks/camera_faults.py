@@ -84,7 +84,7 @@ def filmed(images: list[np.ndarray], crf: int | None) -> list[np.ndarray]:
     file = io.BytesIO()
     with av.open(file, "w", format="matroska") as container:
         stream = container.add_stream("libx264", 25, {"crf": str(crf), "g": "25", "threads": "1"})
-        stream.height, stream.width = images[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
         for image in stamped:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
         container.mux(stream.encode(None))

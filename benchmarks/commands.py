@@ -170,7 +170,7 @@ def resized_clip(width, height, frames):
     path = fresh(".mp4")
     with av.open(DATA / "clips/solidWhiteRight.mp4") as source, av.open(path, "w") as target:
         stream = target.add_stream("libx264", 25, {"preset": "ultrafast"})
-        stream.width, stream.height = width, height
+        stream.codec_context.width, stream.codec_context.height = width, height
         for frame in itertools.islice(source.decode(video=0), frames):
             pixels = frame.to_ndarray(width=width, height=height, format="rgb24")
             target.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))

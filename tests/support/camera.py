@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from askance.camera import Detections
+from askance.camera.images import decode_image
 
 CELL, ROWS, COLUMNS = 16, 4, 6
 NAMES = ["car", "person"]
@@ -85,6 +86,10 @@ def network():
             return torch.from_numpy(BOXES).expand(len(batch), -1, -1), scores
 
     return ToyNetwork()
+
+
+def read_image(path):
+    return decode_image(path.read_bytes(), path)
 
 
 def write_images(folder, images):

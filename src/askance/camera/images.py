@@ -54,7 +54,8 @@ class DepthConverter:
             return image
         # Some cameras write a counter or their settings into the first or last rows.
         peak = int((image[2:-2] if len(image) > 16 else image).max())
-        if self._bits is None and 0 < peak < _ABOVE_14_BITS:
+        # A picture that was widened from 8 bits has only multiples of 257.
+        if self._bits is None and 0 < peak < _ABOVE_14_BITS and (image % 257).any():
             raise InputError(
                 f"{source} is stored in 16 bits, but its brightest value is {peak:,}, which fits in "
                 f"{peak.bit_length()}. State the camera's depth with --bit-depth (bit_depth in Python): "
@@ -96,6 +97,8 @@ def decode(content: bytes, source: object) -> Decoded:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             check_limit(image.width * image.height, MAX_IMAGE_PIXELS, "pixels", source)
             deep_colour = _is_deep_colour(image)
+            # A PGM file states its white, which Pillow scales to 65,535.
+            rescaled = image.format == "PPM" and image.tile[0][0] == "ppm"
             turned = image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
             _turn_upright(image)
             keep_mode = image.mode in ("L", "RGB") or image.mode.startswith(("I", "F"))
@@ -111,8 +114,8 @@ def decode(content: bytes, source: object) -> Decoded:
             raise InputError(f"{source} cannot be read as an image of 16 bits a channel")
         pixels = deep[..., ::-1]
     # Pillow widens some 16-bit files to int32.
-    if pixels.dtype == np.int32 and pixels.max() < 2**16:
-        pixels = pixels.astype(np.uint16)
+    if pixels.dtype == np.int32 and 0 <= pixels.min() <= pixels.max() < 2**16:
+        pixels = (pixels >> 8).astype(np.uint8) if rescaled else pixels.astype(np.uint16)
     # FFmpeg marks the PNG frames of HDR video by a chunk of four bytes, which Pillow ignores.
     tags = content[: content.find(b"IDAT")].partition(b"\0\0\0\4cICP")[2] if image.format == "PNG" else b""
     if len(tags) >= 4 and tags[1] in HDR_TRANSFERS:
@@ -138,10 +141,6 @@ def _turn_upright(image: Image.Image) -> None:
 def decode_file(path: Path) -> Decoded:
     with as_input_error(f"{path} cannot be read as an image", OSError):
         return decode(path.read_bytes(), path)
-
-
-def read_image(path: Path) -> Array:
-    return as_rgb(decode_file(path).pixels, path)
 
 
 def decode_image(content: bytes, source: object) -> Array:

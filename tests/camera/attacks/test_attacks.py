@@ -8,10 +8,10 @@ import torch
 from askance import camera
 from askance.camera.attacks import SHIFTED_BOX, Aim, Goal
 from askance.camera.attacks.white_box import PGD
-from askance.camera.images import read_image
 from askance.errors import InputError
 from askance.geometry import iou_2d
 from tests.support import camera as toy
+from tests.support.camera import read_image
 
 
 def attacked(out, images, detector, kind, **options):

@@ -9,9 +9,9 @@ import pytest
 
 from askance import camera
 from askance.camera.attacks import ATTACKS, parse_attack
-from askance.camera.images import read_image
 from askance.errors import InputError
 from tests.support import camera as toy
+from tests.support.camera import read_image
 
 IMAGES = [toy.scene(0, cars=1), toy.scene(1, cars=0), toy.scene(2, cars=1)]
 

@@ -13,8 +13,8 @@ from askance import camera
 from askance.camera.detectors import darknet_config
 from askance.camera.detectors.darknet_onnx import to_onnx
 from askance.camera.detectors.network import as_batch
-from askance.camera.images import read_image
 from askance.errors import InputError
+from tests.support.camera import read_image
 
 SMALL = """[net]
 width=64

@@ -8,10 +8,10 @@ from onnx import helper, numpy_helper
 
 from askance import camera
 from askance.camera.detectors import onnx_session
-from askance.camera.images import read_image
 from askance.camera.monitor.model_verification import as_calibrated, load_as_recorded, verify_model
 from askance.errors import InputError
 from askance.models.record import ModelRecord
+from tests.support.camera import read_image
 
 CAR = {"names": "{0: 'car'}"}
 # A quarter of its size, this is 64 × 32. A 64 × 64 model has 84 grid cells.
@@ -98,9 +98,30 @@ def test_each_layout_is_fed_and_read_in_its_own_way(tmp_path, output, metadata, 
     assert_read(camera.load_detector(f"{write(tmp_path, output, metadata)}{stated}"), *expected)
 
 
+@pytest.mark.parametrize("output", [np.pad(UNDECODED, [(0, 0), (0, 79)]), rows(84, DECODED[:5] + [0] * 79).T])
+def test_as_many_columns_as_cells_mislead_nobody(tmp_path, output):
+    write(tmp_path, output).with_suffix(".names").unlink()
+    [found] = camera.load_detector(tmp_path / "toy.onnx")([np.zeros((64, 64, 3), np.uint8)])
+    assert (found.labels.tolist(), found.boxes.round(3).tolist()) == (["person"], [FINAL[:4]])
+
+
 def test_mask_coefficients_are_no_classes(tmp_path):
     path = write(tmp_path, rows(84, [*DECODED[:5], -3, 7]).T, CAR | {"task": "segment"}, masks=2)
     assert_read(camera.load_detector(path), *CENTRE)
+
+
+def test_an_export_in_float16_is_fed_so(tmp_path):
+    outputs = {"output0": np.float16(rows(84, DECODED[:5]).T[None])}
+    path = save(tmp_path, outputs, {"images": (onnx.TensorProto.FLOAT16, (1, 3, 64, 64))})
+    given, found = fed(camera.load_detector(path))
+    assert np.allclose(given["images"][0, :, 32, 32], CENTRE[2], atol=1e-3)
+    assert np.allclose(found.boxes, [CENTRE[0]])
+
+
+def test_scores_apart_from_their_boxes_are_not_taken_for_yolox(tmp_path):
+    outputs = {"scores": np.full((1, 84, 6), 0.01, "f"), "boxes": rows(84, FINAL[:4])[None]}
+    with pytest.raises(InputError, match="boxes apart from its scores"):
+        camera.load_detector(save(tmp_path, outputs, {"images": (onnx.TensorProto.FLOAT, (1, 3, 64, 64))}))
 
 
 def test_the_export_by_rt_detrs_authors(tmp_path):
@@ -109,12 +130,16 @@ def test_the_export_by_rt_detrs_authors(tmp_path):
         "images": (onnx.TensorProto.FLOAT, (1, 3, 64, 64)),
         "orig_target_sizes": (onnx.TensorProto.INT64, (1, 2)),
     }
-    given = assert_read(camera.load_detector(path := save(tmp_path, outputs, inputs)), *STRETCH)
+    path = save(tmp_path, outputs, inputs)
+    with pytest.raises(InputError, match=r"@rtdetr-authors.*normalised"):
+        camera.load_detector(path)
+    given = assert_read(camera.load_detector(f"{path}@rtdetr-authors"), *STRETCH)
     assert given["orig_target_sizes"].tolist() == [[64, 64]]
     path.with_suffix(".names").unlink()
     with pytest.raises(InputError, match=r"list them in toy\.names"):
-        camera.load_detector(path)
-    save(tmp_path, outputs, inputs, weights=[numpy_helper.from_array(np.zeros(80), "dec_score_head.bias")])
+        camera.load_detector(f"{path}@rtdetr-authors")
+    names = "dec_score_head.bias", "backbone.res_layers.0"
+    save(tmp_path, outputs, inputs, weights=[numpy_helper.from_array(np.zeros(80), name) for name in names])
     path.with_suffix(".names").unlink()
     assert camera.load_detector(path)([IMAGE])[0].labels.tolist() == ["person"]
 
@@ -124,6 +149,8 @@ def test_the_export_by_rt_detrs_authors(tmp_path):
     [
         (rows(84, DECODED), {}, "", r"--model \S+@LAYOUT"),
         (rows(300, FINAL), {}, "", "@LAYOUT"),
+        (rows(5, FINAL), {}, "", "@LAYOUT"),
+        (rows(252, DECODED).T, {}, "", "@LAYOUT"),
         (rows(100, [*FINAL, 1]), {}, "", "@LAYOUT"),
         (rows(252, [*FRACTIONS, 1]), {}, "", "in fractions"),
         (rows(252, [28, 36, 32, 16, -4, 2]), {}, "", "not from 0 to 1"),

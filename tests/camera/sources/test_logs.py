@@ -69,6 +69,8 @@ def test_compressed_images_follow_their_format_string(tmp_path):
         "bayer_rggb8; png compressed ": mosaic("rggb"),
         "bayer_grbg16; png compressed ": mosaic("grbg").astype(np.uint16) << 4,
         "bayer_bggr8; jpeg compressed bgr8": COLOUR[..., ::-1],
+        "bayer_gbrg12; png compressed ": mosaic("gbrg").astype(np.uint16) << 4,
+        "bgr16; png compressed bgr8": COLOUR[..., ::-1] >> 4,
     }
     codecs = (next(own for own in ("png", "jpeg", "tiff") if own in text) for text in given)
     files = (
@@ -77,7 +79,8 @@ def test_compressed_images_follow_their_format_string(tmp_path):
     for text, image in zip(
         given, read(tmp_path, map(compressed_message, files, given), bit_depth=12), strict=True
     ):
-        np.testing.assert_allclose(image.astype(int), COLOUR, atol=2, err_msg=text)
+        expected = COLOUR & 0xF0 if text.startswith("bgr16") else COLOUR
+        np.testing.assert_allclose(image.astype(int), expected, atol=2, err_msg=text)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from askance import camera
+from askance.camera.sources.pictures import displayed
 from askance.errors import InputError
 from tests.support.camera import ToyDetector, scene
 
@@ -59,6 +60,20 @@ def test_fewer_than_16_bits_need_their_depth_stated(tmp_path, name, bits):
     else:
         with pytest.raises(InputError, match=f"fits in {bits}.*--bit-depth"):
             images(path)
+
+
+def test_a_dark_picture_whose_depth_can_be_known_needs_none_stated(tmp_path):
+    dark = scene(0) // 16
+    assert np.array_equal(next(iter(camera.as_source([dark * np.uint16(257)]))).image, dark)
+    (tmp_path / "a.pgm").write_bytes(b"P5 2 1 4095 " + struct.pack(">2H", 0, 256))
+    for stated in (None, 12):
+        assert images(tmp_path / "a.pgm", bit_depth=stated)[0][0, :, 0].tolist() == [0, 16]
+
+
+def test_negative_values_do_not_become_white(tmp_path):
+    cv2.imwrite(tmp_path / "a.tif", np.int16([[-5, 100]]))
+    with pytest.raises(InputError, match="range is unknown"):
+        images(tmp_path / "a.tif")
 
 
 def test_a_deep_colour_image_is_turned_by_its_exif_tag(tmp_path):
@@ -117,7 +132,15 @@ def test_hdr_keeps_ordinary_colours_and_the_order_of_highlights(tmp_path, transf
     signal = np.rint(bars[None].repeat(16, 0).repeat(16, 1) * 65535).astype(np.uint16)
     tags = {"color_trc": transfer, "color_primaries": 9, "colorspace": 9, "color_range": 1}
     video = encode(tmp_path / "hdr.mp4", [signal], form="yuv444p10le", options={"qp": "0"}, **tags)
-    for path in (video, png_with(tmp_path / "hdr.png", signal, b"cICP", bytes([9, transfer, 0, 1]))):
+    png = png_with(tmp_path / "hdr.png", signal, b"cICP", bytes([9, transfer, 0, 1]))
+    with av.open(str(video)) as container:
+        picture = next(container.decode())
+    whole, picture.color_primaries, picture.colorspace = displayed(picture, "it"), 2, 2
+    assert np.array_equal(displayed(picture, "it"), whole)
+    picture.color_primaries, picture.color_trc = 9, 2
+    with pytest.raises(InputError, match=r"HDR.*does not say whether"):
+        displayed(picture, "it")
+    for path in (video, png):
         shown = images(path)[0][8, 8::16].astype(int)
         np.testing.assert_allclose(shown[:5], colours, atol=4)
         assert 240 < shown[5, 1] < shown[6, 1] < shown[7, 1]
@@ -156,6 +179,12 @@ def test_joined_transport_streams_give_every_frame_in_rising_time(tmp_path, code
     assert [frame.time_s for frame in frames] == pytest.approx(np.arange(10) / 25)
     assert [frame.image.shape[:2] for frame in frames] == [(64, 96)] * 5 + [shape] * 5
     assert [frame.id for frame in frames if not frame.follows] == [0, 5]
+
+
+def test_a_join_in_a_file_that_stamps_few_frames_keeps_its_rate(tmp_path):
+    path = encode(tmp_path / "a.mpg", [scene(seed) for seed in range(12)])
+    path.write_bytes(path.read_bytes() * 2)
+    assert [frame.time_s for frame in camera.open_source(path)] == pytest.approx(np.arange(24) / 25)
 
 
 def test_a_part_with_other_stream_numbers_is_not_dropped_unsaid(tmp_path):

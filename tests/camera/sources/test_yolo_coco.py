@@ -187,3 +187,11 @@ def test_boxes_in_a_crowd_count_as_pycocotools_counts_them(tmp_path):
     counted = ~expected["dtIgnore"][0]
     assert matches.scores == found.scores[counted].tolist() == [0.7, 0.6, 0.5]
     assert matches.hits == (expected["dtMatches"][0][counted] > 0).tolist()
+
+
+def test_a_split_is_never_exchanged_for_another(tmp_path):
+    write(tmp_path, standard({"data.yaml": f"train: images/train\nValidation: images/val\n{NAMES}"}))
+    assert labelled(tmp_path) == [FOUND, []]
+    write(tmp_path, {"data.yaml": f"val: ../valid/images\n{NAMES}"})
+    with pytest.raises(InputError, match="leads to valid/images"):
+        labelled(tmp_path)

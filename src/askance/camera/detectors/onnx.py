@@ -14,6 +14,7 @@ from askance.camera.detectors.class_names import names_beside
 from askance.camera.detectors.onnx_layouts import (
     LAYOUTS,
     RTDETR_AUTHORS,
+    WRAP_IT,
     YOLOV5,
     YOLOV8,
     YOLOX,
@@ -22,6 +23,7 @@ from askance.camera.detectors.onnx_layouts import (
     Layout,
     find_layout,
     how_to_state,
+    layout_with_sizes,
 )
 from askance.camera.detectors.onnx_session import external_files, open_on_device, read_model
 from askance.camera.detectors.protocol import NMS_IOU, Detector, fitted, select_boxes
@@ -59,6 +61,8 @@ class OnnxDetector(Detector):
                 "Detection, segmentation and pose models are read"
             )
         self._read_inputs(metadata, size, path)
+        if self._takes_sizes and stated is None:
+            stated = layout_with_sizes(model, path)
         self._read_outputs(metadata, stated, path)
         count = self._decode.class_count or _score_head_size(model)
         self.classes = metadata.names or names_beside(path, count)
@@ -79,9 +83,7 @@ class OnnxDetector(Detector):
         outputs = {output.name for output in self._session.get_outputs()}
         self._takes_sizes = [own.name for own in others] == [_SIZES_INPUT] and outputs >= {*_AUTHORS_OUTPUTS}
         if others and not self._takes_sizes:
-            raise InputError(
-                f"{path} takes {1 + len(others)} inputs, not one batch of images. Wrap it as a python: model"
-            )
+            raise InputError(f"{path} takes {1 + len(others)} inputs, not one batch of images. {WRAP_IT}")
         shape = self._input.shape
         if (
             len(shape) != 4
@@ -89,8 +91,7 @@ class OnnxDetector(Detector):
             or self._input.type not in _NUMBER_TYPES
         ):
             raise InputError(
-                f"{path} takes {self._input.type} {shape}, not float (batch, 3, height, width). "
-                "Wrap it as a python: model"
+                f"{path} takes {self._input.type} {shape}, not float (batch, 3, height, width). {WRAP_IT}"
             )
         self._stride = metadata.stride or _DEFAULT_STRIDE
         self._any_size = not any(isinstance(side, int) for side in shape[2:])
@@ -107,13 +108,15 @@ class OnnxDetector(Detector):
         )
 
     def _read_outputs(self, metadata: ExportMetadata, stated: Layout | None, path: Path) -> None:
-        canvas = self._padded(self._size)
-        [blank, *_], mask_columns = self._run(self._canvases(1, canvas), stated or YOLOV5)
-        extras = mask_columns + metadata.keypoint_columns
         if stated is not None and self._takes_sizes != (stated is RTDETR_AUTHORS):
             raise InputError(f"{path} does not have the inputs of {stated.name}. {how_to_state(path)}")
-        if self._takes_sizes:
-            stated = RTDETR_AUTHORS
+        canvas = self._padded(self._size)
+        output, others = self._run(self._canvases(1, canvas), stated or YOLOV5)
+        if any(np.shape(other) == (*output.shape[:2], 4) for other in others):
+            raise InputError(f"{path} gives its boxes apart from its scores, which no layout does. {WRAP_IT}")
+        # A segmentation model's second output holds a mask for each coefficient that follows a box.
+        masks = others[0].shape[1] if len(others) == 1 and np.ndim(others[0]) == 4 else 0
+        blank, extras = output[0], masks + metadata.keypoint_columns
         self._layout = stated or find_layout(blank, extras, metadata, canvas, path)
         self._decode = Decoder(self._layout, blank, extras, canvas, path)
 
@@ -159,8 +162,8 @@ class OnnxDetector(Detector):
         """A grey batch for `count` images, or for more if the model's batch size is fixed."""
         return np.full((self._fixed_batch or count, size[1], size[0], 3), _PADDING_GREY, np.uint8)
 
-    def _run(self, canvases: Array, layout: Layout) -> tuple[Array, int]:
-        """A matrix for each image, and how many mask coefficients a segmentation model adds to a box."""
+    def _run(self, canvases: Array, layout: Layout) -> tuple[Array, list[Any]]:
+        """The first output, which has a matrix for each image, and the other outputs."""
         planes = canvases.transpose(0, 3, 1, 2)[:, :: -1 if layout.bgr_255 else 1]
         pixels = planes.astype(_NUMBER_TYPES[self._input.type], order="C")
         inputs: dict[str, Array] = {self._input.name: pixels if layout.bgr_255 else pixels / 255}
@@ -176,9 +179,9 @@ class OnnxDetector(Detector):
         if output.ndim != 3 or len(output) != len(pixels):
             raise InputError(
                 f"{self.name} gives {output.shape} for {len(pixels)} images, which fits none of the layouts "
-                f"{', '.join(LAYOUTS)}. Wrap it as a python: model, with --model python:module:factory"
+                f"{', '.join(LAYOUTS)}. {WRAP_IT}"
             )
-        return output, others[0].shape[1] if len(others) == 1 and np.ndim(others[0]) == 4 else 0
+        return output, others
 
 
 def _score_head_size(model: Any) -> int | None:

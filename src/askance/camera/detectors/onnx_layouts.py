@@ -13,8 +13,8 @@ from askance.arrays import Array, Floats
 from askance.camera.detections import uncrossed
 from askance.errors import InputError
 
-# Most of YOLOX's undecoded centres lie within this many cells of their own. In pixels, most are larger.
-_LARGEST_OFFSET = 4
+# Undecoded, YOLOX gives offsets in cells and logarithms of sizes. Most boxes in pixels have a larger number.
+_LARGEST_UNDECODED = 8
 # Boxes in fractions of the image stay below this.
 _LARGEST_FRACTION = 2
 
@@ -42,7 +42,7 @@ END2END = Layout("end2end", needs_nms=False)
 YOLOX = Layout("yolox", "top left", bgr_255=True, first_class=5)
 #: Ultralytics': centre and size in fractions of the image, then either class scores or a score and a class.
 RTDETR = Layout("rtdetr", "stretch", needs_nms=False)
-#: The authors', which is known by its inputs and outputs. It is read as END2END once those are joined.
+#: The authors', with the image's size as a second input. Its three outputs are joined, and read as END2END.
 RTDETR_AUTHORS = Layout("rtdetr-authors", "stretch", needs_nms=False)
 LAYOUTS = {layout.name: layout for layout in (YOLOV5, YOLOV8, END2END, YOLOX, RTDETR, RTDETR_AUTHORS)}
 
@@ -51,10 +51,14 @@ class UnknownLayoutError(InputError):
     """Neither a file's metadata nor its output settles its layout."""
 
 
+WRAP_IT = "Wrap it as a python: model, with --model python:module:factory"
+
+
 def how_to_state(path: Path) -> str:
     return (
         f"State its layout as --model {path}@LAYOUT, which is one of {', '.join(LAYOUTS)}. "
-        "Wrap it as a python: model if it has none of them"
+        "If it has none of them, or needs other pixels (such as ones normalised by ImageNet's mean), "
+        "wrap it as a python: model"
     )
 
 
@@ -113,9 +117,14 @@ def _grids(size: tuple[int, int]) -> list[Floats]:
     return [np.vstack(cells[:count]).astype(np.float32) for count in (3, 4)]
 
 
-def _ends_in_classes(rows: Array) -> bool:
-    """Whether rows are a box, a score and a class's number."""
-    return rows.shape[1] == 6 and bool((rows[:, 5] % 1 == 0).all() and rows[:, 5].min(initial=0) >= -1)
+def _ends_in_classes(rows: Array, classes: float = math.inf) -> bool:
+    """Whether rows are a box, a score and the number of one of `classes`, or -1 for none."""
+    numbers = rows[:, 5:]
+    return rows.shape[1] == 6 and bool(((numbers % 1 == 0) & (numbers >= -1) & (numbers < classes)).all())
+
+
+def _are_scores(values: Array) -> bool:
+    return not (values.min(initial=0) < -1e-3 or values.max(initial=0) > 1 + 1e-3)
 
 
 def _in_fractions(rows: Array) -> bool:
@@ -124,8 +133,8 @@ def _in_fractions(rows: Array) -> bool:
 
 def _undecoded_grid(rows: Array, size: tuple[int, int]) -> Floats | None:
     """The cells of `rows`, if those are YOLOX's before decoding."""
-    offsets = np.abs(rows[rows.any(axis=1), :2])
-    if not offsets.size or np.median(offsets) > _LARGEST_OFFSET:
+    boxes = np.abs(rows[rows.any(axis=1), :4])
+    if not boxes.size or np.median(boxes.max(axis=1)) > _LARGEST_UNDECODED:
         return None
     for grid in _grids(size):
         # Centres in fractions of the image are small too, but follow their cells across it.
@@ -140,25 +149,42 @@ def find_layout(
     """The layout that fits `output`, for a blank image. Each box has `extras` for masks or keypoints."""
     if metadata.is_rtdetr or metadata.end2end:
         return RTDETR if metadata.is_rtdetr else END2END
+    # YOLOv5 has three anchors in each grid cell, and the other raw layouts have one.
     cells, named = [len(grid) for grid in _grids(size)], len(metadata.names)
+    anchors = [3 * number for number in cells]
     rows = output[:, : output.shape[1] - extras]
-    count, columns = rows.shape
-    if columns > 5 and columns not in cells and _undecoded_grid(rows, size) is not None:
+    (count, columns), all_columns = rows.shape, output.shape[1]
+    if columns > 5 and _are_scores(rows[:, 4:]) and _undecoded_grid(rows, size) is not None:
         return YOLOX
-    if columns > 5 and count in [3 * number for number in cells]:
+    if columns > 5 and count in anchors:
         return YOLOV5
     if named and columns in (6, 4 + named) and count not in cells and _in_fractions(rows):
         return RTDETR
-    if named and _ends_in_classes(rows) and np.median(rows[:, 2:4] - rows[:, :2]) >= 0:
+    if named and count and _ends_in_classes(rows, named) and np.median(rows[:, 2:4] - rows[:, :2]) >= 0:
         return END2END
-    if count < output.shape[1] or (named and count == 4 + named + extras and output.shape[1] in cells):
+    if named and count == 4 + named + extras and (all_columns in cells or columns != 5 + named):
         return YOLOV8
     if named and columns == 5 + named and count not in cells:
         return YOLOV5
+    if count <= all_columns and all_columns not in anchors and not _ends_in_classes(rows):
+        return YOLOV8
     # Among these are decoded YOLOX and YOLOv6, which give the same shape for different pixels.
     raise UnknownLayoutError(
         f"{path} gives {output.shape} for an image, and its metadata does not say how to feed it or read "
         f"that. {how_to_state(path)}"
+    )
+
+
+def layout_with_sizes(model: Any, path: Path) -> Layout:
+    """The layout of a `ModelProto` that has the inputs and outputs of the export by RT-DETR's authors."""
+    # Only their own ResNet, whose stages have this name, shows that the model is theirs.
+    if any("res_layers" in part.name for part in (*model.graph.node, *model.graph.initializer)):
+        return RTDETR_AUTHORS
+    raise UnknownLayoutError(
+        f"{path} has the inputs and outputs of {RTDETR_AUTHORS.name}, but other families share those and are "
+        f"fed otherwise. If it takes RGB from 0 to 1, as RT-DETR and D-FINE do, state that as --model "
+        f"{path}@{RTDETR_AUTHORS.name}. If it takes normalised pixels, as the larger DEIMv2 models do, "
+        "wrap it as a python: model"
     )
 
 
@@ -193,10 +219,10 @@ class Decoder:
         """(N, 4) corners in the pixels of a canvas of `size`, and (N, classes) scores."""
         rows = self._rows(output)
         scores = rows[:, 4:5] if self._final else rows[:, 4:]
-        if scores.min(initial=0) < -1e-3 or scores.max(initial=0) > 1 + 1e-3:
+        if not _are_scores(scores):
             raise self._misfit("its scores are not from 0 to 1")
         if self._final:
-            if not _ends_in_classes(rows) or rows[:, 5].max(initial=0) >= len(classes):
+            if not _ends_in_classes(rows, len(classes)):
                 raise self._misfit(f"its last column is not the number of one of {len(classes)} classes")
             scores = scores * (rows[:, 5:] == np.arange(len(classes)))
         elif self._layout.first_class == 5:

@@ -127,13 +127,14 @@ def _compressed_pixels(message: Any, source: str) -> Array:
     pixels = decode(message.data.tobytes(), f"{source} ({message.format!r})").pixels
     original, _, rest = message.format.lower().partition(";")
     stored = rest.partition("compressed")[2].strip() or (original if "tiff" in rest else "")
+    if "16" in original and pixels.dtype == np.uint8:
+        # JPEG kept the upper 8 bits, which the camera may not fill.
+        pixels = pixels.astype(np.uint16) << 8
     if pixels.ndim == 3:
         # OpenCV wrote the file, and took the channels for blue, green and red.
         return pixels[..., ::-1] if stored.startswith("rgb") else pixels
-    if "16" in original and pixels.dtype == np.uint8:
-        # JPEG kept the upper 8 bits, which the camera may not fill.
-        pixels = pixels.astype(np.uint16) * 257
-    return _converted(pixels, _PACKED[original][2]) if original.startswith("bayer_") else pixels
+    pattern = _BAYER.get(original.removeprefix("bayer_")[:4])
+    return _converted(pixels, pattern and f"Bayer{pattern}2RGB")
 
 
 def _video_images(messages: _Stamped, codec: str, source: str) -> Iterator[tuple[int, Array]]:

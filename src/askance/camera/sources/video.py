@@ -117,7 +117,9 @@ class Video:
         self._container.close()
 
     def __iter__(self) -> Iterator[Frame]:
-        start, time_s, period_s = None, 0.0, 1 / float(self._stream.guessed_rate or 25)
+        # A join misleads FFmpeg's guess at the frame rate.
+        rate = (self._joinable and self._codec.framerate) or self._stream.guessed_rate or 25
+        start, time_s, period_s = None, 0.0, 1 / float(rate)
         stamp = -period_s
         try:
             for picture in self._live_pictures() if self.live else self._recorded_pictures():
@@ -128,9 +130,10 @@ class Video:
                         continue
                     self.resume_after_s = stamp
                 start = stamp if start is None else start
-                if restarted := self._joinable and number > 0 and not 0 < stamp - start - time_s < _LEAP_S:
-                    start = stamp - time_s - period_s
-                period_s = stamp - start - time_s if self._joinable and number > 0 else period_s
+                step_s = stamp - start - time_s
+                restarted = self._joinable and number > 0 and not 0 < step_s < _LEAP_S
+                if restarted:
+                    start += step_s - period_s
                 time_s = stamp - start
                 aspect = self._container_aspect or self._aspect_by_size.get((picture.width, picture.height))
                 image = displayed(picture, self.name, float(aspect or 1))
@@ -203,11 +206,13 @@ class Video:
             raise EOFError(
                 "a recording with other stream numbers is joined on; give the parts as separate files"
             )
+        self._refuse_cut_short(packets, end_s)
+
+    def _refuse_cut_short(self, packets: int, end_s: float) -> None:
         stated_s = (self._container.duration or 0) / av.time_base
-        counted = self._container.format.name.startswith("mov") and self.count is not None
-        if (
-            (packets < (self.count or 0) and end_s < stated_s - 1e-3)
-            if counted
-            else 0 < end_s < stated_s - _MISSING_S and not self._joinable
-        ):
+        if self._container.format.name.startswith("mov") and self.count is not None:
+            cut_short = packets < self.count and end_s < stated_s - 1e-3
+        else:
+            cut_short = not self._joinable and 0 < end_s < stated_s - _MISSING_S
+        if cut_short:
             raise EOFError(f"it should last {stated_s:.2f} s, so it is cut short")

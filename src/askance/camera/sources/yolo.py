@@ -19,7 +19,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 # Other YAML files, such as a camera's calibration, need not even parse.
 _NAMES_KEY = re.compile(rb"""(?:^(?:\xef\xbb\xbf)?|[{,]\s*)["']?names["']? *:""", re.MULTILINE)
-_SPLITS = ("val", "valid", "test", "train")
+_SPLITS = ("val", "valid", "validation", "test", "train")
 # A box may reach past the image, but numbers beyond this are no fractions of it.
 _LARGEST_FRACTION = 2
 
@@ -40,14 +40,18 @@ def settings_in(folder: Path) -> Path | None:
 def split_images(settings: Path, split: str | None) -> list[Path] | None:
     """The images of a split, by default of the first in `_SPLITS`. None if `settings` names no split."""
     content = read_yaml(settings)
-    if not (present := [name for name in _SPLITS if content.get(name)]):
+    # CVAT keeps the names that its users gave, such as "Validation".
+    present = [key for name in _SPLITS for key in content if str(key).lower() == name and content[key]]
+    if not present:
         return None
     split = "val" if split == "valid" and split not in present else split or present[0]
     if split not in present:
         raise InputError(f"{settings} has no split {split!r}; it has {', '.join(present)}")
     images = []
     for entry in content[split] if isinstance(content[split], list) else [content[split]]:
-        place = _located(f"{content.get('path') or ''}/{entry}", settings)
+        # Alone, the end of `valid/images` or `images/val` would be another folder of images.
+        shortest = 2 if len(name_parts(str(entry))) == 2 and "images" in name_parts(str(entry)) else 1
+        place = _located(f"{content.get('path') or ''}/{entry}", settings, shortest)
         if place.is_dir():
             images += files_below(place, IMAGE_SUFFIXES)
             continue
@@ -56,15 +60,15 @@ def split_images(settings: Path, split: str | None) -> list[Path] | None:
     return list(dict.fromkeys(images))
 
 
-def _located(written: str, settings: Path) -> Path:
+def _located(written: str, settings: Path, shortest: int = 1) -> Path:
     """The longest tail of a path that exists below the settings. It is often another machine's path."""
     parts = name_parts(written)
-    for start in range(len(parts)):
+    for start in range(len(parts) - shortest + 1):
         if (path := settings.parent.joinpath(*parts[start:])).exists():
             return path
     raise InputError(
-        f"{settings} leads to {'/'.join(parts)}, which is not in its folder; move it to the dataset's root, "
-        "or name the folder of images and give this file as --labels"
+        f"{settings} leads to {'/'.join(parts)}, which is not in its folder. Choose another --split, move "
+        "it to the dataset's root, or name the folder of images and give this file as --labels"
     )
 
 
