@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from askance.arrays import Floats
 from askance.lidar.perturbations.condition import Condition
 from askance.lidar.perturbations.weather.particles import (
     DIVERGENCE_RAD,
@@ -51,6 +52,16 @@ def _drops(rate_mm_per_h: float) -> StrongestParticles:
     return StrongestParticles.among(range_m, reflectivity, reflectivity / range_m**2, count)
 
 
+def _dry_echo(returns: Returns, rng: np.random.Generator) -> Floats:
+    """Each return's reflectivity / range² before the rain."""
+    echo = returns.reflectivity / returns.range_m**2
+    # A return that reads below the limit, often as 0, was detected all the same, by an unknown margin.
+    # With this margin, its chance to survive is the share of its light that the rain lets through.
+    faint = np.flatnonzero(echo < _FAINTEST)
+    echo[faint] = _FAINTEST / (1 - rng.random(len(echo), np.float32)[faint])
+    return echo
+
+
 class Rain(Condition):
     name = "rain"
     kind = "weather"
@@ -65,17 +76,14 @@ class Rain(Condition):
         returns, drops = Returns.of(scene), _drops(self.amount)
         range_m = returns.range_m
         transmission = np.exp(-2 * rain_extinction_per_m(self.amount) * range_m)
-
-        # A return that reads below the limit, often as 0, was detected all the same, by an unknown margin.
-        # Drawn like this, the margin lets it survive with the probability `transmission`.
-        dry = returns.reflectivity / range_m**2
-        dry = np.where(dry >= _FAINTEST, dry, _FAINTEST / (1 - rng.random(len(dry), np.float32)))
-        wet = dry * transmission
-        kept, detected = wet >= _FAINTEST, np.maximum(wet, _FAINTEST)
+        echo = _dry_echo(returns, rng) * transmission
+        kept = echo >= _FAINTEST
+        np.maximum(echo, _FAINTEST, out=echo)
 
         # The scan already has the range noise of dry air, so only the rest is added.
-        noise_m = _ACCURACY_M * np.sqrt(_FAINTEST / 2 * (1 - transmission) / detected)
-        moved_m = range_m + noise_m * rng.standard_normal(len(dry), np.float32)
-        replaced, met = drops.replacing(detected, range_m, rng)
+        moved_m = _ACCURACY_M * np.sqrt(_FAINTEST / 2 * (1 - transmission) / echo)
+        moved_m *= rng.standard_normal(len(echo), np.float32)
+        moved_m += range_m
+        replaced, met = drops.replacing(echo, range_m, rng)
         moved_m[replaced], kept[replaced] = drops.range_m[met], True
         return returns.changed(transmission, moved_m, replaced, drops.reflectivity[met]).keeping(kept)

@@ -31,12 +31,12 @@ class Returns:
 
     @classmethod
     def of(cls, scene: Scene) -> "Returns":
-        range_m = np.empty(len(scene.points), np.float32)
+        range_m = np.zeros(len(scene.points), np.float32)
         for rows, _, origin in scene.each_sweep():
-            x, y, z = (scene.points[rows, axis] - np.float32(origin[axis]) for axis in range(3))
-            range_m[rows] = np.sqrt(x * x + y * y + z * z)
+            for axis in range(3):
+                range_m[rows] += (scene.points[rows, axis] - np.float32(origin[axis])) ** 2
         # The models divide by the range.
-        np.maximum(range_m, 1e-3, out=range_m)
+        range_m = np.maximum(np.sqrt(range_m), 1e-3)
 
         intensity = np.zeros_like(range_m)
         if "intensity" in scene.fields:
