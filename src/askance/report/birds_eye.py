@@ -1,20 +1,64 @@
-"""A bird's-eye picture of one object's surroundings, as SVG."""
+"""Pictures of one object's surroundings, from above and from the side, as SVG."""
+
+from dataclasses import replace
 
 import numpy as np
 from markupsafe import Markup
 
-from askance.arrays import Floats
+from askance.arrays import Floats, Mask
 from askance.geometry import box_corners
 from askance.lidar.auditing.case_pictures import CasePicture
 
 _WIDTH, _HEIGHT = 400, 280
+_SIDE_MARGIN_M = 0.3
 # Points are shaded by height in the object, from its bottom face up.
 _SHADES = ("#b4bcc8", "#667085", "#3b4252", "#11161f")
 LABEL_COLOUR, PREDICTION_COLOUR = "#d62728", "#1f5fd6"
 
 
+def _points(picture: CasePicture, dots: Floats, height: int) -> list[str]:
+    """The background, and the picture's points at the pixels `dots`."""
+    visible = ((dots >= 0) & (dots <= (_WIDTH, height))).all(axis=1)
+    shades = np.digitize((picture.points[:, 2] - picture.box[2]) / picture.box[5] + 0.5, [0.12, 0.4, 0.7])
+    parts = [f'<rect width="{_WIDTH}" height="{height}" rx="6" fill="#f5f7fa"/>']
+    for shade, colour in enumerate(_SHADES):
+        places = np.unique(dots[visible & (shades == shade)].round().astype(int), axis=0)
+        path = "".join(f"M{x} {y}h0" for x, y in places.tolist())
+        parts.append(f'<path d="{path}" stroke="{colour}" stroke-width="3.4" stroke-linecap="round"/>')
+    return parts
+
+
+def side_view(picture: CasePicture, clean: CasePicture, reach_m: float) -> Markup:
+    """Draw the object at its height. A dashed line marks where it stands in the `clean` picture."""
+    box, per_metre = picture.box, _WIDTH / (1.7 * reach_m)
+    # The view is fixed to the clean scan, and tall enough to hold the object in both.
+    half_m = box[5] / 2 + _SIDE_MARGIN_M + abs(box[2] - clean.box[2])
+    height = round(2 * half_m * per_metre)
+
+    def pixels(places: Floats) -> Floats:
+        from_middle = places[..., [0, 2]] - (box[0], clean.box[2])
+        return np.asarray(from_middle * (per_metre, -per_metre) + (_WIDTH / 2, height / 2)).round(1)
+
+    def in_line(places: Floats) -> Mask:
+        return np.asarray(np.abs(places[:, 1] - box[1]) < np.ptp(box_corners(box[None])[0, :, 1]) / 2 + 0.3)
+
+    shown = replace(picture, points=picture.points[in_line(picture.points)])
+    parts = _points(shown, pixels(shown.points), height)
+    for boxes, colour in ((picture.label_boxes, LABEL_COLOUR), (picture.predicted_boxes, PREDICTION_COLOUR)):
+        for corners in pixels(box_corners(boxes[in_line(boxes)])):
+            (x0, y0), (x1, y1) = corners.min(axis=0), corners.max(axis=0)
+            outline = f"M{x0:g} {y0:g}H{x1:g}V{y1:g}H{x0:g}z"
+            parts.append(f'<path d="{outline}" fill="none" stroke="{colour}" stroke-width="2"/>')
+    ground = height / 2 + clean.box[5] / 2 * per_metre
+    parts.append(
+        f'<path d="M0 {ground:.1f}H{_WIDTH}" stroke="#1d2430" stroke-width="2" stroke-dasharray="8 6"/>'
+    )
+    opening = f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="Points and boxes from the side">'
+    return Markup(f"{opening}{''.join(parts)}</svg>")
+
+
 def birds_eye(picture: CasePicture, reach_m: float) -> Markup:
-    """Draw the object in the middle, with the vehicle's forward direction to the right."""
+    """Draw the object in the middle, with x to the right."""
     box, per_metre = picture.box, _WIDTH / (1.7 * reach_m)
 
     def pixels(places: Floats) -> Floats:
@@ -22,13 +66,7 @@ def birds_eye(picture: CasePicture, reach_m: float) -> Markup:
             (places[..., :2] - box[:2]) * (per_metre, -per_metre) + (_WIDTH / 2, _HEIGHT / 2)
         ).round(1)
 
-    dots = pixels(picture.points)
-    visible = ((dots >= 0) & (dots <= (_WIDTH, _HEIGHT))).all(axis=1)
-    shades = np.digitize((picture.points[:, 2] - box[2]) / box[5] + 0.5, [0.12, 0.4, 0.7])
-    parts = [f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6" fill="#f5f7fa"/>']
-    for shade, colour in enumerate(_SHADES):
-        path = "".join(f"M{x:g} {y:g}h0" for x, y in dots[visible & (shades == shade)].tolist())
-        parts.append(f'<path d="{path}" stroke="{colour}" stroke-width="3.4" stroke-linecap="round"/>')
+    parts = _points(picture, pixels(picture.points), _HEIGHT)
     for boxes, colour in ((picture.label_boxes, LABEL_COLOUR), (picture.predicted_boxes, PREDICTION_COLOUR)):
         fronts = boxes[:, :2] + boxes[:, 3:4] / 2 * np.column_stack(
             [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]

@@ -7,7 +7,19 @@ from askance.errors import needs_extra
 from askance.report.lidar import audit_folder, write_audit
 
 _WEIGHTS = Path(lidar.__file__).parent / "networks/weights"
-_ATTACKS = [f"blind:{sigma}" for sigma in (-0.3, -0.2, -0.1, 0.1, 0.2, 0.3)]
+_SIZES = [f"blind:{sigma}" for sigma in (-0.3, -0.2, -0.1, 0.1, 0.2, 0.3)]
+#: One condition of each kind: weather, sensor, mounting and lasers.
+_CONDITIONS = [
+    "fog:300",
+    "fog:100",
+    "fog:50",
+    "beams:32",
+    "beams:16",
+    "pitch:0.5",
+    "pitch:1",
+    "pitch:2",
+    "spoof:200",
+]
 _GATE = "blind:0.3 hazard<=20"
 
 
@@ -22,7 +34,9 @@ def run_demo(out: Path | str, frames: int, *, progress: bool = False) -> lidar.A
             for name in ("plain", "hardened")
         }
         scenes = lidar.SimulatedDataset(frames)
-        audit = lidar.audit(scenes, detectors, _ATTACKS, classes=["Car"], require=[_GATE], progress=progress)
+        audit = lidar.audit(
+            scenes, detectors, [*_SIZES, *_CONDITIONS], classes=["Car"], require=[_GATE], progress=progress
+        )
         audit = audit.with_command(f"askance demo --frames {frames}")
         write_audit(audit, folder)
     return audit

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from askance.io.output import output_folder
 from askance.lidar import Audit
-from askance.report import birds_eye, lidar_charts, lidar_words
+from askance.report import birds_eye, lidar_charts, lidar_condition_charts, lidar_limits, lidar_words
 from askance.report.lidar_findings import first_screen
+from askance.report.lidar_ranking import MOST_RANKED
 from askance.report.lidar_steps import view_command
 from askance.report.page import render_page
 from askance.report.summary_lidar import summary
@@ -26,6 +27,9 @@ def audit_page(audit: Audit) -> str:
         cases=sorted(audit.cases, key=lambda case: case.harm, reverse=True),
         view_command=view_command,
         charts=lidar_charts,
+        condition_charts=lidar_condition_charts,
+        most_ranked=MOST_RANKED,
+        limits=lidar_limits,
         words=lidar_words,
         birds_eye=birds_eye,
     )

@@ -1,4 +1,4 @@
-"""The charts of a LiDAR audit, each for one class."""
+"""The charts about size in a LiDAR audit, each for one class."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,22 +6,12 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from askance.lidar.auditing.results import CLEAN, AuditResults, Finding, Row
-from askance.lidar.harm.hazards import Outcome
-from askance.report.lidar_words import ALL_AXES, OUTCOMES, percent, size_sweeps
+from askance.lidar.auditing.results import AuditResults, Finding, Row
+from askance.report.lidar_words import ALL_AXES, size_sweeps
 from askance.report.page import PALETTE, chart, chart_text, translucent
 
 Trace = dict[str, Any]
 _GREY = "#8a94a3"
-# The two hazards come first, so that together they make one bar from the left.
-OUTCOME_COLOURS = {
-    Outcome.VANISHED: "#a8322a",
-    Outcome.TOO_FAR: "#ee8a4e",
-    Outcome.WRONG_CLASS: "#b58bc4",
-    Outcome.REVERSED: "#f0e442",
-    Outcome.MIS_SIZED: "#b5d8ee",
-    Outcome.FOUND: "#e3e7ec",
-}
 _SIGMA_AXIS: dict[str, Any] = {
     "tickformat": "+.0%",
     "labelalias": {"+0%": "real size"},
@@ -32,7 +22,7 @@ def _percent_axis(title: str) -> dict[str, Any]:
     return {"title": {"text": title}, "range": [-2, 102], "ticksuffix": "%"}
 
 
-def _colour_of(results: AuditResults, model: str) -> str:
+def colour_of(results: AuditResults, model: str) -> str:
     return PALETTE[[record.name for record in results.provenance.models].index(model) % len(PALETTE)]
 
 
@@ -78,23 +68,21 @@ def _findings(results: AuditResults, class_name: str) -> list[Finding]:
     return [finding for finding in results.findings if finding.class_name == class_name]
 
 
-def _curve(rows: dict[float, Row], key: str, colour: str) -> list[Trace]:
-    """One figure against σ, with its band."""
-    measured = [
-        (sigma, getattr(row, key), *ci) for sigma, row in rows.items() if (ci := getattr(row, f"{key}_ci"))
-    ]
+def curve(rows: dict[float, Row], key: str, colour: str) -> list[Trace]:
+    """One figure against the keys of `rows`, with its band."""
+    measured = [(x, getattr(row, key), *ci) for x, row in rows.items() if (ci := getattr(row, f"{key}_ci"))]
     if not measured:
         return []
-    sigmas, values, lows, highs = zip(*measured, strict=True)
-    return [_band(sigmas, lows, highs, colour), _line(sigmas, values, rows[0].model, colour)]
+    xs, values, lows, highs = zip(*measured, strict=True)
+    return [_band(xs, lows, highs, colour), _line(xs, values, rows[0].model, colour)]
 
 
 def against_scale(results: AuditResults, class_name: str, axes: tuple[str, ...], key: str) -> Markup | None:
     """The figure `key`, "hazard" or "recall", under the blind attacks that scale the sides `axes`."""
     traces, shapes = [], []
     for index, finding in enumerate(_findings(results, class_name)):
-        colour = _colour_of(results, finding.model)
-        traces += _curve(size_sweeps(results, finding.model, class_name).get(axes, {}), key, colour)
+        colour = colour_of(results, finding.model)
+        traces += curve(size_sweeps(results, finding.model, class_name).get(axes, {}), key, colour)
         if key == "recall" and axes == ALL_AXES:
             low, high = (edge.sigma if edge else 0 for edge in (finding.holds_down_to, finding.holds_up_to))
             shapes.append(_shade(low, high, colour, (0.975 - 0.03 * index, 0.995 - 0.03 * index), opacity=1))
@@ -122,7 +110,7 @@ def predicted_against_true(results: AuditResults, class_name: str) -> Markup | N
     ends = [min(sizes), max(sizes)]
     traces = [_line(ends, ends, "right size", _GREY, mode="lines", line={"dash": "dash", "width": 1.5})]
     for finding in findings:
-        response, colour = finding.size_response, _colour_of(results, finding.model)
+        response, colour = finding.size_response, colour_of(results, finding.model)
         traces.append(_band(response.true_m, response.low_m, response.high_m, colour))
         traces.append(_line(response.true_m, response.median_m, finding.model, colour))
     return chart(
@@ -130,62 +118,6 @@ def predicted_against_true(results: AuditResults, class_name: str) -> Markup | N
         shapes=[_shade(*results.sizes[class_name].central_90_m, _GREY)],
         xaxis={"title": {"text": f"True {chart_text(class_name)} size (m)"}},
         yaxis={"title": {"text": "Predicted size (m)"}},
-    )
-
-
-def ranked_by_harm(results: AuditResults, model: str, class_name: str) -> Markup | None:
-    """Every condition as a bar of its outcomes, the one with the most hazards on top."""
-    rows = [row for row in results.select(model, class_name) if row.hazard_ci]
-    rows.sort(key=lambda row: row.hazard or 0, reverse=True)
-    if not rows:
-        return None
-    places, names = list(range(len(rows))), [chart_text(row.attack) for row in rows]
-    traces: list[Trace] = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "x": [round(getattr(row, f"outcome_{outcome.name.lower()}"), 1) for row in rows],
-            "y": places,
-            "name": OUTCOMES[outcome],
-            "hovertext": names,
-            "hoverinfo": "x+text+name",
-            "marker": {"color": colour},
-        }
-        for outcome, colour in OUTCOME_COLOURS.items()
-    ]
-    intervals = [end for row in rows for end in (*(row.hazard_ci or ()), np.nan)]
-    traces.append(
-        _line(
-            intervals,
-            np.repeat(places, 3).tolist(),
-            "hazards: 95% interval",
-            "#11161f",
-            mode="lines",
-            line={"width": 1.5},
-        )
-        | {"hoverinfo": "skip"}
-    )
-    # A python: attack's whole name would leave no room for the bars.
-    short = [chart_text(row.attack if len(row.attack) <= 18 else f"…{row.attack[-16:]}") for row in rows]
-    ticks = [f"<b>{name}</b>" if name == CLEAN else name for name in short]
-    margin = {"x": 1, "xref": "paper", "xanchor": "left", "showarrow": False}
-    shares = [{"text": percent(row.hazard or 0), "y": place, **margin} for place, row in enumerate(rows)]
-    heading = {"text": "<b>Hazards</b>", "y": -0.9, **margin}
-    return chart(
-        traces,
-        height=70 + 22 * len(rows),
-        barmode="stack",
-        annotations=[*shares, heading],
-        showlegend=False,
-        margin={"t": 4, "b": 28, "r": 66},
-        xaxis={"range": [0, 100], "tickvals": list(range(0, 101, 25)), "ticksuffix": "%", "tickangle": 0},
-        yaxis={
-            "tickvals": places,
-            "ticktext": ticks,
-            "range": [len(rows) - 0.5, -1.4],
-            "showgrid": False,
-            "ticklabelstandoff": 4,
-        },
     )
 
 

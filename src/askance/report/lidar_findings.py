@@ -9,6 +9,8 @@ from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.worst_cases import Case
 from askance.report import lidar_words as words
 from askance.report.first_screen import FirstScreen, Statement
+from askance.report.lidar_limits import ap_sentence, limit_sentences
+from askance.report.lidar_ranking import family, phantom_score
 from askance.report.lidar_steps import next_steps
 from askance.report.lidar_words import percent
 from askance.text import counted
@@ -55,18 +57,10 @@ class _Harm:
 
 
 def _score(results: AuditResults, harm: _Harm) -> float:
-    """Harmful events for every 100 judged objects. Phantoms are set against the objects of all classes."""
+    """Harmful events for every 100 judged objects."""
     if harm.key != "phantoms_per_frame":
         return _WEIGHTS[harm.key] * harm.value
-    objects = sum(row.objects_judged or 0 for row in results.select(harm.row.model, attack=CLEAN))
-    return 100 * harm.value * results.provenance.data.frames / max(objects, MIN_SAMPLES)
-
-
-def _family(row: Row) -> object:
-    """What the severities of one attack share. Shrinking and growth are two attacks."""
-    if change := words.blind_change(row):
-        return change[0], change[1] > 0
-    return row.attack if row.attack.startswith("python:") else row.attack.partition(":")[0]
+    return phantom_score(results, harm.row)
 
 
 def _harms(results: AuditResults) -> Iterator[_Harm]:
@@ -74,7 +68,7 @@ def _harms(results: AuditResults) -> Iterator[_Harm]:
     for clean in (row for row in results.select(attack=CLEAN) if row.model in results.judged_models):
         for key in _WEIGHTS:
             harms = [_Harm(row, clean, key) for row in results.select(clean.model, clean.class_name)]
-            worst = {_family(harm.row): harm for harm in sorted(harms, key=lambda harm: harm.value)}
+            worst = {family(harm.row.attack): harm for harm in sorted(harms, key=lambda harm: harm.value)}
             for harm in worst.values():
                 if harm.value > 0 and (harm.significant or harm.value >= _NOTABLE * (harm.before or 0)):
                     yield harm
@@ -138,7 +132,7 @@ def _object_statement(results: AuditResults, harm: _Harm) -> tuple[str, str]:
 def _statement(results: AuditResults, harm: _Harm) -> Statement:
     describe = _phantom_statement if harm.key == "phantoms_per_frame" else _object_statement
     (what, detail), when = describe(results, harm), words.condition(harm.row)
-    named = f" Attack {harm.row.attack}." if words.blind_change(harm.row) else ""
+    named = f" Attack {harm.row.attack}." if harm.row.attack not in when else ""
     return Statement(f"{when[0].upper()}{when[1:]}, {harm.row.model} {what}.", detail + named)
 
 
@@ -154,12 +148,17 @@ def _no_harm(results: AuditResults) -> Statement:
         return Statement(f"Harm was not measured: {cause}.")
     row = min(measured, key=lambda row: row.objects_judged or 0)
     conditions = counted(len({row.attack for row in measured}), "condition")
+    mis_sized = max(each.outcome_mis_sized or 0 for each in measured)
+    wrong_size = (
+        f" Up to {percent(mis_sized)} have a box of the wrong size, which is no hazard however large."
+    )
     return Statement(
         f"No hazard, phantom, wrong class or reversed heading was seen {words.zone(results)} "
         f"for {' or '.join(results.judged_models)}, "
         f"in the {conditions} tested.",
         f"With {counted(row.objects_judged or 0, f'{row.class_name} object')}, the true share of hazards "
         f"could still be {percent(row.hazard_ci[1] if row.hazard_ci else 100)}."
+        + (wrong_size if mis_sized else "")
         + ("" if results.labelled else " Objects that the detector never found were not tested."),
     )
 
@@ -174,14 +173,27 @@ def _unjudged(results: AuditResults) -> Iterator[str]:
         ]
         if few:
             yield f"Too few objects {words.zone(results)} to judge {model}: {', '.join(few)}."
+        if beyond := sum(row.objects_beyond_range or 0 for row in rows):
+            yield (
+                f"{model} cannot see {counted(beyond, 'object')} {words.zone(results)}, which its figures "
+                "of harm leave out: they are beyond the range that it states."
+            )
+        if (faint := max((row.faint_phantoms_per_frame or 0 for row in rows), default=0)) >= 1:
+            used = results.thresholds
+            yield (
+                f"{model} also draws {faint:.1f} faint phantoms a frame. Boxes count as finding an object "
+                f"from a score of {used.min_score:g}, but as phantoms only from {used.phantom_score:g}."
+            )
 
 
 def first_screen(results: AuditResults, cases: Sequence[Case] = ()) -> FirstScreen:
     """With the audit's `cases`, the steps include a look at the worst of them."""
-    worst, context = _worst(results), []
+    worst, context = _worst(results), list[str | None]()
     for model in results.judged_models:
         # The page gives the other classes further down.
         lead = next(finding for finding in results.findings if finding.model == model)
+        for found in [each for each in results.resilience if each.model == model][:1]:
+            context += [limit_sentences(results, found), ap_sentence(found)]
         context += [
             words.hazard_range(results, model, lead.class_name),
             words.recall_sentence(results, lead),

@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 
 from askance.gates.verdict import MIN_SAMPLES
+from askance.lidar.attacks import condition_of
+from askance.lidar.attacks.parsing import links_of, runs_python
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.worst_cases import Case
 from askance.report.first_screen import Step
@@ -22,13 +24,17 @@ _VIEWING = (*_READING, "--split", "--classes", "--protocol", "--scaling", "--see
 _DEFAULTS = (("--protocol", "default"), ("--scaling", "grounded"), ("--seed", "0"))
 _GATES = ("--require", "--fail-under", "--baseline")
 _AFTER_THE_DEMO = (
-    Step("Audit your own detector on your own data.", "askance lidar audit DATA --model MODEL --out audit"),
+    Step(
+        "Audit your own detector on your own data.",
+        "askance lidar audit DATA --model MODEL --attack all --out audit",
+    ),
     Step(
         "Gate your releases. The demo's gate is only an example; a failed one of yours exits with status 1.",
         "askance lidar audit DATA --model MODEL --require 'blind:0.3 hazard<=20' --out audit",
     ),
     Step(
-        "Make training data that hardens a detector against size.", "askance lidar harden DATA --out hardened"
+        "Make training data that hardens a detector against size and weather.",
+        "askance lidar harden DATA --attack sizes --attack weather --out hardened",
     ),
 )
 
@@ -79,6 +85,33 @@ def _size_remedy(results: AuditResults, row: Row) -> Step:
     )
 
 
+def _remedy(results: AuditResults, row: Row) -> tuple[str, Step] | None:
+    """The kind of remedy for the harm in an attacked row, and its step. --repair mends only sizes."""
+    links = links_of(row.attack)
+    kinds = {built_in.kind for link in links if (built_in := condition_of(link))}
+    if "lasers" in kinds:
+        return "lasers", Step(
+            f"Check objects against a second sensor: under {row.attack} the scan itself is false, so "
+            "neither retraining nor --repair is a safe fix."
+        )
+    if row.mean_abs_sigma and not kinds and not runs_python(row.attack):
+        return "size", _size_remedy(results, row)
+    if row.queries_per_frame:
+        return None
+    text = f"Retrain {row.model} on labelled scans with severities up to {row.attack}."
+    if kinds == {"mounting"}:
+        text = (
+            "Measure how the sensor is mounted, and correct a fixed error with --transform. For one that "
+            f"varies, retrain {row.model} on labelled scans with errors up to {row.attack}."
+        )
+    elif not kinds:
+        text = f"Retrain {row.model} on labelled scans changed by {row.attack}."
+    added = "--attack", row.attack, "--out", "hardened"
+    return "retrain", Step(
+        text, _command(results, "harden", *added, keep=_READING) if results.labelled else None
+    )
+
+
 def _gating(results: AuditResults) -> Step:
     if results.verdict.passed is False:
         return Step(
@@ -90,7 +123,7 @@ def _gating(results: AuditResults) -> Step:
     if results.verdict.passed:
         return Step("Keep this results.json as the --baseline of the next release.")
     # A baseline brings its own attacks, but never runs a user's code.
-    own_code = any(row.attack.startswith("python:") for row in results.rows)
+    own_code = any(runs_python(row.attack) for row in results.rows)
     added = "--baseline", "baseline.json", "--out", "next"
     return Step(
         "Gate the next release: copy this results.json to baseline.json, and audit the new model against it.",
@@ -116,8 +149,12 @@ def _better_audit(results: AuditResults) -> Step | None:
 
 
 def _remedies(results: AuditResults, worst: Sequence[Row], cases: Sequence[Case]) -> Iterator[Step]:
-    if resized := [row for row in worst if row.mean_abs_sigma]:
-        yield _size_remedy(results, resized[0])
+    remedies = [_remedy(results, row) for row in worst if row.attack != CLEAN]
+    # One of each kind, and few enough to fit the first screen.
+    firsts: dict[str, Step] = {}
+    for kind, step in filter(None, remedies):
+        firsts.setdefault(kind, step)
+    yield from list(firsts.values())[:2]
     for case in cases[:1]:
         yield Step(f"Look at the worst case, in frame {case.frame_id}.", view_command(results, case))
 

@@ -1,9 +1,12 @@
 """Words for a LiDAR audit's attacks, and sentences on the sizes over which a detector holds."""
 
 from askance.gates.verdict import MIN_SAMPLES
-from askance.lidar.auditing.recall_by_size import ENOUGH_FOUND
+from askance.lidar.attacks import condition_of
+from askance.lidar.attacks.parsing import links_of, runs_python
+from askance.lidar.auditing.holding import ENOUGH_FOUND, fails, strains
 from askance.lidar.auditing.results import CLEAN, AuditResults, Comparison, Edge, Finding, Row
 from askance.lidar.harm.hazards import Outcome
+from askance.lidar.perturbations import Condition
 from askance.text import counted
 
 OUTCOMES = {
@@ -16,8 +19,6 @@ OUTCOMES = {
 }
 ALL_AXES = ("length", "width", "height")
 _ADJECTIVES = {"length": ("shorter", "longer"), "width": ("narrower", "wider"), "height": ("lower", "taller")}
-#: Hazards hold at a size while they are at most this many points above the clean figure.
-HOLDING_POINTS = 5
 
 
 def signed_percent(sigma: float) -> str:
@@ -30,10 +31,10 @@ def percent(rate: float) -> str:
     return f"{min(max(rate, 0.1), 99.9):.1f}%" if 0 < rate < 1 or 99 < rate < 100 else f"{rate:.0f}%"
 
 
-def blind_change(row: Row) -> tuple[tuple[str, ...], float] | None:
+def blind_change(attack: str) -> tuple[tuple[str, ...], float] | None:
     """The sides that a blind attack scales, and by what σ. None unless it scales each of them alike."""
-    kind, _, amounts = row.attack.partition(":")
-    if kind != "blind":
+    kind, _, amounts = attack.partition(":")
+    if kind != "blind" or len(links_of(attack)) > 1:
         return None
     sigmas = [float(amount) for amount in amounts.split(",")]
     changed = {axis: sigma for axis, sigma in zip(ALL_AXES, sigmas * 3, strict=False) if sigma}
@@ -47,7 +48,7 @@ def size_sweeps(
     clean, *attacked = results.select(model, class_name)
     sweeps: dict[tuple[str, ...], dict[float, Row]] = {}
     for row in attacked:
-        if change := blind_change(row):
+        if change := blind_change(row.attack):
             sweeps.setdefault(change[0], {0.0: clean})[change[1]] = row
     return {axes: dict(sorted(sweeps[axes].items())) for axes in sorted(sweeps, key=len, reverse=True)}
 
@@ -58,13 +59,21 @@ def _resized(sigma: float, axes: tuple[str, ...] = ALL_AXES) -> str:
     return f"{amount} {' and '.join(pair[sigma > 0] for pair in adjectives)}" if sigma else "their real size"
 
 
+def amount_words(built_in: Condition) -> str:
+    return built_in.words.replace("-", "−")
+
+
 def condition(row: Row) -> str:
-    """Such as "on clean scans", "when objects are 20% longer" or "under fog:100"."""
+    """Such as "on clean scans", "when objects are 20% longer" or "with 100 m of visibility"."""
     if row.attack == CLEAN:
         return "on clean scans"
-    if change := blind_change(row):
+    if change := blind_change(row.attack):
         return f"when objects are {_resized(change[1], change[0])}"
-    if sigma := row.mean_abs_sigma_attacked:
+    if built_in := condition_of(row.attack):
+        return f"with {amount_words(built_in)}"
+    # A chain, or a user's perturbation, may do more than resize.
+    only_resizes = len(links_of(row.attack)) == 1 and not runs_python(row.attack)
+    if only_resizes and (sigma := row.mean_abs_sigma_attacked):
         return f"when the attacked objects are resized by {percent(100 * sigma)} on average ({row.attack})"
     return f"under {row.attack}"
 
@@ -92,7 +101,7 @@ def hazard_range(results: AuditResults, model: str, class_name: str) -> str | No
     if not rows or (rows[0].objects_judged or 0) < MIN_SAMPLES:
         return None
     hazards = {sigma: row.hazard or 0 for sigma, row in rows.items()}
-    failing = [sigma for sigma, hazard in hazards.items() if hazard > hazards[0] + HOLDING_POINTS]
+    failing = [sigma for sigma, row in rows.items() if fails(strains(row, rows[0])["hazard"])[0]]
     below = max((sigma for sigma in failing if sigma < 0), default=-float("inf"))
     above = min((sigma for sigma in failing if sigma > 0), default=float("inf"))
     held = [sigma for sigma in hazards if below < sigma < above]

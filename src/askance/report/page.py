@@ -1,6 +1,8 @@
 """What every page shares: the template engine, the look of charts, and number formats."""
 
+import base64
 import functools
+import gzip
 import html
 import json
 from collections.abc import Mapping, Sequence
@@ -78,7 +80,18 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
+@functools.cache
+def _packed_plotly() -> dict[str, str]:
+    """Plotly alone is 4.7 MB, so the page holds it compressed. Its licence notice stays readable."""
+    source = get_plotlyjs()
+    packed = base64.b64encode(gzip.compress(source.encode(), 6, mtime=0)).decode()
+    return {"plotly_notice": Markup(source[: source.index("*/") + 2]), "plotly_gzip": packed}
+
+
 def render_page(template: str, **context: Any) -> str:
     """Fill a template that extends `base.html`."""
-    shared = {"plotly_js": Markup(get_plotlyjs()), "askance_version": askance.__version__}
-    return _templates().get_template(template).render(**shared, **context)
+    return (
+        _templates()
+        .get_template(template)
+        .render(askance_version=askance.__version__, **_packed_plotly(), **context)
+    )

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from askance.lidar.auditing.results import AuditResults, Difference
 from askance.report.lidar_findings import first_screen
+from askance.report.lidar_limits import limits_table
 from askance.report.page import number
 from askance.report.verdict_files import Summary, Table, span
 from askance.text import counted
@@ -68,7 +69,7 @@ def summary(results: AuditResults) -> Summary:
         "LiDAR audit",
         f"{models} on {counted(made.data.frames, 'frame')} of {made.data.root}.",
         first_screen(results),
-        [_figures(results), *_comparisons(results)],
+        [_figures(results), *([limits_table(results)] if results.resilience else []), *_comparisons(results)],
         results.notes,
         made.command,
     )

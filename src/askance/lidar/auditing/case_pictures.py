@@ -6,6 +6,7 @@ import numpy as np
 
 from askance.arrays import Array, Floats
 from askance.geometry import iou_bev
+from askance.geometry.containment import owned_points
 from askance.lidar.auditing.outcomes import ModelOutcomes
 from askance.lidar.auditing.results import CLEAN
 from askance.lidar.boxes import Detections
@@ -36,6 +37,8 @@ class CasePicture:
     outcome: Outcome | None = None
     iou: float = 0.0
     error_m: float = np.nan
+    #: How many points lie in `box`.
+    points_inside: int = 0
 
     @property
     def covered(self) -> bool:
@@ -85,6 +88,7 @@ class AttackedFrame:
             predicted_boxes=near(self.found.boxes, reach_m),
             box=box,
             score=score,
+            points_inside=len(owned_points(points, box[None])[1]),
         )
 
     def of_object(self, index: int, reach_m: float) -> CasePicture:

@@ -5,32 +5,14 @@ import numpy as np
 from askance.arrays import Array, Floats
 from askance.execution.hashing import fingerprint
 from askance.lidar.auditing.class_metrics import ClassMetrics
+from askance.lidar.auditing.holding import ENOUGH_FOUND, crossings, recall_strain
 from askance.lidar.auditing.outcomes import ModelOutcomes
 from askance.lidar.auditing.results import Edge, Finding, Row, SizeResponse, bounded
 
-HOLDING_PERCENT = 90.0
-#: No range is reported unless this many objects are found when clean, since one loss would exceed 10%.
-ENOUGH_FOUND = 10
 # The edge is interpolated only between tested σ that are at most this far apart.
 _WIDEST_GAP = 0.1 + 1e-9
 _MIN_SIGMA_TO_FOLLOW = 0.1 - 1e-9
 _MIN_PER_BIN = 5
-
-
-def _crossings(sigmas: Floats, kept: Floats) -> tuple[Floats, Array]:
-    """For each row of `kept`, the σ at which it falls below `HOLDING_PERCENT`, and the first such index.
-
-    `sigmas` run outwards from 0, and `kept` is recall at each as a percentage of clean recall. The index is 0
-    if it never falls below.
-    """
-    first = (kept < HOLDING_PERCENT).argmax(axis=1)
-    held, failed = (kept[np.arange(len(kept)), index] for index in (first - 1, first))
-    gap = sigmas[first] - sigmas[first - 1]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        along = np.where(
-            (first > 0) & (np.abs(gap) <= _WIDEST_GAP), (held - HOLDING_PERCENT) / (held - failed), 0
-        )
-    return sigmas[first - 1] + along * gap, first
 
 
 class RecallBySize:
@@ -67,7 +49,8 @@ class RecallBySize:
         if len(sigmas) < 2 or clean[0] < ENOUGH_FOUND:
             return None
         found = np.column_stack([self._found[sigma] for sigma in sigmas])[clean > 0]
-        edges, first = _crossings(sigmas, 100 * found / found[:, :1])
+        interpolated = np.abs(np.diff(sigmas, prepend=0)) <= _WIDEST_GAP
+        edges, first = crossings(sigmas, recall_strain(100 * found / found[:, :1]), interpolated)
         interval = self._metrics.resampling.interval(edges[1:], float(edges[0]), self._metrics.units_found)
         fails_at = sigmas[first[0]] if first[0] else None
         return Edge(sigma=edges[0], sigma_ci=bounded(interval), fails_at=fails_at)

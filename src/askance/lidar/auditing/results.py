@@ -273,6 +273,50 @@ class Finding(_Record):
     objects_fingerprint: str
 
 
+LimitStatus = Literal["interpolated", "last_tested", "edge_of_tested", "fails_at_mildest", "too_few_objects"]
+
+
+class Limit(_Record):
+    """How far a detector holds on one side of a condition. Amounts are in the condition's own unit."""
+
+    #: Mildest first.
+    tested: list[float]
+    status: LimitStatus
+    #: The worst amount up to which the figures hold, and up to which their 95% intervals do too.
+    holds_to: float | None
+    surely_holds_to: float | None
+    #: The mildest tested amount at which a figure does not hold, and at which none of its interval does.
+    fails_at: float | None
+    surely_fails_at: float | None
+    #: The figures that do not hold at `fails_at`: `recall`, `hazard` or `phantoms_per_frame`.
+    fails_by: list[str]
+
+
+class _ApKept(_Record):
+    #: The mean AP, and that as a percentage of clean AP. None without labels, or if clean AP is 0.
+    ap: float | None = None
+    ap_ci: Interval | None = None
+    ap_kept: float | None = None
+    ap_kept_ci: Interval | None = None
+
+
+class ConditionFinding(_ApKept):
+    """One built-in condition, such as `fog`. Its AP is the mean over the tested amounts."""
+
+    condition: str
+    #: One for each side of clean that was tested.
+    limits: list[Limit]
+
+
+class Resilience(_ApKept):
+    """One model and class under the built-in conditions. Its AP is the mean over those conditions."""
+
+    model: str
+    class_name: str = Field(validation_alias="class", serialization_alias="class")
+    clean_ap: float | None
+    conditions: list[ConditionFinding]
+
+
 class Benchmark(_Record):
     """The dataset's own figures under one attack, as `lidar evaluate` gives them."""
 
@@ -301,6 +345,9 @@ class Thresholds(_Record):
     min_score: float
     #: Recall holds where it is at least this percentage of clean recall.
     holding_percent: float
+    #: How far hazards, in points, and phantoms a frame may rise while it holds. Version 1 lacks both.
+    holding_points: float | None = None
+    holding_phantoms: float | None = None
     #: See `Criteria`. Version 1 lacks these three.
     zone_m: float | tuple[float, ...] | None = None
     tolerance_m: float | None = None
@@ -332,6 +379,7 @@ class AuditResults(_Record):
     rows: list[Row]
     comparisons: list[Comparison] = []
     findings: list[Finding]
+    resilience: list[Resilience] = []
     sizes: dict[str, ClassSizes]
     benchmarks: list[Benchmark]
     provenance: LidarProvenance

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,10 +17,12 @@ from askance.execution.progress import progress_bar
 from askance.gates.verdict import AuditVerdict
 from askance.lidar.auditing.class_metrics import ClassMetrics
 from askance.lidar.auditing.comparisons import compare_models
+from askance.lidar.auditing.condition_findings import resilience
 from askance.lidar.auditing.harm_metrics import HarmMetrics
+from askance.lidar.auditing.holding import HOLDING_PERCENT, HOLDING_PHANTOMS, HOLDING_POINTS
 from askance.lidar.auditing.object_table import ObjectTableWriter
 from askance.lidar.auditing.outcomes import ModelOutcomes
-from askance.lidar.auditing.recall_by_size import HOLDING_PERCENT, RecallBySize
+from askance.lidar.auditing.recall_by_size import RecallBySize
 from askance.lidar.auditing.resampling import ResamplingUnits
 from askance.lidar.auditing.results import (
     CLEAN,
@@ -172,6 +175,7 @@ def _results(
     )
     notes = [*_notes(data, units, rows), *dataset.notes]
     notes += models[0].labels.left_out_notes({row.class_name for row in rows}) if dataset.labelled else []
+    by_model_and_class = groupby(rows, lambda row: (row.model, row.class_name))
     return AuditResults(
         protocol=rules.protocol,
         scaling=rules.scaling,
@@ -179,6 +183,8 @@ def _results(
             iou={name: rules.criteria.iou_of(name) for name in sizes},
             min_score=rules.min_score,
             holding_percent=HOLDING_PERCENT,
+            holding_points=HOLDING_POINTS,
+            holding_phantoms=HOLDING_PHANTOMS,
             zone_m=rules.criteria.zone_m,
             tolerance_m=rules.criteria.tolerance_m,
             phantom_score=rules.criteria.phantom_score,
@@ -189,6 +195,7 @@ def _results(
         ap_notes=evaluation.narrowed(sizes).notes if evaluation else [],
         rows=rows,
         findings=[finding for summary in summaries for finding in summary.findings],
+        resilience=list(filter(None, (resilience(list(own)) for _, own in by_model_and_class))),
         sizes=sizes,
         benchmarks=[
             Benchmark(model=model.name, attack=attack, figures=scored.figures)

@@ -33,8 +33,6 @@ class Case:
     class_name: str
     harm: Harm
     range_m: float
-    #: How many points the object has in the clean scan. None for a phantom.
-    object_points: int | None
     #: The object's factors for length, width and height. None if the attack left its size alone.
     scales: Floats | None
     #: Half the width of the ground that its pictures show.
@@ -133,7 +131,6 @@ def _case(
         class_name=chosen.class_name,
         harm=chosen.harm,
         range_m=float(np.hypot(*(chosen.box[:2] - scene.origin[:2]))),
-        object_points=None if index is None else int(model.scans[chosen.frame].object_points[index]),
         scales=None if (scales == 1).all() else scales,
         reach_m=reach_m,
         pictures=[
@@ -148,7 +145,11 @@ def worst_cases(
 ) -> list[Case]:
     """The most harmful of the `ranked` candidates: a few of each kind, and no physical object twice."""
     cases, seen, shown = list[Case](), set[object](), Counter[float]()
-    for candidate in sorted(ranked, key=lambda each: each.harm, reverse=True):
+    ranked = sorted(ranked, key=lambda each: each.harm, reverse=True)
+    # Each attack's worst comes first, so that one which empties the road does not take every place.
+    firsts = {(each.harm[0], each.attack.partition(":")[0]): each for each in reversed(ranked)}
+    leading = set(firsts.values())
+    for candidate in sorted(ranked, key=lambda each: (each.harm[0], each in leading), reverse=True):
         kind = candidate.harm[0]
         # A physical object has the same size in every frame, so its size identifies it.
         marks = {(kind, candidate.frame), candidate.box[3:6].tobytes()}
@@ -157,4 +158,4 @@ def worst_cases(
             cases.append(case)
             seen |= marks
             shown[kind] += 1
-    return cases
+    return sorted(cases, key=lambda case: case.harm, reverse=True)
