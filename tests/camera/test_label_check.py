@@ -89,6 +89,12 @@ def test_right_labels_pass_with_a_blind_model_a_wrong_stated_size_or_other_class
     ]
 
 
+def test_frames_whose_labels_are_empty_are_counted_where_the_model_finds_something():
+    empty = Labels.checked([], [], "labels")
+    [note] = check([street(0), (empty, street(1)[1]), (empty, boxes([]))])
+    assert note.startswith("The labels give no object in 1 frame where")
+
+
 def test_the_commands_refuse_labels_of_the_stored_image_unless_told_not_to(tmp_path, run_cli):
     tags, records, detector = Image.Exif(), [], camera.load_detector(MODEL)
     tags[0x0112] = 3

@@ -60,7 +60,7 @@ class LabelCheck:
         self._groups: dict[tuple[bool, bool], list[_Sample]] = {}
         self._label_counts: Counter[str] = Counter()
         self._found_classes: set[str] = set()
-        self._frames = self._unlabelled = 0
+        self._frames = self._unlabelled = self._found_in_empty = 0
 
     def following(self, frames: Iterable[tuple[Frame, Extra]]) -> Iterator[tuple[Frame, Extra]]:
         for frame, extra in frames:
@@ -78,6 +78,7 @@ class LabelCheck:
             return
         self._label_counts.update(labels.names[~labels.is_crowd].tolist())
         self._found_classes.update(found.labels.tolist())
+        self._found_in_empty += len(found) > 0 and not len(labels.names)
         resized = labels.stated_size not in (None, labels.image_size)
         group = self._groups.setdefault((labels.image_turned, resized), [])
         if self._refusing and len(found) and len(labels.names) and len(group) < _JUDGED_AT[-1]:
@@ -102,28 +103,26 @@ class LabelCheck:
             )
         if 0 < self._unlabelled < self._frames:
             notes.append(f"The AP leaves out {counted(self._unlabelled, 'frame')} without labels.")
+        if self._found_in_empty:
+            notes.append(
+                f"The labels give no object in {counted(self._found_in_empty, 'frame')} where the model "
+                "finds some. If those were never labelled, the AP is too low."
+            )
         return notes
 
 
 def _judge(samples: Sequence[_Sample], fewest: int, *, need_cause: bool) -> None:
+    """Refuse on the evidence of `fewest` boxes. With `need_cause`, only if another reading fits."""
     met = sum(_count_met(sample, sample.labels.boxes, by_class=True) for sample in samples)
-    boxes = sum(min(len(found), len(labels.names)) for found, labels in samples)
-    needed = max(_CAUSE_GAIN * met, _CAUSE_SHARE * boxes, fewest)
-    if needed > boxes:
+    possible = sum(min(len(found), len(labels.names)) for found, labels in samples)
+    needed = max(_CAUSE_GAIN * met, _CAUSE_SHARE * possible, fewest)
+    if needed > possible:
         return
-    tried = [
-        (cause, sum(_count_met(own, read(own.labels)) for own in samples)) for cause, read in _causes(samples)
-    ]
-    # Of causes that explain nearly as much, the first is the plainest.
-    most = max(count for _, count in tried)
-    cause, count = next(own for own in tried if own[1] >= 0.9 * most)
-    comparable = sum((_classes(found.labels) & _classes(own.names)).total() for found, own in samples)
-    enough = len(samples) >= _FEWEST_FRAMES and comparable >= max(fewest, _FEWEST_FRAMES)
-    misfit = enough and met < _LEAST_SHARE * comparable
-    if count < needed and (need_cause or not misfit):
+    cause, count = _best_cause(samples)
+    if count < needed and (need_cause or not _meet_too_few(samples, met, fewest)):
         return
     # A weak model pairs fewer than half of its boxes with any labels, and the cause is still worth naming.
-    if count >= min(needed, max(_CAUSE_GAIN * met, _CAUSE_SHARE * boxes / 2, _FEWEST_FRAMES)):
+    if count >= min(needed, max(_CAUSE_GAIN * met, _CAUSE_SHARE * possible / 2, _FEWEST_FRAMES)):
         advice = f"{count:,} would if {cause}. Correct the labels"
     else:
         advice = "no other reading of them fits. Check that they are these images' labels, and the model"
@@ -133,6 +132,23 @@ def _judge(samples: Sequence[_Sample], fewest: int, *, need_cause: bool) -> None
         f"in {counted(len(samples), 'frame')}, {met:,} meet a label, and {advice}. "
         "To go on regardless, pass --no-check (check=False in Python)"
     )
+
+
+def _best_cause(samples: Sequence[_Sample]) -> tuple[str, int]:
+    """A cause, and how many boxes meet a label once it is undone."""
+    tried = [
+        (cause, sum(_count_met(own, read(own.labels)) for own in samples)) for cause, read in _causes(samples)
+    ]
+    # Of causes that explain nearly as much, the first is the plainest.
+    most = max(count for _, count in tried)
+    return next((cause, count) for cause, count in tried if count >= 0.9 * most)
+
+
+def _meet_too_few(samples: Sequence[_Sample], met: int, fewest: int) -> bool:
+    """Whether `met` is too small a share of the boxes that have a label of their class in their frame."""
+    comparable = sum((_classes(found.labels) & _classes(own.names)).total() for found, own in samples)
+    enough = len(samples) >= _FEWEST_FRAMES and comparable >= max(fewest, _FEWEST_FRAMES)
+    return enough and met < _LEAST_SHARE * comparable
 
 
 def _plain(names: Names) -> Names:

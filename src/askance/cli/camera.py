@@ -1,7 +1,7 @@
 """`askance camera detect`, `attack` and `audit`."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -38,6 +38,12 @@ class Attacking(opt.Monitoring):
         int | None, typer.Option(min=1, metavar="N", help="The most gradient steps for an image.")
     ] = None
     no_check: opt.NoCheck = False
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        values = super().arguments
+        values["check"] = not values.pop("no_check")
+        return values
 
 
 @app.command()

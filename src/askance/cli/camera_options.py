@@ -143,7 +143,4 @@ class Monitoring:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        values = vars(self) | {"classes": listed(self.classes)}
-        if values.pop("no_check", False):
-            values["check"] = False
-        return values
+        return vars(self) | {"classes": listed(self.classes)}

@@ -27,6 +27,7 @@ from askance.camera.detectors.onnx_layouts import (
 )
 from askance.camera.detectors.onnx_session import external_files, open_on_device, read_model
 from askance.camera.detectors.protocol import NMS_IOU, Detector, fitted, select_boxes
+from askance.camera.detectors.ultralytics import require_upright_boxes
 from askance.camera.images import size_of
 from askance.errors import InputError
 from askance.execution.hashing import file_sha256, fingerprint
@@ -55,11 +56,7 @@ class OnnxDetector(Detector):
         self._session, self.runtime = open_on_device(path, device)
         self.on_gpu = self.runtime == "cuda"
         metadata = ExportMetadata.of(self._session.get_modelmeta().custom_metadata_map, path)
-        if metadata.task not in ("detect", "segment", "pose"):
-            raise InputError(
-                f"{path} was exported for the task {metadata.task[:40]!r}, which gives no upright boxes. "
-                "Detection, segmentation and pose models are read"
-            )
+        require_upright_boxes(metadata.task, path)
         self._read_inputs(metadata, size, path)
         if self._takes_sizes and stated is None:
             stated = layout_with_sizes(model, path)

@@ -16,14 +16,21 @@ from askance.models.python import calling
 _DEFAULT_SIZE = 640
 
 
+def require_upright_boxes(task: str, model: object) -> None:
+    if task not in ("detect", "segment", "pose"):
+        raise InputError(
+            f"{model} is a model for the task {task!r:.40}, which gives no upright boxes. "
+            "Detection, segmentation and pose models are read"
+        )
+
+
 class UltralyticsDetector(CustomDetector):
     """`model` is an `ultralytics.YOLO` or `RTDETR`, which does its own padding and suppression."""
 
     def __init__(self, model: Any, name: str, size: int | None, device: str | None) -> None:
         with calling(model, name):
             self.classes = [model.names[index] for index in range(len(model.names))]
-        if (task := getattr(model, "task", "detect")) not in ("detect", "segment", "pose"):
-            raise InputError(f"{name} is a model for the task {task!r}, which gives no upright boxes")
+        require_upright_boxes(getattr(model, "task", "detect"), name)
         self._device, self.runtime = device, device or "the model's own"
         self._adopt(model, name, size)
         self._stretches = type(model).__name__ == "RTDETR"
