@@ -17,6 +17,7 @@ from .detectors.protocol import Detector as Detector
 from .detectors.protocol import DetectorCard as DetectorCard
 from .evaluating import evaluate as evaluate
 from .export import Manifest as Manifest
+from .hardening import RandomAttacks as RandomAttacks
 from .hardening import RandomScaling as RandomScaling
 from .hardening import Scar as Scar
 from .hardening import harden as harden

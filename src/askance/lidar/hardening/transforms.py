@@ -1,7 +1,7 @@
 """Choosing a scale for each training object: ScAR, or plain random scaling as a baseline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -57,27 +57,43 @@ class ObjectScaling(ABC):
             rng: Without one, NumPy's global generator is drawn from, which trainers seed in each loader.
             bottom_centred: Whether z is that of the bottom face, as in MMDetection3D, not of the centre.
         """
-        cloud, given = np.array(points, np.float32, order="C"), np.asarray(boxes)
-        if cloud.ndim != 2 or cloud.shape[1] < 3:
-            raise InputError(f"points must have shape (P, 3 or more), not {cloud.shape}")
-        result = given.astype(np.result_type(given.dtype, np.float32))
-        if given.size == 0:
-            return cloud, result
-        if given.ndim != 2 or given.shape[1] < 7:
-            raise InputError(f"boxes must have shape (N, 7 or more), not {given.shape}")
-        if np.asarray(names).dtype.kind in "biuf":
-            raise InputError("names must be class names such as 'Car', not numbers")
-        lift = 0.5 if bottom_centred else 0.0
-        centred = given[:, :7].astype(np.float64)
-        centred[:, 2] += lift * centred[:, 5]
-        scene = Scene("", cloud, Objects.checked(centred, names))
-        scaled = self.scale(scene, rng or np.random.default_rng(np.random.randint(2**31, size=4)))  # noqa: NPY002
-        result[:, 2:6] = scaled.objects.boxes[:, 2:6]
-        result[:, 2] -= lift * result[:, 5]
-        return scaled.points, result
+
+        def scale(cloud: Floats, objects: Objects, rng: np.random.Generator) -> Scene:
+            return self.scale(Scene("", cloud, objects), rng)
+
+        return transformed_arrays(scale, points, boxes, names, rng, bottom_centred)
 
 
-def _by_class(objects: Objects, classes: Iterable[str]) -> Iterator[tuple[str, Mask]]:
+def transformed_arrays(
+    transform: Callable[[Floats, Objects, np.random.Generator], Scene],
+    points: ArrayLike,
+    boxes: ArrayLike,
+    names: ArrayLike,
+    rng: np.random.Generator | None,
+    bottom_centred: bool,
+) -> tuple[Floats, Array]:
+    """Check and copy a trainer's arrays, transform them, and give the result in the trainer's own form."""
+    cloud, given = np.array(points, np.float32, order="C"), np.asarray(boxes)
+    if cloud.ndim != 2 or cloud.shape[1] < 3:
+        raise InputError(f"points must have shape (P, 3 or more), not {cloud.shape}")
+    result = given.astype(np.result_type(given.dtype, np.float32))
+    rng = rng or np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
+    if given.size == 0:
+        return transform(cloud, Objects.empty(), rng).points, result
+    if given.ndim != 2 or given.shape[1] < 7:
+        raise InputError(f"boxes must have shape (N, 7 or more), not {given.shape}")
+    if np.asarray(names).dtype.kind in "biuf":
+        raise InputError("names must be class names such as 'Car', not numbers")
+    lift = 0.5 if bottom_centred else 0.0
+    centred = given[:, :7].astype(np.float64)
+    centred[:, 2] += lift * centred[:, 5]
+    scene = transform(cloud, Objects.checked(centred, names), rng)
+    result[:, :7] = scene.objects.boxes
+    result[:, 2] -= lift * result[:, 5]
+    return scene.points, result
+
+
+def rows_by_class(objects: Objects, classes: Iterable[str]) -> Iterator[tuple[str, Mask]]:
     known = tuple(classes)
     for label in sorted(set(objects.labels.tolist())):
         if (name := find_class(label, known)) is not None:
@@ -133,7 +149,7 @@ class Scar(ObjectScaling):
     def scales(self, objects: Objects, rng: np.random.Generator) -> Floats:
         sizes, scales = objects.sizes_m, np.ones(len(objects))
         copied = sizes * rng.choice(copy_scales(self.sigma, self.copies), len(objects))
-        for name, rows in _by_class(objects, self.mean_sizes_m):
+        for name, rows in rows_by_class(objects, self.mean_sizes_m):
             pooled = self.pooled_sizes_m[name]
             # Equal sizes share a stretch of ranks, even where a trainer has rounded them to float32.
             below, above = (np.searchsorted(pooled, copied[rows] * margin) for margin in (1 - 1e-6, 1 + 1e-6))
@@ -157,6 +173,6 @@ class RandomScaling(ObjectScaling):
 
     def scales(self, objects: Objects, rng: np.random.Generator) -> Floats:
         scales = np.ones(len(objects))
-        for _, rows in _by_class(objects, self.classes):
+        for _, rows in rows_by_class(objects, self.classes):
             scales[rows] = rng.uniform(1 - self.sigma, 1 + self.sigma, rows.sum())
         return scales

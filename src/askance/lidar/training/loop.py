@@ -45,6 +45,8 @@ class Job:
     loaders: int
     progress: bool
     on_losses: Callable[[list[float], int], None] | None
+    #: The run's options, which the weights file keeps.
+    record: dict[str, object]
 
     @property
     def epoch_steps(self) -> int:
@@ -155,5 +157,5 @@ def run_job(job: Job) -> list[float]:
                 if report_due and is_main and job.on_losses is not None:
                     job.on_losses(list(losses), steps)
         if is_main:
-            save_network(network, job.out)
+            save_network(network, job.out, training=job.record)
     return losses

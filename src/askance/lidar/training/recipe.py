@@ -3,9 +3,10 @@
 import math
 from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from askance.errors import InputError
+from askance.lidar.hardening.random_attacks import CLEAN_SHARE
 from askance.lidar.perturbations.scaling import ScalingStyle
 
 PAPER_EPOCHS, PAPER_LEARNING_RATE = 20, 1.5e-3
@@ -58,6 +59,14 @@ class Recipe(BaseModel):
     batch_size: int = Field(4, ge=1)
     learning_rate: float | None = Field(None, gt=0)
     seed: int = Field(0, ge=0)
+    # An unfinished run is recognised by the `repr` of its recipe, which these two must not change.
+    attacks: tuple[str, ...] = Field((), repr=False)
+    clean_share: float = Field(CLEAN_SHARE, ge=0, lt=1, repr=False)
+
+    @field_validator("attacks", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: object) -> object:
+        return (given,) if isinstance(given, str) else given or ()
 
     @model_validator(mode="after")
     def _check_choices(self) -> Self:

@@ -26,6 +26,7 @@ class _Record(BaseModel):
     scaler: dict[str, int | float] | None = None
     #: The sum of the checksums of the samples so far, up to the end of the first epoch.
     scans: int = 0
+    attacks: tuple[str, ...] = ()
 
 
 def _load(tensors: dict[str, torch.Tensor], network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
@@ -46,6 +47,9 @@ class SavedState:
     path: Path
     #: A fingerprint of the labels, network and options. `check_scans` covers the scans.
     job: str
+    attacks: tuple[str, ...] = ()
+    #: The fingerprints that earlier releases gave the same job.
+    earlier_jobs: tuple[str, ...] = ()
 
     def _damaged(self) -> InputError:
         return InputError(f"{self.path} is damaged or not Askance's; move it away to start afresh")
@@ -67,7 +71,9 @@ class SavedState:
             raise self._damaged() from error
         check_format(content, FORMAT, FORMAT_VERSION, self.path)
         record = validated(_Record, content, self.path)
-        if record.job != self.job:
+        if record.attacks != self.attacks:
+            raise self._mismatch(f"attacks ({', '.join(record.attacks) or 'none'})")
+        if record.job not in (self.job, *self.earlier_jobs):
             raise self._mismatch("data or options")
         return record
 
@@ -105,7 +111,8 @@ class SavedState:
         for index, moments in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         tensors["losses"] = torch.tensor(losses)
-        record = _Record(job=self.job, steps=len(losses), scaler=scaler and scaler.state_dict(), scans=scans)
+        scaling = scaler and scaler.state_dict()
+        record = _Record(job=self.job, steps=len(losses), scaler=scaling, scans=scans, attacks=self.attacks)
         packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
         # In memory first, since safetensors does not report a full disk as an OSError.
         with atomic_file(self.path) as partial:

@@ -1,5 +1,6 @@
 """`train`: checks the request, prepares the network and the samples, and runs the training loop."""
 
+import copy
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from askance.arrays import Array
 from askance.errors import InputError
 from askance.execution.hashing import fingerprint
 from askance.io.documents import validated
@@ -20,8 +20,9 @@ from askance.lidar.boxes import Objects
 from askance.lidar.classes import chosen_classes, find_class
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_check import check_labels
-from askance.lidar.detectors.network import input_card
-from askance.lidar.hardening import ObjectScaling, RandomScaling, Scar
+from askance.lidar.datasets.options import ORIGIN, parse_numbers
+from askance.lidar.detectors.network import NetworkDetector, input_card, load_network_detector
+from askance.lidar.hardening import ObjectScaling, RandomAttacks, RandomScaling, Scar
 from askance.lidar.hardening.sizes import sizes_by_class, training_labels
 from askance.lidar.networks import build_network, load_network, stock_settings
 from askance.lidar.networks.checkpoints.files import check_suffix
@@ -30,11 +31,13 @@ from askance.lidar.networks.network import Network
 from askance.lidar.networks.settings import NetworkSettings
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.dataset_settings import fitted_settings
+from askance.lidar.training.held_out import frames_to_score
 from askance.lidar.training.launching import run_in_processes
 from askance.lidar.training.loop import Job, run_job
 from askance.lidar.training.recipe import Recipe
 from askance.lidar.training.resuming import SavedState
 from askance.lidar.training.samples import Samples
+from askance.lidar.training.scoring import Validation, validate
 from askance.models.devices import Runtime, has_bfloat16, resolve_device
 from askance.models.specs import ModelSpec
 from askance.text import print_note
@@ -42,6 +45,8 @@ from askance.text import print_note
 _MAX_LOADERS = 8
 # The compact detector's second stage learns from each object, so crowded frames train it fastest.
 _COMPACT_PASTED = 60
+# A run is scored on as many frames as it trained on, within these bounds.
+_SCORED_FRAMES = (20, 200)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,9 @@ class Training:
     resumed_at: int
     runtime: str
     seconds: float
+    attacks: tuple[str, ...] = ()
+    #: The scores on held-out frames. None if they were turned off, and outside the main process.
+    validation: Validation | None = None
 
     @property
     def is_main_process(self) -> bool:
@@ -128,7 +136,8 @@ def _samples(
     recipe: Recipe,
     classes: Iterable[str] | None,
 ) -> Samples:
-    _check_range(labels[np.isin(labels.labels, _learnt_labels(labels, settings, dataset.root))], settings)
+    labelled = _learnt_labels(labels, settings, dataset.root)
+    _check_range(labels[np.isin(labels.labels, labelled)], settings)
     if database is not None:
         learnt = _learnt_labels(database.objects, settings, "the object database")
         database = database[np.flatnonzero(np.isin(database.objects.labels, learnt))]
@@ -136,6 +145,16 @@ def _samples(
     card = input_card(settings, "the network")
     scaling = _scaling(recipe, labels, settings, classes)
     samples = Samples(dataset, card, settings.bounds_m, recipe.seed, database, scaling, recipe.augments)
+    if recipe.attacks:
+        attacks = RandomAttacks.fit(
+            dataset,
+            recipe.attacks,
+            clean_share=recipe.clean_share,
+            classes=classes or labelled,
+            style=recipe.style,
+            seed=recipe.seed,
+        )
+        samples = replace(samples, attacks=attacks)
     return replace(samples, pasted=_COMPACT_PASTED) if settings.architecture == "compact" else samples
 
 
@@ -146,11 +165,42 @@ def _runtime(device: str | None, precision: str | None, settings: NetworkSetting
     return Runtime.resolve(device, precision or ("bfloat16" if reduced else "float32"))
 
 
-def _job_fingerprint(samples: Samples, labels: Objects, start: list[Array], *options: object) -> str:
-    data: list[object] = [samples.dataset.frame_ids, samples.dataset.options, labels.boxes, labels.labels]
+def _saved_state(out: Path, samples: Samples, labels: Objects, *options: object) -> SavedState:
+    """The state beside `out`, which only a run with the same labels, objects and `options` may resume."""
+    dataset, attacks, job = samples.dataset, samples.attacks, [labels.boxes, labels.labels]
     if (database := samples.database) is not None:
-        data += [database.objects.boxes, database.objects.labels, database.point_counts]
-    return fingerprint(*data, *start, *options)
+        job += [database.objects.boxes, database.objects.labels, database.point_counts]
+    extra = [] if attacks is None else [attacks.names, attacks.clean_share]
+    # Version 1 left out what askance.json states: the origin, and the range unless it was an option too.
+    read = [dataset.options]
+    if dataset.options.origin in (None, parse_numbers(dataset.settings.origin, ORIGIN, "origin")):
+        read.append(replace(dataset.options, origin=None))
+    if dataset.options.intensity_max == dataset.settings.intensity_max:
+        read.append(replace(read[-1], intensity_max=None))
+    now, *earlier = (fingerprint(dataset.frame_ids, each, *job, *options, *extra) for each in read)
+    path = out.with_name(f"{out.name}.unfinished")
+    return SavedState(path, now, () if attacks is None else attacks.names, tuple(earlier))
+
+
+def _validation(
+    job: Job, labels: Objects, start: Network | None, out: Path, held_out: Dataset | None, frames: int
+) -> Validation:
+    samples, device = job.samples, str(job.runtime.device)
+    if samples.attacks is not None:
+        samples = replace(samples, attacks=replace(samples.attacks, clean_share=0))
+    learnt = Objects.joined([labels, *([samples.database.objects] if samples.database else [])])
+    hardens = samples.attacks is not None or samples.scaling is not None
+    try:
+        before = [] if start is None else [NetworkDetector(start, "the checkpoint", Runtime.resolve(device))]
+        return validate(
+            frames_to_score(samples.dataset, held_out, learnt, frames),
+            [*before, load_network_detector(out, device=device)],
+            (lambda scene, rng: samples.hardened(scene, rng, rng)) if hardens else None,
+            job.progress,
+        )
+    except (InputError, OSError) as error:
+        # The weights are written by now, and a broken validation frame says nothing against them.
+        return Validation(0, False, [], [], [f"The network could not be scored: {error}"])
 
 
 def _default_loaders(runtime: Runtime, workers: int) -> int:
@@ -166,6 +216,8 @@ def train(
     init: Path | str | None = None,
     classes: Iterable[str] | None = None,
     objects: Path | str | ObjectDatabase | None = None,
+    held_out: Dataset | None = None,
+    held_out_frames: int | None = None,
     device: str | None = None,
     precision: str | None = None,
     workers: int | None = None,
@@ -178,17 +230,21 @@ def train(
 ) -> Training:
     """Train a detector and write it to `out`. Called again after an interruption, it carries on.
 
+    The weights are written even if they are worse than those of `init`: see `Training.validation.verdict`.
+
     Args:
         arch: An architecture's name, an OpenPCDet YAML file, or settings, to train from scratch.
         init: A checkpoint to fine-tune instead, as `WEIGHTS[@CONFIG]`.
         classes: The classes to scale and, where `arch` is a name, to learn.
         objects: An OpenPCDet object database to paste from.
+        held_out: Labelled frames to score the result on. By default, the dataset's validation split.
+        held_out_frames: The most frames to score, or 0 for none. By default 20 to 200, by the run's length.
         precision: By default bfloat16 for OpenPCDet's architectures on a GPU, otherwise float32.
         workers: Processes that share each batch, one for each GPU. On a CPU they divide the threads.
         loaders: Processes that prepare the frames of each worker. By default none on a CPU.
         check: First refuse labels that do not fit their scans.
         on_losses: Called every 20 steps with the losses so far, and the number of steps in the run.
-        recipe: The fields of `Recipe`, such as `scar=0.4`, `epochs` and `seed`.
+        recipe: The fields of `Recipe`, such as `scar=0.4`, `attacks=["weather"]`, `epochs` and `seed`.
     """
     started, out, plan = time.monotonic(), Path(out), validated(Recipe, recipe, "training options")
     if (arch is None) == (init is None):
@@ -196,6 +252,10 @@ def train(
     source = None if init is None else ModelSpec.parse(init)
     if source is not None and source.kind != "file":
         raise InputError(f"only a weights file can be fine-tuned, not {init}")
+    if held_out is not None and not held_out.labelled:
+        raise InputError(f"{held_out.root} has no labels, so it cannot be held out to score the result")
+    if held_out_frames is not None and held_out_frames < 0:
+        raise InputError(f"the number of held-out frames must be 0 or more, not {held_out_frames}")
     check_suffix(out)
     if check:
         check_labels(dataset)
@@ -217,22 +277,47 @@ def train(
         database = ObjectDatabase.open(objects) if isinstance(objects, Path | str) else objects
         samples = _samples(dataset, labels, network.settings, database, plan, asked)
         if _is_main_process():
-            for note in table.left_out_notes(_learnt_labels(labels, network.settings, dataset.root)):
+            notes = table.left_out_notes(_learnt_labels(labels, network.settings, dataset.root))
+            for note in (*notes, *(samples.attacks.notes if samples.attacks else ())):
                 print_note(note)
         schedule = plan.schedule(network.settings.architecture, len(dataset), fine_tuning=source is not None)
         schedule.share(1 if workers is None else workers)
-        start = [value.numpy() for value in network.state_dict().values()] if source else []
-        identity = _job_fingerprint(
-            samples, labels, start, network.settings, plan, schedule, asked, runtime.dtype
+        start = copy.deepcopy(network) if source else None
+        weights = [] if start is None else [value.numpy() for value in start.state_dict().values()]
+        state = _saved_state(
+            out, samples, labels, *weights, network.settings, plan, schedule, asked, runtime.dtype
         )
-        state = SavedState(out.with_name(f"{out.name}.unfinished"), identity)
         resumed_at = state.steps_done()
         loaders = _default_loaders(runtime, workers or 1) if loaders is None else loaders
+        record = plan.model_dump(mode="json") | {
+            "attacks": state.attacks,
+            "steps": schedule.steps,
+            "learning_rate": schedule.peak_learning_rate,
+        }
         job = Job(
-            network, samples, schedule, runtime, partial, state, save_every_s, loaders, progress, on_losses
+            network,
+            samples,
+            schedule,
+            runtime,
+            partial,
+            state,
+            save_every_s,
+            loaders,
+            progress,
+            on_losses,
+            record,
         )
         losses = run_in_processes(job, workers) if workers and workers > 1 else run_job(job)
-    # Only once the weights are in place, so that a kill at any moment loses nothing.
+    validation = None
     if _is_main_process():
+        # Only once the weights are in place, so that a kill at any moment loses nothing.
         state.path.unlink(missing_ok=True)
-    return Training(out, network.settings, losses, resumed_at, str(runtime), time.monotonic() - started)
+        if held_out_frames != 0:
+            frames = held_out_frames or int(np.clip(schedule.steps * schedule.batch_size, *_SCORED_FRAMES))
+            validation = _validation(job, labels, start, out, held_out, frames)
+            if validation.losses:
+                print_note(f"{out} is worse than {init}: {'; '.join(validation.losses)}.")
+    seconds = time.monotonic() - started
+    return Training(
+        out, network.settings, losses, resumed_at, str(runtime), seconds, state.attacks, validation
+    )

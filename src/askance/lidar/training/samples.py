@@ -17,7 +17,7 @@ from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
 from askance.lidar.detectors.inputs import cloud_for
 from askance.lidar.detectors.protocol import DetectorCard
-from askance.lidar.hardening import ObjectScaling
+from askance.lidar.hardening import ObjectScaling, RandomAttacks
 from askance.lidar.scene import Scene
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.ground import Ground
@@ -57,6 +57,7 @@ class Samples:
     augment: bool = True
     #: The most objects pasted into a frame.
     pasted: int = 32
+    attacks: RandomAttacks | None = None
 
     def __getitem__(self, index: int) -> Sample:
         epoch, position = divmod(index, len(self.dataset))
@@ -65,8 +66,8 @@ class Samples:
         if self.database is not None and ground is not None:
             scene, pasted_checksum = self._with_pasted(scene, ground, self.database, rng)
             checksum += pasted_checksum
-        if self.scaling is not None:
-            scene = self.scaling.scale(scene, rng)
+        # After pasting, so that pasted objects are in the fog too; before turning, which moves the sensor.
+        scene = self.hardened(scene, rng, rng_for(self.seed, "attack", index))
         points, boxes = cloud_for(scene, self.card), scene.objects.boxes
         labels = np.array(list(map(self._class_index, scene.objects.labels.tolist())), np.int64)
         seen = np.bincount(box_members(points, boxes)[1], minlength=len(boxes)) > 0
@@ -77,6 +78,15 @@ class Samples:
         inside = ((boxes[:, :2] >= self.bounds_m[:2]) & (boxes[:, :2] < self.bounds_m[3:5])).all(axis=1)
         kept = rng.permutation(np.flatnonzero((labels >= 0) & seen & inside))
         return Sample(points, boxes[kept].astype(np.float32), labels[kept], checksum)
+
+    def hardened(self, scene: Scene, rng: np.random.Generator, attack_rng: np.random.Generator) -> Scene:
+        """Attacks have their own generator, so that runs with and without them paste and scale alike."""
+        if self.scaling is not None:
+            scene = self.scaling.scale(scene, rng)
+        if self.attacks is not None:
+            placed = self.database is not None or self.scaling is not None
+            scene = self.attacks.apply(scene, attack_rng, placed=placed, spare=False).scene
+        return scene
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}

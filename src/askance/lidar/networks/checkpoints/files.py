@@ -147,9 +147,11 @@ def _pickled(tensors: dict[str, Tensor], document: str) -> bytes:
     return file.getvalue()
 
 
-def write_weights(path: Path, content: WeightFile) -> None:
+def write_weights(path: Path, content: WeightFile, training: Any = None) -> None:
+    """`training` is a record of how the weights were made. Loading them does not need it."""
     check_suffix(path)
-    document = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, "settings": content.settings})
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": content.settings}
+    document = json.dumps(header | ({"training": training} if training else {}))
     # In memory first, since neither library reports a full disk as an OSError.
     if path.suffix == ".safetensors":
         packed = safetensors.torch.save(content.tensors, {_ASKANCE: document})

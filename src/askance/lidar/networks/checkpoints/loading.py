@@ -127,10 +127,10 @@ def load_network(weights: Path, config: Path | None = None) -> Network:
     return network.eval()
 
 
-def save_network(network: Network, path: Path, half: bool = False) -> None:
+def save_network(network: Network, path: Path, half: bool = False, training: Any = None) -> None:
     """Write `.pth`, which OpenPCDet loads too, or `.safetensors`. Both carry the settings.
 
-    `half` stores the weight matrices in float16.
+    `half` stores the weight matrices in float16. `training` records the options of the run.
     """
     tensors = {name: value.detach().cpu() for name, value in network.state_dict().items()}
     if path.suffix != ".safetensors":
@@ -140,4 +140,4 @@ def save_network(network: Network, path: Path, half: bool = False) -> None:
         tensors[name] = (value.half() if narrow else value).clone(memory_format=torch.contiguous_format)
         if not tensors[name].isfinite().all():
             raise InputError(f"{path} was not written: {name} holds NaN or infinite values")
-    write_weights(path, WeightFile(tensors, network.settings.model_dump(mode="json")))
+    write_weights(path, WeightFile(tensors, network.settings.model_dump(mode="json")), training)
