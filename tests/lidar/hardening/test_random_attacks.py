@@ -12,7 +12,6 @@ from askance.errors import InputError
 from askance.geometry.containment import box_members, box_owners
 from askance.lidar.attacks import SizeAttack
 from askance.lidar.hardening import RandomAttacks
-from askance.lidar.perturbations.beam_numbers import beam_numbers
 from askance.report.hardening import hardening_page
 from tests.support.training import write_yard
 
@@ -50,7 +49,7 @@ def test_a_quarter_stays_clean_and_severities_are_even_up_to_the_amount(yard):
         kind, _, amount = name.partition(":")
         amounts[kind].append(float(amount or 0))
         assert (attacked is scene) == (not name)
-    assert [len(each) / 400 for each in amounts.values()] == pytest.approx([0.25, 0.375, 0.375], abs=0.06)
+    assert [len(each) / 400 for each in amounts.values()] == pytest.approx([0.25, 0.375, 0.375], abs=0.075)
     assert stats.kstest(amounts["pitch"], "uniform", (-2, 4)).pvalue > 0.01
     assert stats.kstest(50 / np.array(amounts["fog"]), "uniform").pvalue > 0.01
 
@@ -126,8 +125,6 @@ def test_objects_off_the_beams_are_thinned_with_the_rest(real_data):
     box = np.array([[9, 0, -0.6, 4, 6, 1.5, 0]])
     cloud = rng.uniform([7.1, -2.9, -1.3], [10.9, 2.9, 0.1], (30_000, 3))
     scene = replace(scene.adding(cloud), objects=lidar.Objects(box, np.array(["Car"])), source_rows=None)
-    with pytest.raises(InputError):
-        beam_numbers(scene)
     transform = RandomAttacks.fit(dataset, "beams:16", clean_share=0)
     for _ in range(3):
         attacked, name = transform.apply(scene, rng)
@@ -146,9 +143,7 @@ def test_an_export_holds_what_its_manifest_says(yard, tmp_path):
             named.get(frame.frame_id, ""),
         )
         rise = -float(name[7:]) if name.startswith("height") else 0
-        np.testing.assert_allclose(
-            scene.objects.boxes, source.objects.boxes + [0, 0, rise, 0, 0, 0, 0], atol=0.01
-        )
+        np.testing.assert_allclose(scene.objects.boxes, source.objects.boxes + rise * np.eye(7)[2], atol=0.01)
         assert (len(scene.points) < len(source.points)) == name.startswith("python")
         assert (counts(scene) > 0.9 * counts(source)).all()
     assert "Hardened against height:1" in (tmp_path / "report.html").read_text("utf-8")

@@ -150,7 +150,7 @@ def test_two_processes_give_the_loss_of_one_apart_from_batch_norm(
                 network.set_submodule(name, torch.nn.Identity())
         return network
 
-    monkeypatch.setattr("askance.lidar.training.run.build_network", without_batch_norm)
+    monkeypatch.setattr("askance.lidar.training.preparing.build_network", without_batch_norm)
     options = {"arch": trainable_settings(architecture), "objects": database, "scar": 0.4, "device": "cpu"}
     one, two = (
         train(yard, tmp_path / f"{count}.pth", workers=count, steps=3, learning_rate=1e-3, **options)

@@ -23,7 +23,11 @@ def training_command(folder):
     return ["lidar", "train", folder / "data", "--init", SAMPLES / "network-v1.safetensors", *options]
 
 
-def test_a_version_1_run_resumes_to_the_loss_that_version_1_reached(run_cli, tmp_path):
+@pytest.mark.parametrize("stated", [{}, {"intensity_max": 1, "origin": [0, 0, 0.5]}])
+def test_a_version_1_run_resumes_to_the_loss_that_version_1_reached(run_cli, tmp_path, stated):
+    """Version 1 gave a run the same fingerprint whatever askance.json stated."""
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/askance.json").write_text(json.dumps(stated))
     shutil.copyfile(SAMPLES / "training-run-v1.unfinished", tmp_path / "tuned.safetensors.unfinished")
     run = run_cli(*training_command(tmp_path))
     assert run.status == 0, run.err

@@ -13,6 +13,7 @@ from askance.lidar.boxes import Detections, Objects
 from askance.lidar.datasets.label_table import LabelTable
 from askance.lidar.detectors.protocol import DetectorCard
 from askance.lidar.hardening import RandomAttacks
+from askance.lidar.simulation.dataset import write_simulated
 from askance.lidar.training import train
 from askance.lidar.training.database import ObjectDatabase
 from askance.lidar.training.held_out import ScoredFrames, frames_to_score
@@ -95,7 +96,7 @@ def test_what_counts_as_worse(split_yard, after, loss):
 
 def test_a_ruined_model_is_written_and_fails_the_command(run_cli, tmp_path):
     for seed, name in enumerate(("data", "other")):
-        lidar.SimulatedDataset(3, seed).write(tmp_path / name)
+        write_simulated(lidar.SimulatedDataset(2 + 6 * seed, seed), tmp_path / name)
     command = ["lidar", "train", tmp_path / "data", "--init", PLAIN, "--steps=2", "--batch-size=1"]
     command += ["--split=all", "--device=cpu", "--out", tmp_path / "out.pth"]
     run = run_cli(*command, "--learning-rate=0.5", "--held-out", tmp_path / "other", "--json")
@@ -104,7 +105,9 @@ def test_a_ruined_model_is_written_and_fails_the_command(run_cli, tmp_path):
     assert validation["scores"][0]["recall_before"] > 50 > validation["scores"][0]["recall"]
     assert (tmp_path / "out.pth").exists()
 
-    run = run_cli(*command, "--learning-rate=1e-9")
+    run = run_cli(
+        *command,
+    )
     assert (run.status, "NOT CHECKED" in run.out, "No frames are held out" in run.err) == (0, True, True)
 
 

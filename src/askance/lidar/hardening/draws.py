@@ -91,22 +91,22 @@ class _SizesUpTo:
 
 
 @dataclass(frozen=True)
-class _SizesAsChosen:
+class SizesAsChosen:
     """Each object, pasted ones too, is scaled as the attack scaled the training label closest in size."""
 
-    name: str
+    attack: SizeAttack
     #: For each class, (N, 3) lengths, widths and heights, and the factors that they got.
     chosen: dict[str, tuple[Floats, Floats]]
     rules: Rules
 
     @classmethod
-    def of(cls, attack: SizeAttack, labels: Objects, rules: Rules) -> "_SizesAsChosen":
+    def of(cls, attack: SizeAttack, labels: Objects, rules: Rules) -> "SizesAsChosen":
         scales, chosen = as_scales(attack.scales(labels, rules), len(labels)), {}
         for name in rules.classes:
             rows = np.flatnonzero(labels.labels == name)
             rows = rows[np.argsort(labels.volumes_m3[rows])][:: len(rows) // _KEPT_SIZES + 1]
             chosen[name] = labels.boxes[rows, 3:6], scales[rows]
-        return cls(attack.name, chosen, rules)
+        return cls(attack, chosen, rules)
 
     def __call__(self, scene: Scene, rng: np.random.Generator, placed: bool) -> tuple[str, Perturbation]:
         scales = np.ones((len(scene.objects), 3))
@@ -114,7 +114,7 @@ class _SizesAsChosen:
             sizes_m, factors = self.chosen[name]
             distances = scipy.spatial.distance.cdist(scene.objects.boxes[rows, 3:6], sizes_m)
             scales[rows] = factors[distances.argmin(axis=1)]
-        return self.name, Scaling(scales, self.rules.scaling)
+        return self.attack.name, Scaling(scales, self.rules.scaling)
 
 
 @dataclass(frozen=True)
@@ -135,12 +135,11 @@ def _draw_for(name: str, scene: Scene, labels: Objects, rules: Rules) -> Draw:
             # There is no finished detector to search with, so training covers all that the search may try.
             return _SizesUpTo(attack.name, attack.limits, -1, rules)
         case SizeAttack():
-            return _SizesAsChosen.of(attack, labels, rules)
+            return SizesAsChosen.of(attack, labels, rules)
         case PerturbationAttack(perturbation=perturbation):
             # What cannot apply to this data is refused now, before any work.
             perturb(scene, perturbation, rules.seed, attack.name)
-            built_in = isinstance(perturbation, Condition) and type(perturbation) in CONDITIONS.values()
-            return ConditionUpTo(perturbation) if built_in else _AsGiven(attack)  # type: ignore[arg-type]
+            return ConditionUpTo(perturbation) if isinstance(perturbation, Condition) else _AsGiven(attack)
     raise InputError(f"{name} searches with a detector's answers, so it cannot make training data")
 
 

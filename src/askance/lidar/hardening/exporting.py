@@ -120,21 +120,22 @@ def harden(
     count = len(copy_scales(_SIGMA if sigma is None else sigma, copies))
     if check:
         check_labels(dataset)
-    with output_folder(Path(out), "lidar harden", [dataset.root], derived=TRAINER_FILES) as folder:
+    asked, drawn = None if classes is None else [classes] if isinstance(classes, str) else list(classes), None
+    if texts:
+        drawn = RandomAttacks.fit(
+            dataset, texts, clean_share=clean_share, classes=asked, style=rules.scaling, seed=seed
+        )
+    inputs = [dataset.root, *(drawn.inputs if drawn else ())]
+    with output_folder(Path(out), "lidar harden", inputs, derived=TRAINER_FILES) as folder:
         labels = training_labels(dataset, options.progress)
         sizes, summary = labels.objects.sizes_m, {}
         scales = np.ones((count, len(sizes)))
-        chosen, drawn = labels.classes(classes, dataset.usual_classes), None
         if sigma is not None:
-            for name in chosen:
+            for name in labels.classes(asked, dataset.usual_classes):
                 rows = labels.objects.labels == name
                 hardened = hardened_sizes(sizes[rows], sigma, copies)
                 scales[:, rows] = hardened / sizes[rows]
                 summary[name] = HardenedClass.of(sizes[rows], hardened, sigma).model_dump()
-        if texts:
-            drawn = RandomAttacks.fit(
-                dataset, texts, clean_share=clean_share, classes=chosen, style=rules.scaling, seed=seed
-            )
         frames = ((frame_id, scales[:, labels.rows(frame_id)]) for frame_id in dataset.frame_ids)
         written = []
         with progress_bar("Writing", len(dataset), options.progress) as advance:

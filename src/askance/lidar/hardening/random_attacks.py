@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,10 +12,11 @@ from numpy.typing import ArrayLike
 from askance.arrays import Array, Floats
 from askance.errors import InputError
 from askance.lidar.attacks import Rules
+from askance.lidar.attacks.like import like_links
 from askance.lidar.attacks.parsing import SETS, attack_name, links_of
 from askance.lidar.boxes import Objects
 from askance.lidar.datasets import Dataset
-from askance.lidar.hardening.draws import ConditionUpTo, Draw, draws_for
+from askance.lidar.hardening.draws import ConditionUpTo, Draw, SizesAsChosen, draws_for
 from askance.lidar.hardening.sizes import training_labels
 from askance.lidar.hardening.sparing import sparing_objects
 from askance.lidar.hardening.transforms import transformed_arrays
@@ -45,8 +47,10 @@ class RandomAttacks:
     clean_share: float
     #: A scene without points, which says what bare arrays cannot: the sensor's place and intensity range.
     sensor: Scene
-    #: On the members of sets that cannot apply to this data.
-    notes: tuple[str, ...] = ()
+    #: On the members of sets that cannot apply to this data, and on the sizes that `like:` has read.
+    notes: tuple[str, ...]
+    #: The other datasets that were read.
+    inputs: tuple[Path, ...]
 
     @classmethod
     def fit(
@@ -81,8 +85,13 @@ class RandomAttacks:
             tuple(draws_for(link, scene, labels.objects, rules, notes) for link in links_of(name))
             for name in names
         )
+        every = (draw for chain in draws for members in chain for draw in members)
+        likes = like_links(draw.attack for draw in every if isinstance(draw, SizesAsChosen))
+        notes += [note for like in likes for note in like.notes(rules.classes)]
         sensor = replace(scene, points=scene.points[:0].copy(), sweeps=None, source_rows=None, dont_care=())
-        return cls(names, draws, clean_share, sensor, tuple(dict.fromkeys(notes)))
+        return cls(
+            names, draws, clean_share, sensor, tuple(dict.fromkeys(notes)), tuple(like.root for like in likes)
+        )
 
     def apply(
         self, scene: Scene, rng: np.random.Generator, *, placed: bool = True, spare: bool = True

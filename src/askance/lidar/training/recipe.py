@@ -16,6 +16,8 @@ _LEARNING_RATES = {"pointpillars": 3e-3, "second": 3e-3, "parta2": 1e-2, "compac
 # The compact detector sees this many frames whatever the dataset's size, so that its time is known.
 _COMPACT_FRAMES = 12_000
 _WARM_UP_SHARE = 0.4
+# Adam's first steps move every weight by the whole rate. A shorter fine-tune has no time to undo that.
+_STEPS_FOR_FULL_RATE = 500
 
 
 class Schedule(NamedTuple):
@@ -83,6 +85,11 @@ class Recipe(BaseModel):
     @property
     def augments(self) -> bool:
         return self.protocol != "paper" if self.augment is None else self.augment
+
+    def rate_share(self, steps: int, *, fine_tuning: bool) -> float:
+        """The share of the schedule's learning rate that a run takes: less for a short fine-tune."""
+        by_default = fine_tuning and self.learning_rate is None and self.protocol != "paper"
+        return min(steps / _STEPS_FOR_FULL_RATE, 1) if by_default else 1
 
     def schedule(self, architecture: str, frames: int, *, fine_tuning: bool) -> Schedule:
         paper = self.protocol == "paper"

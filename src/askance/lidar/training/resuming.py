@@ -1,14 +1,14 @@
 """Saves and restores an unfinished run. Random state is not saved, since it follows from the step."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from torch import nn
 
 from askance.errors import InputError
@@ -27,6 +27,8 @@ class _Record(BaseModel):
     #: The sum of the checksums of the samples so far, up to the end of the first epoch.
     scans: int = 0
     attacks: tuple[str, ...] = ()
+    #: Runs that were stored without it took the whole learning rate, and carry on so.
+    rate_share: float = Field(1, gt=0, le=1)
 
 
 def _load(tensors: dict[str, torch.Tensor], network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
@@ -50,6 +52,7 @@ class SavedState:
     attacks: tuple[str, ...] = ()
     #: The fingerprints that earlier releases gave the same job.
     earlier_jobs: tuple[str, ...] = ()
+    rate_share: float = 1
 
     def _damaged(self) -> InputError:
         return InputError(f"{self.path} is damaged or not Askance's; move it away to start afresh")
@@ -76,6 +79,10 @@ class SavedState:
         if record.job not in (self.job, *self.earlier_jobs):
             raise self._mismatch("data or options")
         return record
+
+    def at_rate_share(self, share: float) -> "SavedState":
+        """For a run at this share of its schedule's learning rate, unless it has begun at another."""
+        return replace(self, rate_share=share if (record := self._record()) is None else record.rate_share)
 
     def steps_done(self) -> int:
         return 0 if (record := self._record()) is None else record.steps
@@ -111,8 +118,14 @@ class SavedState:
         for index, moments in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         tensors["losses"] = torch.tensor(losses)
-        scaling = scaler and scaler.state_dict()
-        record = _Record(job=self.job, steps=len(losses), scaler=scaling, scans=scans, attacks=self.attacks)
+        record = _Record(
+            job=self.job,
+            steps=len(losses),
+            scaler=scaler and scaler.state_dict(),
+            scans=scans,
+            attacks=self.attacks,
+            rate_share=self.rate_share,
+        )
         packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
         # In memory first, since safetensors does not report a full disk as an OSError.
         with atomic_file(self.path) as partial:

@@ -10,30 +10,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from askance.errors import InputError
 from askance.execution.hashing import fingerprint
 from askance.io.documents import validated
 from askance.io.output import output_file
 from askance.lidar.boxes import Objects
-from askance.lidar.classes import chosen_classes, find_class
 from askance.lidar.datasets import Dataset
 from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.options import ORIGIN, parse_numbers
-from askance.lidar.detectors.network import NetworkDetector, input_card, load_network_detector
-from askance.lidar.hardening import ObjectScaling, RandomAttacks, RandomScaling, Scar
-from askance.lidar.hardening.sizes import sizes_by_class, training_labels
-from askance.lidar.networks import build_network, load_network, stock_settings
+from askance.lidar.detectors.network import NetworkDetector, load_network_detector
+from askance.lidar.hardening.sizes import training_labels
+from askance.lidar.networks import load_network
 from askance.lidar.networks.checkpoints.files import check_suffix
-from askance.lidar.networks.checkpoints.openpcdet_config import read_openpcdet_config
 from askance.lidar.networks.network import Network
 from askance.lidar.networks.settings import NetworkSettings
 from askance.lidar.training.database import ObjectDatabase
-from askance.lidar.training.dataset_settings import fitted_settings
 from askance.lidar.training.held_out import frames_to_score
 from askance.lidar.training.launching import run_in_processes
 from askance.lidar.training.loop import Job, run_job
+from askance.lidar.training.preparing import fresh_network, learnt_labels, samples_for
 from askance.lidar.training.recipe import Recipe
 from askance.lidar.training.resuming import SavedState
 from askance.lidar.training.samples import Samples
@@ -43,8 +39,6 @@ from askance.models.specs import ModelSpec
 from askance.text import print_note
 
 _MAX_LOADERS = 8
-# The compact detector's second stage learns from each object, so crowded frames train it fastest.
-_COMPACT_PASTED = 60
 # A run is scored on as many frames as it trained on, within these bounds.
 _SCORED_FRAMES = (20, 200)
 
@@ -75,89 +69,6 @@ def _is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def _fresh_network(
-    arch: str | Path | NetworkSettings,
-    dataset: Dataset,
-    labels: Objects,
-    classes: Iterable[str] | None,
-    seed: int,
-) -> Network:
-    if isinstance(arch, NetworkSettings):
-        settings = arch
-    elif Path(arch).suffix.lower() in (".yaml", ".yml"):
-        settings = read_openpcdet_config(Path(arch).expanduser())
-    else:
-        learnt = chosen_classes(classes, set(labels.labels.tolist()), dataset.usual_classes)
-        settings = fitted_settings(
-            stock_settings(str(arch)), learnt, labels, dataset.scene(dataset.frame_ids[0])
-        )
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        return build_network(settings)
-
-
-def _learnt_labels(objects: Objects, settings: NetworkSettings, source: object) -> list[str]:
-    present = sorted(set(objects.labels.tolist()))
-    if not (learnt := [name for name in present if find_class(name, settings.classes)]):
-        has = ", ".join(present) or "no objects"
-        raise InputError(f"the network detects {', '.join(settings.classes)}, but {source} has {has}")
-    return learnt
-
-
-def _check_range(objects: Objects, settings: NetworkSettings) -> None:
-    """Refuse objects above or below the range. x and y are not checked: a range may be short on purpose."""
-    low, high, middle = settings.bounds_m[2], settings.bounds_m[5], float(np.median(objects.boxes[:, 2]))
-    reach = float(np.median(objects.boxes[:, 5])) / 2
-    if not low - reach <= middle <= high + reach:
-        raise InputError(
-            f"the network sees heights from {low:g} to {high:g} m, but objects are at about {middle:.1f} m. "
-            "Use a YAML file with their range, or --arch NAME, which fits it"
-        )
-
-
-def _scaling(
-    recipe: Recipe, objects: Objects, settings: NetworkSettings, asked: Iterable[str] | None
-) -> ObjectScaling | None:
-    """ScAR or random scaling, if asked for. ScAR is fitted to all objects of training, pasted ones too."""
-    names, rows = np.unique(objects.labels, return_inverse=True)
-    known = np.array([find_class(name, settings.classes) or "" for name in names.tolist()])
-    classes = chosen_classes(asked, set(known.tolist()) - {""}, settings.classes)
-    if recipe.scar:
-        sizes = sizes_by_class(Objects(objects.boxes, known[rows]), classes)
-        return Scar.of_sizes(sizes, recipe.scar, copies=recipe.copies, style=recipe.style)
-    return RandomScaling(recipe.random_scaling, classes, recipe.style) if recipe.random_scaling else None
-
-
-def _samples(
-    dataset: Dataset,
-    labels: Objects,
-    settings: NetworkSettings,
-    database: ObjectDatabase | None,
-    recipe: Recipe,
-    classes: Iterable[str] | None,
-) -> Samples:
-    labelled = _learnt_labels(labels, settings, dataset.root)
-    _check_range(labels[np.isin(labels.labels, labelled)], settings)
-    if database is not None:
-        learnt = _learnt_labels(database.objects, settings, "the object database")
-        database = database[np.flatnonzero(np.isin(database.objects.labels, learnt))]
-        labels = Objects.joined([labels, database.objects])
-    card = input_card(settings, "the network")
-    scaling = _scaling(recipe, labels, settings, classes)
-    samples = Samples(dataset, card, settings.bounds_m, recipe.seed, database, scaling, recipe.augments)
-    if recipe.attacks:
-        attacks = RandomAttacks.fit(
-            dataset,
-            recipe.attacks,
-            clean_share=recipe.clean_share,
-            classes=classes or labelled,
-            style=recipe.style,
-            seed=recipe.seed,
-        )
-        samples = replace(samples, attacks=attacks)
-    return replace(samples, pasted=_COMPACT_PASTED) if settings.architecture == "compact" else samples
-
-
 def _runtime(device: str | None, precision: str | None, settings: NetworkSettings) -> Runtime:
     place = resolve_device(device)
     # The compact detector is too small to gain from the extra conversions.
@@ -170,7 +81,7 @@ def _saved_state(out: Path, samples: Samples, labels: Objects, *options: object)
     dataset, attacks, job = samples.dataset, samples.attacks, [labels.boxes, labels.labels]
     if (database := samples.database) is not None:
         job += [database.objects.boxes, database.objects.labels, database.point_counts]
-    extra = [] if attacks is None else [attacks.names, attacks.clean_share]
+    extra = [] if attacks is None else [attacks.names, attacks.clean_share, attacks.notes]
     # Version 1 left out what askance.json states: the origin, and the range unless it was an option too.
     read = [dataset.options]
     if dataset.options.origin in (None, parse_numbers(dataset.settings.origin, ORIGIN, "origin")):
@@ -266,7 +177,7 @@ def train(
         table = training_labels(dataset, progress)
         labels = table.objects
         if source is None:
-            network = _fresh_network(arch or "", dataset, labels, asked, plan.seed)
+            network = fresh_network(arch or "", dataset, labels, asked, plan.seed)
         else:
             network = load_network(Path(source.target), source.config)
         if dataset.sweep_count and network.settings.sweeps and dataset.options.sweeps is None:
@@ -275,9 +186,9 @@ def train(
         network.settings = network.settings.changed(sweeps=dataset.sweep_count)
         runtime = _runtime(device, precision, network.settings)
         database = ObjectDatabase.open(objects) if isinstance(objects, Path | str) else objects
-        samples = _samples(dataset, labels, network.settings, database, plan, asked)
+        samples = samples_for(dataset, labels, network.settings, database, plan, asked)
         if _is_main_process():
-            notes = table.left_out_notes(_learnt_labels(labels, network.settings, dataset.root))
+            notes = table.left_out_notes(learnt_labels(labels, network.settings, dataset.root))
             for note in (*notes, *(samples.attacks.notes if samples.attacks else ())):
                 print_note(note)
         schedule = plan.schedule(network.settings.architecture, len(dataset), fine_tuning=source is not None)
@@ -287,6 +198,8 @@ def train(
         state = _saved_state(
             out, samples, labels, *weights, network.settings, plan, schedule, asked, runtime.dtype
         )
+        state = state.at_rate_share(plan.rate_share(schedule.steps, fine_tuning=source is not None))
+        schedule = schedule._replace(peak_learning_rate=schedule.peak_learning_rate * state.rate_share)
         resumed_at = state.steps_done()
         loaders = _default_loaders(runtime, workers or 1) if loaders is None else loaders
         record = plan.model_dump(mode="json") | {
