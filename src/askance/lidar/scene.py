@@ -217,6 +217,9 @@ class Scene:
         """The scene with more points, at the end of its newest sweep. Fields that they lack are 0."""
         values = self._leading_fields(points)
         added = np.pad(values, [(0, 0), (0, len(self.fields) - values.shape[1])])
+        if "no_label_zone" in self.fields[values.shape[1] :]:
+            # Waymo's mark for outside such a zone. OpenPCDet drops a point with any other.
+            added[:, self.fields.index("no_label_zone")] = -1
         spans = [span for span, _, _ in self.each_sweep()]
         clouds, rows = [self.points[span] for span in spans], [np.arange(s.start, s.stop) for s in spans]
         clouds[0] = np.concatenate([clouds[0], added])

@@ -177,9 +177,6 @@ class WaymoDataset(BoxFileDataset):
             rows = np.where(scene.source_rows == ADDED, sum(counts[:1]) - 1, scene.source_rows)
             order = np.argsort(rows, kind="stable")
             points = points.take(order, axis=0)
-            # An added point's flag is 0, and OpenPCDet keeps only those with -1: outside a no-label zone.
-            flags = points[:, FIELDS.index("no_label_zone")]
-            flags[flags == 0] = -1
             counts = np.diff(np.searchsorted(rows[order], np.cumsum(counts)), prepend=0).tolist()
         write_npy(out / self._folder_name / sequence / f"{index:04d}.npy", points)
         return _Written(scene.frame_id, copy, scene.objects.boxes, counts)
