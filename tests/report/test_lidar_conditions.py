@@ -47,7 +47,7 @@ def said(clean, rows):
         # A third of the way from 1/300 to 1/100 is 1/180.
         (
             {"fog:100": {"hazard": 11}, "fog:300": {"hazard": 2}},
-            ["holds down to 180 m of visibility (interpolated)"],
+            ["holds down to about 180 m of visibility"],
         ),
         # Recall crosses at 0.75°, before hazards do at 0.9°.
         (
@@ -58,16 +58,16 @@ def said(clean, rows):
                 "pitch:-2": {"hazard": 5},
             },
             [
-                "holds to 0.75° of pitch (interpolated)",
+                "holds to about 0.75° of pitch",
                 "holds to −2° of pitch (only the edge of what was tested)",
             ],
         ),
         # Halfway from 1/32 to 1/16 is 1/21.3.
-        ({"beams:32": {}, "beams:16": {"recall": -20}}, ["holds down to 22 beams (interpolated)"]),
+        ({"beams:32": {}, "beams:16": {"recall": -20}}, ["holds down to about 22 beams"]),
         (
             {"intensity:0.75": {}, "intensity:0.25": {"hazard": 10}, "intensity:2": {"hazard": 6}},
             [
-                "holds down to 0.5 times the intensity (interpolated)",
+                "holds down to about 0.5 times the intensity",
                 "fails already at 2 times the intensity",
             ],
         ),
@@ -80,7 +80,7 @@ def said(clean, rows):
         ),
         (
             {"rain:10": {"spread": 3}, "rain:20": {"hazard": 4, "spread": 3}},
-            ["holds to 15 mm/h of rain (interpolated; probably to 20 mm/h of rain)"],
+            ["holds to about 15 mm/h of rain (probably to 20 mm/h of rain)"],
         ),
     ],
 )

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from askance.arrays import Floats, Mask
 from askance.geometry import box_corners
 from askance.lidar.auditing.case_pictures import CasePicture
+from askance.lidar.auditing.worst_cases import Case
 
 _WIDTH, _HEIGHT = 400, 280
 _SIDE_MARGIN_M = 0.3
@@ -28,16 +29,17 @@ def _points(picture: CasePicture, dots: Floats, height: int) -> list[str]:
     return parts
 
 
-def side_view(picture: CasePicture, clean: CasePicture, reach_m: float) -> Markup:
-    """Draw the object at its height. A dashed line marks where it stands in the `clean` picture."""
-    box, per_metre = picture.box, _WIDTH / (1.7 * reach_m)
-    # The view is fixed to the clean scan, and tall enough to hold the object in both.
-    half_m = box[5] / 2 + _SIDE_MARGIN_M + abs(box[2] - clean.box[2])
-    height = round(2 * half_m * per_metre)
+def side_view(picture: CasePicture, case: Case) -> Markup:
+    """Draw the object at its height. A dashed line marks the ground on which it stands when clean."""
+    box, clean, per_metre = picture.box, case.pictures[0], _WIDTH / (1.7 * case.reach_m)
+    # All of a case's pictures show the same heights.
+    centres_m = [each.box[2] for each in case.pictures]
+    top_m = max(centres_m) + box[5] / 2 + _SIDE_MARGIN_M
+    height = round((np.ptp(centres_m) + box[5] + 2 * _SIDE_MARGIN_M) * per_metre)
 
     def pixels(places: Floats) -> Floats:
-        from_middle = places[..., [0, 2]] - (box[0], clean.box[2])
-        return np.asarray(from_middle * (per_metre, -per_metre) + (_WIDTH / 2, height / 2)).round(1)
+        from_top = places[..., [0, 2]] - (box[0], top_m)
+        return np.asarray(from_top * (per_metre, -per_metre) + (_WIDTH / 2, 0)).round(1)
 
     def in_line(places: Floats) -> Mask:
         return np.asarray(np.abs(places[:, 1] - box[1]) < np.ptp(box_corners(box[None])[0, :, 1]) / 2 + 0.3)
@@ -49,7 +51,7 @@ def side_view(picture: CasePicture, clean: CasePicture, reach_m: float) -> Marku
             (x0, y0), (x1, y1) = corners.min(axis=0), corners.max(axis=0)
             outline = f"M{x0:g} {y0:g}H{x1:g}V{y1:g}H{x0:g}z"
             parts.append(f'<path d="{outline}" fill="none" stroke="{colour}" stroke-width="2"/>')
-    ground = height / 2 + clean.box[5] / 2 * per_metre
+    ground = (top_m - clean.box[2] + clean.box[5] / 2) * per_metre
     parts.append(
         f'<path d="M0 {ground:.1f}H{_WIDTH}" stroke="#1d2430" stroke-width="2" stroke-dasharray="8 6"/>'
     )

@@ -146,12 +146,12 @@ def against_severity(results: AuditResults, class_name: str, name: str) -> Marku
             if drawn:
                 traces[-1]["hoverinfo"] = "y+name"
     axes = {
-        f"yaxis{axis}".removesuffix("1"): {"title": {"text": title}, **layout}
+        f"yaxis{axis}".removesuffix("1"): {"title": {"text": title, "font": {"size": 12}}, **layout}
         for axis, (title, layout) in enumerate(panels.values(), 1)
     }
     low, high = min(ticks), max(ticks)
     xaxis = {
-        "title": {"text": kind.axis},
+        "title": {"text": kind.axis, "font": {"size": 13}},
         "tickvals": list(ticks),
         "ticktext": list(ticks.values()),
         "tickfont": {"size": 11},

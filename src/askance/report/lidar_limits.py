@@ -19,9 +19,9 @@ class LimitWords(NamedTuple):
     #: "holds", "seems to hold", "fails", "seems to fail" or "cannot be judged". With "seems", the 95%
     #: intervals leave the opposite possible.
     verb: str
-    #: Such as "down to 180 m of visibility".
+    #: Such as "down to about 180 m of visibility", where "about" marks an interpolated amount.
     reach: str
-    #: Such as "interpolated; hazards fail at 100 m of visibility".
+    #: Such as "not at 100 m of visibility, by hazards".
     detail: str = ""
 
 
@@ -29,20 +29,19 @@ def limit_words(name: str, limit: Limit) -> LimitWords:
     kind = CONDITIONS[name]
 
     def at(amount: float) -> str:
-        return amount_words(kind(amount))
+        return ("" if amount in limit.tested else "about ") + amount_words(kind(amount))
 
     by = _listed([_FIGURES[figure] for figure in limit.fails_by])
     if limit.status == "too_few_objects":
         return LimitWords("cannot be judged", f"at {at(limit.tested[0])}", "too few objects")
     if limit.holds_to is None:
         sure = limit.surely_fails_at
-        detail = f"by {by}" + (f"; surely at {at(sure)}" if sure not in (None, limit.fails_at) else "")
+        later = f" (surely at {at(sure)})" if sure not in (None, limit.fails_at) else ""
         verb = "fails" if sure == limit.fails_at else "seems to fail"
-        return LimitWords(verb, f"already at {at(limit.tested[0])}", detail)
+        return LimitWords(verb, f"already at {at(limit.tested[0])}{later}", f"by {by}")
     # A limit is stated as a fact only as far as the intervals bear it out.
     amount = limit.holds_to if limit.surely_holds_to is None else limit.surely_holds_to
-    marks = [] if amount in limit.tested else ["interpolated"]
-    marks += ["only the edge of what was tested"] if amount == limit.tested[-1] else []
+    marks = ["only the edge of what was tested"] if amount == limit.tested[-1] else []
     marks += [f"probably to {at(limit.holds_to)}"] if amount != limit.holds_to else []
     reach = f"{'down to' if amount < kind.clean and not kind.signed else 'to'} {at(amount)}"
     return LimitWords(
@@ -50,6 +49,12 @@ def limit_words(name: str, limit: Limit) -> LimitWords:
         f"{reach} ({'; '.join(marks)})" if marks else reach,
         "" if limit.fails_at is None else f"not at {at(limit.fails_at)}, by {by}",
     )
+
+
+def any_judged(found: Resilience) -> bool:
+    """Whether there is a limit or an AP to show."""
+    statuses = {limit.status for each in found.conditions for limit in each.limits}
+    return found.ap is not None or statuses != {"too_few_objects"}
 
 
 def _listed(texts: list[str]) -> str:
@@ -83,6 +88,8 @@ def limit_sentences(results: AuditResults, found: Resilience) -> str:
             sentences.append(f"{subject} {verb} {_listed(reaches)}.")
     if any(verb.startswith("seems") for verb in said):
         sentences.append("Where it only seems to, there is too little data to be sure.")
+    if "about " in " ".join(reach for reaches in said.values() for reach in reaches):
+        sentences.append("“About” marks an interpolated limit.")
     if unjudged:
         where = "the other conditions" if sentences else "these conditions"
         sentences.append(
@@ -107,6 +114,9 @@ def _table_rows(found: Resilience) -> Iterator[list[str]]:
     def ap_cells(ap: float | None, kept: float | None) -> list[str]:
         return [number(found.clean_ap), number(ap), number(kept)]
 
+    if not any_judged(found):
+        yield [found.model, found.class_name, "all", "too few objects to judge", *ap_cells(None, None)]
+        return
     for each in found.conditions:
         for limit in each.limits:
             words = limit_words(each.condition, limit)

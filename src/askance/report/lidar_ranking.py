@@ -6,7 +6,7 @@ from askance.lidar.attacks.parsing import links_of
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.report.lidar_words import blind_change
 
-#: A ranking of more rows than this shows only the worst severity of each attack.
+#: A ranking of more rows than this shows only the most harmful severity of each attack.
 MOST_RANKED = 20
 
 
@@ -29,7 +29,7 @@ def phantom_score(results: AuditResults, row: Row) -> float:
 def ranked_rows(results: AuditResults, model: str, class_name: str) -> list[Row]:
     """The rows whose harm was measured, by hazards plus phantoms, the worst first."""
     rows = [row for row in results.select(model, class_name) if row.phantoms_per_frame is not None]
-    rows.sort(key=lambda row: (row.hazard or 0) + phantom_score(results, row), reverse=True)
+    rows.sort(key=lambda row: (-(row.hazard or 0) - phantom_score(results, row), row.recall_change))
     if len(rows) <= MOST_RANKED:
         return rows
     worst: dict[object, Row] = {}

@@ -82,7 +82,11 @@ def _limit(sweep: dict[Condition, Row], side: Sequence[Condition], clean: Row) -
 
 def _ap_figures(groups: Sequence[Sequence[Row]], clean: Row) -> dict[str, Any]:
     """The mean AP over groups that count alike, and its share of clean AP: Robo3D's resilience rate."""
-    if not clean.ap or any(row.ap is None for rows in groups for row in rows):
+    if (
+        clean.found.sum() < ENOUGH_FOUND
+        or not clean.ap
+        or any(row.ap is None for rows in groups for row in rows)
+    ):
         return {}
     ap, low, high = np.mean(
         [np.mean([[row.ap or 0, *(row.ap_ci or (0, 100))] for row in rows], axis=0) for rows in groups],

@@ -293,7 +293,7 @@ class Limit(_Record):
 
 
 class _ApKept(_Record):
-    #: The mean AP, and that as a percentage of clean AP. None without labels, or if clean AP is 0.
+    #: The mean AP, and that as a percentage of clean AP. None without labels, or with too few found.
     ap: float | None = None
     ap_ci: Interval | None = None
     ap_kept: float | None = None
