@@ -142,3 +142,18 @@ def test_mcap_of_any_profile_gives_its_ros_topics(tmp_path, profile, encoding):
     assert seconds(path) == [7]
     with RobotLog(path) as log, pytest.raises(InputError, match=r"holds foxglove\.RawImage \(protobuf\)"):
         log.choose_topic(IMAGES)
+
+
+@pytest.mark.parametrize("summary", [(), (3,), (4,), (3, 4)])
+def test_an_mcap_summary_need_not_repeat_schemas_or_channels(tmp_path, summary):
+    cloud = serialised(cloud_message(ouster_records()), 7 * 10**9, False)
+    channels = [("/points", CLOUDS[0], "cdr", [(3, cloud)])]
+    assert seconds(write_mcap(tmp_path / "drive.mcap", "ros2", channels, summary)) == [7]
+
+
+def test_a_recording_that_was_killed_between_two_parts_opens(tmp_path):
+    path = write_log(tmp_path, "ros1", [("/points", 7, cloud_message(ouster_records()))])
+    (tmp_path / "drive_1.bag.active").touch()
+    (tmp_path / "labels").mkdir()
+    assert is_robot_log(path.parent)
+    assert seconds(path.parent) == [7]

@@ -64,8 +64,11 @@ def serialised(message, time_ns, ros1):
     return bytes(serialize(store.types[kind](header, **values), kind))
 
 
-def write_mcap(path, profile, channels):
-    """An MCAP file without chunks or an index. A channel is (topic, type, encoding, [(time_ns, bytes)])."""
+def write_mcap(path, profile, channels, summary=None):
+    """An MCAP file without chunks or an index. A channel is (topic, type, encoding, [(time_ns, bytes)]).
+
+    `summary` holds the opcodes of the records to repeat in a summary, beside its statistics.
+    """
 
     def sized(*texts):
         return b"".join(struct.pack("<I", len(text)) + text.encode("latin-1") for text in texts)
@@ -79,7 +82,13 @@ def write_mcap(path, profile, channels):
         records.append(record(3, struct.pack("<H", number) + sized(kind, schema_encoding, "\xff binary")))
         records.append(record(4, struct.pack("<HH", number, number) + sized(topic, encoding, "")))
         records += [record(5, struct.pack("<HIQQ", number, 0, ns, ns) + raw) for ns, raw in messages]
-    path.write_bytes(magic + b"".join(records) + record(15, bytes(4)) + record(2, bytes(20)) + magic)
+    content = magic + b"".join(records) + record(15, bytes(4))
+    footer = record(2, struct.pack("<QQI", 0 if summary is None else len(content), 0, 0))
+    if summary is not None:
+        counts = b"".join(struct.pack("<HQ", number, len(own[3])) for number, own in enumerate(channels, 1))
+        content += b"".join(own for own in records if own[0] in summary)
+        content += record(11, struct.pack("<QHIIIIQQI", 1, 1, 1, 0, 0, 0, 0, 9, len(counts)) + counts)
+    path.write_bytes(content + footer + magic)
     return path
 
 

@@ -17,9 +17,10 @@ from askance.io.compression import check_mcap_chunks, prepare_rosbags, unpack_zs
 from askance.io.files import read_text, visible_names
 from askance.limits import MAX_CONFIG_BYTES
 
-_SUFFIXES = (".bag", ".db3", ".mcap", ".db3.zstd", ".mcap.zstd")
+_SUFFIXES = (".bag", ".bag.active", ".db3", ".mcap", ".db3.zstd", ".mcap.zstd")
 # What may lie in a bag's folder without making it a dataset of another kind.
 _SIDE_FILES = (".json", ".log", ".md", ".txt", ".yaml", ".yml", ".bak", ".db3-shm", ".db3-wal")
+_SIDE_FOLDERS = ("labels", "tracks")
 _METADATA = "metadata.yaml"
 _MCAP_MAGIC, _ZSTD_MAGIC = b"\x89MCAP0\r\n", b"\x28\xb5\x2f\xfd"
 
@@ -49,6 +50,7 @@ def is_robot_log(path: Path) -> bool:
     if not path.is_dir():
         return path.name.lower().endswith(_SUFFIXES)
     names = [entry.name.lower() for entry in path.iterdir() if entry.name[0] != "."]
+    names = [name for name in names if name not in _SIDE_FOLDERS]
     return any(name.endswith(_SUFFIXES) for name in names) and (
         _METADATA in names or all(name.endswith(_SUFFIXES + _SIDE_FILES) for name in names)
     )
@@ -58,7 +60,8 @@ def open_log_files(path: Path, stack: ExitStack) -> list[LogFile]:
     """The files of a log, in time order. `stack` closes them."""
     if listed := _listed_files(path) if path.is_dir() else [path]:
         return [_open(own, stack) for own in listed]
-    names = visible_names(path, _SUFFIXES)
+    # A recorder that is killed as it starts a new part leaves that part empty.
+    names = [name for name in visible_names(path, _SUFFIXES) if (path / name).stat().st_size]
     # Playing a compressed bag leaves an unpacked copy beside each file.
     files = [(name, _open(path / name, stack)) for name in names if f"{name}.zstd" not in names]
     files = sorted((own for own in files if own[1].end_ns), key=lambda own: own[1].start_ns)
@@ -93,7 +96,9 @@ def _open(path: Path, stack: ExitStack) -> LogFile:
     if path.suffix.lower() == ".zstd":
         packed, path = path, Path(stack.enter_context(TemporaryDirectory()), path.stem)
         unpack_zstd_file(packed, path)
-    return (_SqliteFile if path.suffix.lower() == ".db3" else _RosbagsFile)(path, stack)
+    if path.suffix.lower() == ".db3":
+        return _SqliteFile(path, stack)
+    return _McapFile(path, stack) if path.suffix.lower() == ".mcap" else _Ros1File(path, stack)
 
 
 def _unpacked(message: bytes) -> bytes:
@@ -112,7 +117,7 @@ class _SqliteFile(LogFile):
         self._query = stack.enter_context(closing(database)).execute
         tables = self._query("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         if not {("topics",), ("messages",)} <= set(tables):
-            raise ValueError("it has no tables of topics and messages")
+            raise ValueError(f"{path.name} has no tables of topics and messages")
         counts = dict(self._query("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
         topics = self._query("SELECT id, name, type, serialization_format FROM topics")
         self.channels = [Channel._make((*row, counts.get(row[0], 0))) for row in topics]
@@ -130,33 +135,47 @@ class _SqliteFile(LogFile):
 
 
 class _RosbagsFile(LogFile):
-    """A ROS 1 bag or an MCAP file."""
-
-    def __init__(self, path: Path, stack: ExitStack) -> None:
-        from rosbags.rosbag1 import Reader
-        from rosbags.rosbag2.storage_mcap import McapReader
-
-        ros1 = path.suffix.lower() == ".bag"
-        reader: Any = Reader if ros1 else McapReader
-        self._reader = reader(path if ros1 else _AnyProfile(path))
-        self._reader.open()
-        stack.callback(self._reader.close)
-        if not ros1:
-            check_mcap_chunks(self._reader.chunks)
-            # rosbags would skip chunks that have no index of their messages. Without any chunks, it scans.
-            if not all(chunk.message_index_offsets for chunk in self._reader.chunks):
-                self._reader.chunks.clear()
-        self.channels = [
-            Channel(own.id, own.topic, own.msgtype, "ros1" if ros1 else own.ext[0], own.msgcount)
-            for own in self._reader.connections
-        ]
-        times = self._reader if ros1 else self._reader.metadata
-        self.start_ns, self.end_ns = times.start_time, times.end_time
+    _reader: Any
 
     def messages(self, ids: Collection[int], start_ns: int | None) -> Iterator[tuple[int, int, bytes]]:
         links = [link for link in self._reader.connections if link.id in ids]
         for link, time_ns, message in self._reader.messages(links, start_ns):
             yield link.id, time_ns, _unpacked(message)
+
+
+class _Ros1File(_RosbagsFile):
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        from rosbags.rosbag1 import Reader
+
+        self._reader = reader = stack.enter_context(Reader(path))
+        self.channels = [
+            Channel(own.id, own.topic, own.msgtype, "ros1", own.msgcount) for own in reader.connections
+        ]
+        self.start_ns, self.end_ns = reader.start_time, reader.end_time
+
+
+class _McapFile(_RosbagsFile):
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        from rosbags.rosbag2.storage_mcap import McapReader
+
+        self._reader = reader = McapReader(_AnyProfile(path))  # type: ignore[arg-type]
+        reader.open()
+        stack.callback(reader.close)
+        check_mcap_chunks(reader.chunks)
+        # Every part of the summary is optional, but rosbags takes one that lacks a part for an empty file's.
+        if not any(own.msgcount and own.msgtype != "__schemaless__" for own in reader.connections):
+            reader.connections.clear()
+            reader.meta_scan()
+        # rosbags would skip chunks that have no index of their messages. Without any chunks, it scans.
+        if not all(chunk.message_index_offsets for chunk in reader.chunks):
+            reader.chunks.clear()
+        statistics: Any = reader.statistics
+        self.channels = [
+            Channel(number, own.topic, own.schema, own.message_encoding, count)
+            for number, own in reader.channels.items()
+            if (count := statistics.channel_message_counts.get(number))
+        ]
+        self.start_ns, self.end_ns = statistics.start_time, statistics.end_time + bool(self.channels)
 
 
 class _AnyProfile(NamedTuple):

@@ -24,8 +24,8 @@ def _check_input(dataset: Dataset, runner: DetectorRunner) -> None:
 
     best, counts = trial.needed, {trial.needed: confident(trial.needed)}
     as_is = counts[best]
-    # Some boxes, on a road at a height that it may expect, are all that can be known without labels.
-    for fixes in () if as_is and 0 in trial.lifts_m else trial.fixes_by_turn():
+    # Some boxes, on a road that lies as it may expect, are all that can be known without labels.
+    for fixes in () if as_is and trial.road_is_usual else trial.fixes_by_turn():
         counts |= {fix: confident(fix) for fix in fixes}
         candidate = max(counts, key=lambda fix: merit(counts[fix], fix.causes))
         if counts[candidate] >= max(_MIN_BOXES, 2 * as_is + 2):

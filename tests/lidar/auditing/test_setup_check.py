@@ -99,8 +99,10 @@ def test_the_printed_options_mend_several_causes_at_once(tmp_path, labelled):
 
 def test_a_kitti_model_is_not_audited_on_nuscenes_roadside(real_data):
     detector = lidar.load_detector(real_data / "openpcdet/pointpillar.pth")
-    with pytest.raises(InputError, match=r"--transform 0,0,0,0,0,-90$"):
-        lidar.audit(lidar.open_dataset(real_data / "nuscenes"), detector, [])
+    # Its LiDAR is tilted by about 2°. A yaw in radians is no reason to audit the roadside either.
+    for transform in (None, "0,0,0,0,0,-1.57"):
+        with pytest.raises(InputError, match=r"turned 90° to the right.*tilt: .* 2\.\d°"):
+            lidar.audit(lidar.open_dataset(real_data / "nuscenes", transform=transform), detector, [])
 
 
 def test_vans_are_not_taken_for_renamed_cars(tmp_path):

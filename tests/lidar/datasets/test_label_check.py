@@ -15,9 +15,9 @@ CARS[:, 2] = GROUND_Z + CARS[:, 5] / 2
 Z = np.eye(7)[2]
 
 
-def scan():
+def scan(boxes=CARS):
     rng, clouds = np.random.default_rng(0), []
-    for x, y, z, *sides, yaw in CARS:
+    for x, y, z, *sides, yaw in boxes:
         u, v, w = (rng.uniform(-0.49, 0.49, (200, 3)) * sides).T
         clouds.append(
             np.column_stack(
@@ -90,6 +90,31 @@ def test_each_mistake_is_named_and_no_other(tmp_path, mistake):
 def test_mistakes_in_kittis_own_columns(tmp_path, columns, values, words):
     [cause] = causes(kitti(tmp_path, lambda stored: stored.__setitem__((slice(None), columns), values)))
     assert words in cause
+
+
+def test_a_yaw_of_the_wrong_sign_is_found_amid_parallel_traffic(tmp_path):
+    parallel = Frame(scan(CARS * [1, 1, 1, 1, 1, 1, 0]), CARS * [1, 1, 1, 1, 1, 1, 0])
+    write_custom(tmp_path, [[Frame(scan(), MISTAKES["wrong sign"]), *[parallel] * 15]])
+    assert causes(tmp_path)[0].startswith("yaw has the wrong sign.")
+
+
+@pytest.mark.parametrize(("step", "neighbour"), [(1, "previous"), (-1, "next")])
+def test_labels_that_are_one_frame_out_are_found(tmp_path, step, neighbour):
+    drive = [CARS - np.eye(7)[0] * 0.6 * frame for frame in range(7)]
+    frames = [Frame(scan(drive[frame]), drive[frame + step]) for frame in range(1, 6)]
+    with pytest.raises(InputError, match=f"4 of 5 scans fit the {neighbour} frame's labels"):
+        check_labels(lidar.open_dataset(write_custom(tmp_path / "out", [frames])))
+    check_labels(
+        lidar.open_dataset(write_custom(tmp_path / "in", [[Frame(scan(own), own) for own in drive]]))
+    )
+
+
+def test_people_show_that_width_and_height_are_exchanged(tmp_path):
+    people = np.column_stack([x, y, z, [[0.8, 0.6, 1.7]] * 3, yaw])
+    write_custom(tmp_path, [[Frame(scan(people), people[:, [0, 1, 2, 3, 5, 4, 6]])]])
+    for path in tmp_path.glob("labels/*"):
+        path.write_text(path.read_text().replace("Car", "Pedestrian"))
+    assert causes(tmp_path)[0].startswith("swapped width and height.")
 
 
 def test_no_cause_is_made_up(tmp_path):

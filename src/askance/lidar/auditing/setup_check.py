@@ -30,14 +30,14 @@ _NEAR_M, _MIN_POINTS = 60, 5
 _LOW_SCORES = mixups.Mixup("scores: they are below --min-score", mixups.NONE.undo)
 _OUTPUT_MIXUPS = (
     mixups.DEGREES,
-    *mixups.HEIGHTS[:2],
+    *mixups.BOX_ORIGINS,
     mixups.WIDTH_FIRST,
     mixups.HEIGHT_FIRST,
     mixups.HALF_SIDES,
     mixups.CAMERA_FRAME,
     *mixups.AXES,
-    mixups.YAWS[0],
-    mixups.YAWS[2],
+    mixups.NEGATED_YAW,
+    mixups.CAMERA_YAW,
     _LOW_SCORES,
 )
 
@@ -144,7 +144,8 @@ def check_setup(
         best = max(attempts, key=lambda attempt: merit(attempt.hits.total(), attempt.causes))
         if best.hits.total() >= convincing or found > _ALMOST_NOTHING * total:
             break
-    if best.hits.total() < max(convincing, 2 * as_is.hits.total()):
+    # Stopping an audit takes strong evidence. Where it stops anyway, the best fix is the best advice.
+    if best.hits.total() < max(convincing, 0 if trial.needed.causes else 2 * as_is.hits.total()):
         best = as_is
 
     causes, class_map = best.causes, {}
@@ -168,7 +169,7 @@ def check_setup(
     knows_it = card.classes is None or find_class(name, card.classes)
     if knows_it and found <= _ALMOST_NOTHING * total and total - beyond >= _ENOUGH_OBJECTS:
         raise InputError(
-            f"{problem} The usual mistakes in axes, height, box origin, intensity and class names were "
-            "tried, and none of them is the cause. Check its weights and point fields. To audit it as it is, "
-            "pass --no-check"
+            f"{problem} The usual mistakes in axes, tilt, height, box origin, intensity and class names "
+            "were tried, and none of them is the cause. Check its weights and point fields. To audit it as "
+            "it is, pass --no-check"
         )

@@ -9,6 +9,8 @@ from askance.arrays import Floats, Ints, Mask
 from askance.kernels.jit import kernel
 
 _CELL_M, _SIDE = 2.0, 128
+# Fuller cells are thinned evenly, so that dense scans cost no more time.
+_POINTS_A_CELL = 256
 # Annotators draw tightly, so points of the surface lie just outside too.
 _SLACK_M = 0.1
 # Points this near a box, at its sides, above or below it, count against it.
@@ -57,7 +59,10 @@ class ScanGrid:
             x, y = (cloud[:, axis] - np.float32(corner[axis]) for axis in (0, 1))
             rows = np.flatnonzero((np.minimum(x, y) >= 0) & (np.maximum(x, y) < _SIDE * _CELL_M))
             cells = (x[rows] / _CELL_M).astype(np.uint16) * _SIDE + (y[rows] / _CELL_M).astype(np.uint16)
-            rows = rows[np.argsort(cells, kind="stable")]
+            strides = np.bincount(cells)[cells] // _POINTS_A_CELL + 1
+            order = np.argsort(cells, kind="stable")
+            order = order[np.arange(len(order)) % strides[order] == 0]
+            rows, cells = rows[order], cells[order]
             points.append(np.column_stack([x[rows], y[rows], cloud[rows, 2]]))
             counts.append(np.bincount(cells, minlength=_SIDE**2))
         self._points, self._starts = np.concatenate(points), np.concatenate([[0], *counts]).cumsum()

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from askance.arrays import Floats
+from askance.arrays import Floats, Ints
 from askance.errors import InputError
 from askance.io.receipts import written_by
 from askance.lidar.boxes import Objects
@@ -25,10 +25,15 @@ _FRAMES_TRIED, _FRAMES, _POINTS, _LABELS = 64, 32, 2_000_000, 120
 _LABELS_A_FRAME = 24
 # A scan with fewer points is as good as empty.
 _MIN_POINTS = 16
-_RESIZING = ("lidar attack", "lidar harden")
-_VEHICLE_WORDS = {"car", "van", "truck", "bus", "tram", "vehicle"}
+# How much better, on average, another frame's labels must fit a scan.
+_FRAME_GAIN = 0.05
+_VEHICLES, _PEOPLE = {"car", "van", "truck", "bus", "tram", "vehicle"}, {"person"}
 # Between these distances it is normal for a label to hold no point.
 _FAR_M, _BEYOND_ANY_SENSOR_M = 50, 300
+
+
+def _nearest(boxes: Floats) -> Ints:
+    return np.argsort(np.hypot(*boxes[:, :2].T))[:_LABELS_A_FRAME]
 
 
 def _labelled_scan(dataset: Dataset, frame_id: str, objects: Objects) -> LabelledScan:
@@ -37,8 +42,8 @@ def _labelled_scan(dataset: Dataset, frame_id: str, objects: Objects) -> Labelle
         points = dataset.scene(frame_id).points
     if isinstance(dataset, KittiDataset):
         stored, read = dataset.stored_boxes(frame_id)
-    nearest = np.argsort(np.hypot(*objects.boxes[:, :2].T))[:_LABELS_A_FRAME]
-    return LabelledScan(points, stored[nearest], objects.labels[nearest], read)
+    nearest = _nearest(objects.boxes)
+    return LabelledScan(frame_id, points, stored[nearest], objects.labels[nearest], read)
 
 
 def _frames_to_try(dataset: Dataset) -> list[str]:
@@ -68,16 +73,16 @@ def _sample(dataset: Dataset) -> list[LabelledScan]:
     return frames
 
 
-def _vehicles(frames: Sequence[LabelledScan]) -> Floats:
-    """The stored boxes of the classes that are longer than they are wide or tall."""
+def _boxes_of(frames: Sequence[LabelledScan], words: set[str]) -> Floats:
+    """The stored boxes whose class has one of these words in its name."""
     names = (canonical_class(name) for frame in frames for name in frame.names.tolist())
     stored = np.concatenate([frame.stored for frame in frames])
-    return stored[[not _VEHICLE_WORDS.isdisjoint(name.split()) for name in names]]
+    return stored[[not words.isdisjoint(name.split()) for name in names]]
 
 
 def _impossible_sizes(frames: Sequence[LabelledScan]) -> dict[Mixup, str]:
     """The mix-ups that the labels' sizes show even without scans, each with what shows it."""
-    found, sides = {}, _vehicles(frames)[:, 3:6]
+    found, sides = {}, _boxes_of(frames, _VEHICLES)[:, 3:6]
     shortest = np.median(np.concatenate([frame.stored[:, 3:6].min(axis=1) for frame in frames]))
     if shortest > 25:
         unit = mixups.MILLIMETRES if shortest > 350 else mixups.CENTIMETRES
@@ -86,6 +91,10 @@ def _impossible_sizes(frames: Sequence[LabelledScan]) -> dict[Mixup, str]:
         odd = int(((sides.argmax(axis=1) == side) & (sides[:, side] > 1.2 * sides[:, 0])).sum())
         if odd > 0.6 * len(sides):
             found[mixup] = f"{odd} of {counted(len(sides), 'vehicle')} are {word} than they are long"
+    # A car is about as wide as it is tall, so only people show this exchange.
+    people = undone(_boxes_of(frames, _PEOPLE), found)
+    if (odd := int((people[:, 4] > 1.5 * people[:, 5]).sum())) > max(2, 0.6 * len(people)):
+        found[mixups.WIDTH_LAST] = f"{odd} of {len(people)} pedestrians are wider than they are tall"
     return found
 
 
@@ -99,6 +108,30 @@ def _misplaced(search: ReadingSearch, fits: Floats) -> bool:
     return bool(len(seen) >= 20 and (seen == 0).mean() > 0.35 and (seen >= GOOD_FIT).mean() < 0.3)
 
 
+def _shifted(dataset: Dataset, frames: Sequence[LabelledScan], search: ReadingSearch) -> str | None:
+    """The fault, if the scans are fitted better by the labels of the frames before or after them."""
+
+    def mean_fits(step: int) -> Floats:
+        boxes = [np.empty((0, 7))] * len(frames)
+        for row, frame in enumerate(frames):
+            if 0 <= (place := dataset.frame_ids.index(frame.frame_id) + step) < len(dataset):
+                with suppress(InputError):
+                    every = dataset.objects(dataset.frame_ids[place]).boxes
+                    boxes[row] = every[_nearest(every)]
+        return search.mean_fits(boxes)
+
+    own = mean_fits(0)
+    for step, neighbour in ((1, "next"), (-1, "previous")):
+        gains = mean_fits(step) - own
+        wins, losses = (gains > _FRAME_GAIN).sum(), (gains < -_FRAME_GAIN).sum()
+        if wins >= max(3, len(frames) / 2) + 3 * losses:
+            return (
+                f"{wins} of {len(frames)} scans fit the {neighbour} frame's labels better than their own. "
+                "Likely cause: numbering: the labels are one frame out, as if one side counted from 1"
+            )
+    return None
+
+
 def _described(fits: Floats, frames: int) -> str:
     sample = f"of {counted(len(fits), 'label')} in {counted(frames, 'frame')}"
     if not fits.any():
@@ -107,25 +140,32 @@ def _described(fits: Floats, frames: int) -> str:
     return f"{sample}, {empty} hold no point and {poor} fit their points poorly"
 
 
+def _fault_without_scans(frames: Sequence[LabelledScan], sizes: dict[Mixup, str]) -> str | None:
+    yaws = np.abs(np.concatenate([frame.stored[:, 6] for frame in frames]))
+    # Unwrapped radians may pass a turn or two. With scans, the points tell the two apart.
+    in_degrees = np.quantile(yaws, 0.75) > 30 and yaws.max() <= 360
+    signs = sizes | ({mixups.DEGREES: f"yaw reaches {yaws.max():.0f}"} if in_degrees else {})
+    causes = listed_causes(mixup.cause for mixup in signs)
+    return f"{', and '.join(signs.values())}. Likely cause: {causes}" if signs else None
+
+
 def _fault(dataset: Dataset, frames: Sequence[LabelledScan]) -> str | None:
     # An attack may give objects any shape, and take all their points.
-    attacked = written_by(dataset.root) == "lidar attack"
+    writer = written_by(dataset.root)
+    attacked, resized = writer == "lidar attack", writer in ("lidar attack", "lidar harden")
     sizes = {} if attacked else _impossible_sizes(frames)
-    signs, base = list(sizes.values()), Reading(tuple(sizes))
     if not (scanned := [frame for frame in frames if len(frame.points) >= _MIN_POINTS]):
-        yaws = np.abs(np.concatenate([frame.stored[:, 6] for frame in frames]))
-        # Unwrapped radians may pass a turn or two. With scans, the points tell the two apart.
-        if np.quantile(yaws, 0.75) > 30 and yaws.max() <= 360:
-            signs, base = [*signs, f"yaw reaches {yaws.max():.0f}"], replace(base, angle=mixups.DEGREES)
-        return f"{', and '.join(signs)}. Likely cause: {listed_causes(base.causes)}" if signs else None
-    lengths_m = undone(_vehicles(frames), sizes)[:, 3]
-    halved = len(lengths_m) and np.median(lengths_m) < 3 and written_by(dataset.root) not in _RESIZING
+        return _fault_without_scans(frames, sizes)
+    search, signs, base = ReadingSearch(scanned), list(sizes.values()), Reading(tuple(sizes))
+    if not resized and (fault := _shifted(dataset, scanned, search)):
+        return fault
+    lengths_m = undone(_boxes_of(frames, _VEHICLES), sizes)[:, 3]
+    halved = len(lengths_m) and np.median(lengths_m) < 3 and not resized
     scales = [mixups.FEET, mixups.HALF_SIDES] if halved else [mixups.FEET]
     other_frame = mixups.LIDAR_FRAME if isinstance(dataset, KittiDataset) else mixups.CAMERA_FRAME
-    search = ReadingSearch(scanned)
     fits, best = search.fits(Reading()), search.best(base, scales, other_frame)
     length_m, width_m = np.median(search.boxes(base)[:, 3:5], axis=0)
-    if best.yaw is mixups.YAWS[1] and width_m > length_m:
+    if best.yaw is mixups.QUARTER_YAW and width_m > length_m:
         # Both give the same boxes, and most things are longer than they are wide.
         best = replace(best, sizes=(*best.sizes, mixups.WIDTH_FIRST), yaw=NONE)
     if not best.causes and (attacked or not _misplaced(search, fits)):

@@ -16,10 +16,12 @@ GOOD_FIT, CLEAR_GAIN = 0.5, 0.15
 # The mean fit that one more cause must add, so that the simplest explanation wins.
 _COST_A_CAUSE = 0.025
 _PLACEMENTS_REFINED = 3
+_CHANGE_M = 0.15
 
 
 @dataclass(frozen=True, eq=False)
 class LabelledScan:
+    frame_id: str
     #: Empty without a scan.
     points: Floats
     #: (N, 7): the numbers of the boxes as the files hold them.
@@ -48,14 +50,20 @@ class Reading:
         return [step.cause for step in steps if step.cause]
 
 
-def _clearly_better(fits: Floats, before: Floats, causes: int, *, suspected: bool) -> bool:
+def _clearly_better(fits: Floats, before: Floats, changed: Mask, causes: int, *, suspected: bool) -> bool:
     """Hundreds of readings are tried, so some improve a few boxes by luck. Those also spoil others."""
     margin = CLEAR_GAIN / 2 if suspected else CLEAR_GAIN
-    wins, losses = (fits > before + margin).sum(), (fits < before - margin).sum()
+    wins, losses = (fits > before + margin)[changed].sum(), (fits < before - margin)[changed].sum()
     # Fewer than three boxes are proof only if nearly all then fit well, or the numbers themselves hint at it.
     least = 0.5 if suspected else 1.5 if fits.mean() >= 0.8 else 2.5
-    enough = wins >= max(least + 0.08 * len(fits) + 3 * losses, causes)
+    enough = wins >= max(least + 0.08 * changed.sum() + 3 * losses, causes)
     return bool(enough and (fits >= GOOD_FIT).mean() >= 0.4)
+
+
+def _changed(boxes: Floats, before: Floats) -> Mask:
+    """Which boxes cover other ground. A yaw of the wrong sign changes none that points along x."""
+    swing_m = np.abs(np.sin(boxes[:, 6] - before[:, 6]) * (boxes[:, 3] - boxes[:, 4])) / 2
+    return np.asarray(np.maximum(swing_m, np.abs(boxes - before)[:, :6].max(axis=1)) > _CHANGE_M)
 
 
 class ReadingSearch:
@@ -78,14 +86,19 @@ class ReadingSearch:
     def fits(self, reading: Reading) -> Floats:
         return self._grid.fits(self._indices, self.boxes(reading))
 
+    def mean_fits(self, boxes: Sequence[Floats]) -> Floats:
+        """For each scan, the mean fit of other boxes than its own. NaN where there are none."""
+        counts = np.array([len(each) for each in boxes])
+        scans = np.repeat(np.arange(len(boxes)), counts)
+        sums = np.bincount(scans, self._grid.fits(scans, np.concatenate(boxes)), len(boxes))
+        return np.asarray(sums / np.where(counts, counts, np.nan))
+
     def amid_points(self, boxes: Floats) -> Mask:
         return self._grid.amid_points(self._indices, boxes)
 
     def best(self, base: Reading, scales: Sequence[Mixup], other_frame: Mixup) -> Reading:
         """The reading that fits best among those that clearly beat `base`, or else `base`."""
-        before = self.fits(base)
-        if not _clearly_better(np.ones(len(before)), before, causes=1, suspected=True):
-            return base
+        before, stated = self.fits(base), self.boxes(base)
         tried: dict[Reading, Floats] = {}
 
         def merit(reading: Reading) -> float:
@@ -108,14 +121,15 @@ class ReadingSearch:
             (base, *ranked[:_PLACEMENTS_REFINED]), angles, (NONE, *YAWS), heights
         ):
             merit(replace(place, angle=angle, yaw=yaw, height=height))
+
+        def convinces(reading: Reading) -> bool:
+            changed, causes = _changed(self.boxes(reading), stated), len(reading.causes) - len(base.causes)
+            return _clearly_better(
+                tried[reading], before, changed, causes, suspected=reading.angle is DEGREES
+            )
+
         return max(
-            (
-                each
-                for each, fits in tried.items()
-                if _clearly_better(
-                    fits, before, len(each.causes) - len(base.causes), suspected=each.angle is DEGREES
-                )
-            ),
+            filter(convinces, tried),
             key=merit,
             default=base,
         )

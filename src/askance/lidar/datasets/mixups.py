@@ -54,6 +54,7 @@ DEGREES = Mixup("yaw is in degrees, not radians", lambda boxes: boxes * [*[1] * 
 MILLIMETRES, CENTIMETRES, FEET = _unit("millimetres", 1e-3), _unit("centimetres", 1e-2), _unit("feet", 0.3048)
 WIDTH_FIRST = Mixup("swapped length and width", lambda boxes: boxes[:, [0, 1, 2, 4, 3, 5, 6]])
 HEIGHT_FIRST = Mixup("swapped length and height", lambda boxes: boxes[:, [0, 1, 2, 5, 4, 3, 6]])
+WIDTH_LAST = Mixup("swapped width and height", lambda boxes: boxes[:, [0, 1, 2, 3, 5, 4, 6]])
 HALF_SIDES = Mixup("sizes: the sides are half lengths", lambda boxes: boxes * [1, 1, 1, 2, 2, 2, 1])
 CAMERA_FRAME = Mixup(
     "frame: the boxes are in a camera's frame (x right, y down, z forward), not in the LiDAR's",
@@ -71,14 +72,13 @@ AXES = (
     _axes("the boxes are turned by 180° about the origin", (-1, 0), (0, -1)),
     _axes("the boxes' x and y are swapped, and both mirrored", (0, -1), (-1, 0)),
 )
-YAWS = (
-    Mixup("yaw has the wrong sign", lambda boxes: boxes * (1 - 2 * _YAW)),
-    Mixup("yaw is off by 90°", lambda boxes: boxes + _YAW * math.pi / 2),
-    Mixup(
-        "yaw has the wrong sign and is off by 90°", lambda boxes: boxes * (1 - 2 * _YAW) - _YAW * math.pi / 2
-    ),
+NEGATED_YAW = Mixup("yaw has the wrong sign", lambda boxes: boxes * (1 - 2 * _YAW))
+QUARTER_YAW = Mixup("yaw is off by 90°", lambda boxes: boxes + _YAW * math.pi / 2)
+CAMERA_YAW = Mixup(
+    "yaw has the wrong sign and is off by 90°", lambda boxes: boxes * (1 - 2 * _YAW) - _YAW * math.pi / 2
 )
-HEIGHTS = (
+YAWS = (NEGATED_YAW, QUARTER_YAW, CAMERA_YAW)
+BOX_ORIGINS = (
     Mixup(
         "box origin: the boxes are half their height too low, as if a bottom face's z stood for the centre's",
         lambda boxes: boxes + _Z * boxes[:, 5:6] / 2,
@@ -87,6 +87,9 @@ HEIGHTS = (
         "box origin: the boxes are half their height too high, as if a centre stood for the bottom face",
         lambda boxes: boxes - _Z * boxes[:, 5:6] / 2,
     ),
+)
+HEIGHTS = (
+    *BOX_ORIGINS,
     Mixup(
         f"frame: the boxes are about {SENSOR_HEIGHT_M:.1f} m too high, as if only their z began at the road",
         lambda boxes: boxes - _Z * SENSOR_HEIGHT_M,

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from askance.errors import InputError
 from askance.io.documents import read_json, validated
@@ -66,8 +66,9 @@ class Settings:
     #: The columns of `.bin` and `.npy` clouds in the custom layout.
     fields: tuple[str, ...] | None = None
     intensity_max: float | None = None
-    origin: tuple[float, ...] | str | None = None
-    transform: tuple[float, ...] | str | None = None
+    #: Numbers, or text with commas. `parse_numbers` checks them, since its message names their form.
+    origin: Any = None
+    transform: Any = None
     class_map: dict[str, str] | list[str] | str | None = None
 
     def __post_init__(self) -> None:

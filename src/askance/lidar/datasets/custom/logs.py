@@ -60,9 +60,10 @@ class RobotLogDataset(CloudDataset):
         super().__init__(root, options)
         if options.split not in (None, splits.EVERY_FRAME):
             raise InputError(f"{root} is a robot log, which has no split {options.split!r}")
+        self._find_labels(root / "labels" if visible_stems(root / "labels", ".txt") else None)
         with RobotLog(root) as log:
             self._topic = log.choose_topic(CLOUDS, options.topic)
-            needed = options.limit * options.every if options.limit and not options.labels else None
+            needed = options.limit * options.every if options.limit and not self.labelled else None
             headers = [(time_ns, own.header) for time_ns, own in islice(log.messages(self._topic), needed)]
             if options.tf_frame is not None:
                 if len(frames := sorted({header.frame_id for _, header in headers})) != 1:
@@ -74,7 +75,6 @@ class RobotLogDataset(CloudDataset):
         self._stamps_s = np.array([stamp_s(header.stamp, time_ns) for time_ns, header in headers])
         stored = [f"{number:06d}" for number in range(len(headers))]
         self.split, self._stride = None, splits.copy_stride(stored)
-        self._find_labels(None)
         self._label_names = self._match_labels() if self.labelled else {}
         if 0 < len(self._label_names) < len(stored):
             absent = f"{len(stored) - len(self._label_names):,} of {len(stored):,}"
@@ -98,7 +98,10 @@ class RobotLogDataset(CloudDataset):
     def _match_labels(self) -> dict[str, str]:
         """The name of each labelled frame's file. Other names are notes, such as classes.txt."""
         names, folder = {}, self._label_folder
-        naming = f"name each by its cloud's number, from 0 to {len(self._stamps_s) - 1}, or by its stamp"
+        naming = (
+            f"name each by its cloud's number, from 0 to {len(self._stamps_s) - 1}, "
+            "or by the stamp in its header, in seconds with a decimal point or in nanoseconds"
+        )
         for stem in visible_stems(folder, ".txt"):
             if not stem.replace(".", "", 1).isdecimal():
                 continue
