@@ -37,7 +37,9 @@ MISTAKES = {
     "turned 90°": (turned, ["turned 90° to the left"]),
     "z at the bottom": (lambda b: b - Z * b[:, 5:6] / 2, ["height too low"]),
     "z at the centre": (lambda b: b + Z * b[:, 5:6] / 2, ["height too high"]),
-    "the vehicle's frame": (lambda b: b + np.array([0.9, 0, 1.8, 0, 0, 0, 0]), ["m too high"]),
+    "the vehicle's frame": (lambda b: b + np.array([0.9, 0, 1.8, 0, 0, 0, 0]), ["in x", "m too high"]),
+    "shifted 1.5 m": (lambda b: b + np.array([1.5, 0, 0, 0, 0, 0, 0]), ["in x"]),
+    "a map's frame": (lambda b: b + np.array([40, 25, 0, 0, 0, 0, 0]), []),
     "length and width": (lambda b: b[:, [0, 1, 2, 4, 3, 5, 6]], ["length and width"]),
     "yaw's sign": (lambda b: b * [1, 1, 1, 1, 1, 1, -1], ["wrong sign"]),
     "yaw off by 90°": (lambda b: b + np.eye(7)[6] * np.pi / 2, ["off by 90°"]),
@@ -101,7 +103,7 @@ def main():
     parser.add_argument("--show", action="store_true", help="Print the messages that are wrong.")
     arguments = parser.parse_args()
     named = {name: words for name, (_, words) in (MISTAKES | STORED_MISTAKES).items()}
-    named |= {"other frame": ["'s frame"], "another scan's": []}
+    named |= {"other frame": ["'s frame"], "another scan's": ["one frame out"]}
     for path in arguments.data:
         dataset, sets = lidar.open_dataset(path, arguments.split), []
         size = arguments.frames or len(dataset)

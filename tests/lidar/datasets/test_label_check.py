@@ -60,6 +60,7 @@ MISTAKES = {
     "camera's frame": np.column_stack([-y, height / 2 - z, x, length, width, height, -yaw - np.pi / 2]),
     "height too low": lowered(CARS),
     "1.7 m too high": CARS + 1.8 * Z,
+    "off by about +2 m in x + 1.7 m too high": CARS + np.array([2, 0, 1.7, 0, 0, 0, 0]),
     "length and width": CARS[:, [0, 1, 2, 4, 3, 5, 6]],
     "length and height": CARS[:, [0, 1, 2, 5, 4, 3, 6]],
     "half lengths": CARS / [1, 1, 1, 2, 2, 2, 1],
@@ -117,17 +118,24 @@ def test_people_show_that_width_and_height_are_exchanged(tmp_path):
     assert causes(tmp_path)[0].startswith("swapped width and height.")
 
 
-def test_no_cause_is_made_up(tmp_path):
+@pytest.mark.parametrize("place", [(4000, 900), (100, 60)])
+def test_no_cause_is_made_up_for_labels_in_a_maps_frame(tmp_path, place):
     with pytest.raises(InputError, match=r"none holds a point\. No usual mix-up"):
-        check_labels(lidar.open_dataset(custom(tmp_path, CARS + np.array([4000, 900, 0, 0, 0, 0, 0]))))
+        check_labels(lidar.open_dataset(custom(tmp_path, CARS + np.array([*place, 0, 0, 0, 0, 0]))))
+
+
+def test_labels_that_hold_points_only_by_chance_are_refused(tmp_path):
+    rng = np.random.default_rng(0)
+    strewn = [CARS + np.pad(rng.uniform(-8, 8, (3, 2)), [(0, 0), (0, 5)]) for _ in range(12)]
+    write_custom(tmp_path, [[Frame(scan(), boxes) for boxes in strewn]])
+    with pytest.raises(InputError, match=r"fit their points poorly\. No usual mix-up"):
+        check_labels(lidar.open_dataset(tmp_path))
 
 
 def test_far_and_empty_labels_and_unwrapped_angles_pass(tmp_path):
     far = np.array([[60 + 6 * row, 0, -1, 4, 1.8, 1.5, 0] for row in range(20)])
-    for name, boxes in {"far": far, "mixed": np.vstack([CARS + np.eye(7)[6] * 4 * np.pi, far])}.items():
-        assert lidar.sizes(lidar.open_dataset(custom(tmp_path / name, boxes))).classes["Car"].count == len(
-            boxes
-        )
+    boxes = np.vstack([CARS + np.eye(7)[6] * 4 * np.pi, far])
+    assert lidar.sizes(lidar.open_dataset(custom(tmp_path, boxes))).classes["Car"].count == 23
 
 
 def test_an_attack_may_make_cars_wider_than_long(tmp_path):

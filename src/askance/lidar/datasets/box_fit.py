@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from askance.arrays import Floats, Ints, Mask
+from askance.arrays import Floats, Ints
 from askance.kernels.jit import kernel
 
 _CELL_M, _SIDE = 2.0, 128
@@ -74,9 +74,3 @@ class ScanGrid:
         """
         inside, around = _counts(self._points, self._starts, frames, boxes - self._corners[frames])
         return inside / (inside + around + _DOUBT_POINTS)
-
-    def amid_points(self, frames: Ints, boxes: Floats) -> Mask:
-        """Whether the scan is dense within a few metres of each box, at any height."""
-        columns = boxes - self._corners[frames]
-        columns[:, 3:6] = 8, 8, 100
-        return _counts(self._points, self._starts, frames, columns)[0] >= 100

@@ -28,8 +28,6 @@ _MIN_POINTS = 16
 # How much better, on average, another frame's labels must fit a scan.
 _FRAME_GAIN = 0.05
 _VEHICLES, _PEOPLE = {"car", "van", "truck", "bus", "tram", "vehicle"}, {"person"}
-# Between these distances it is normal for a label to hold no point.
-_FAR_M, _BEYOND_ANY_SENSOR_M = 50, 300
 
 
 def _nearest(boxes: Floats) -> Ints:
@@ -99,13 +97,11 @@ def _impossible_sizes(frames: Sequence[LabelledScan]) -> dict[Mixup, str]:
 
 
 def _misplaced(search: ReadingSearch, fits: Floats) -> bool:
-    """Whether too many labels are empty for distance, occlusion or a cropped scan to explain it."""
-    boxes = search.boxes(Reading())
-    if not fits.any():
-        ranges_m = np.hypot(*boxes[:, :2].T)
-        return bool(((ranges_m < _FAR_M) | (ranges_m > _BEYOND_ANY_SENSOR_M)).sum() >= 3)
-    seen = fits[search.amid_points(boxes)]
-    return bool(len(seen) >= 20 and (seen == 0).mean() > 0.35 and (seen >= GOOD_FIT).mean() < 0.3)
+    """Whether the labels fit little better than chance. Far and hidden ones lower both figures alike."""
+    if len(fits) < 20:
+        return len(fits) >= 3 and not fits.any()
+    # On real data, good labels fit at least 4 times as well as chance, and misplaced ones up to twice.
+    return bool(fits.mean() <= min(2.5 * search.chance_fit(), GOOD_FIT))
 
 
 def _shifted(dataset: Dataset, frames: Sequence[LabelledScan], search: ReadingSearch) -> str | None:

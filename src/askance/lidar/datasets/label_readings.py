@@ -9,14 +9,14 @@ import numpy as np
 
 from askance.arrays import Floats, Mask, Names
 from askance.lidar.datasets.box_fit import ScanGrid
-from askance.lidar.datasets.mixups import AXES, DEGREES, HEIGHTS, NONE, YAWS, Mixup, undone
+from askance.lidar.datasets.mixups import AXES, DEGREES, HEIGHTS, NONE, SHIFTS, YAWS, Mixup, undone
 
 #: Levels of `ScanGrid.fits`, and of its change for one box.
 GOOD_FIT, CLEAR_GAIN = 0.5, 0.15
 # The mean fit that one more cause must add, so that the simplest explanation wins.
 _COST_A_CAUSE = 0.025
 _PLACEMENTS_REFINED = 3
-_CHANGE_M = 0.15
+_CHANGE_M, _BESIDE_M = 0.15, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,7 @@ class Reading:
     angle: Mixup = NONE
     #: Takes the place of the format's own conversion.
     frame: Mixup = NONE
+    #: One of `AXES` or `SHIFTS`.
     axes: Mixup = NONE
     yaw: Mixup = NONE
     height: Mixup = NONE
@@ -93,8 +94,11 @@ class ReadingSearch:
         sums = np.bincount(scans, self._grid.fits(scans, np.concatenate(boxes)), len(boxes))
         return np.asarray(sums / np.where(counts, counts, np.nan))
 
-    def amid_points(self, boxes: Floats) -> Mask:
-        return self._grid.amid_points(self._indices, boxes)
+    def chance_fit(self) -> float:
+        """The mean fit of the boxes when they are put beside their places, on whatever stands there."""
+        boxes = self.boxes(Reading())
+        moves = ([x, y, 0, 0, 0, 0, 0] for x, y in product((-_BESIDE_M, _BESIDE_M), repeat=2))
+        return float(np.mean([self._grid.fits(self._indices, boxes + move) for move in moves]))
 
     def best(self, base: Reading, scales: Sequence[Mixup], other_frame: Mixup) -> Reading:
         """The reading that fits best among those that clearly beat `base`, or else `base`."""
@@ -107,10 +111,11 @@ class ReadingSearch:
             return float(tried[reading].mean()) - _COST_A_CAUSE * len(reading.causes)
 
         # First where the boxes stand, since a box in the right place holds some points at any yaw.
-        placed = (
+        placed = [
             replace(base, scale=scale, frame=frame, axes=axes)
             for scale, frame, axes in product((NONE, *scales), (NONE, other_frame), (NONE, *AXES))
-        )
+        ]
+        placed += [replace(base, axes=shift) for shift in SHIFTS]
         heights = (NONE, *HEIGHTS)
         ranked = sorted(
             placed, key=lambda place: -max(merit(replace(place, height=each)) for each in heights)

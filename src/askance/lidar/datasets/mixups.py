@@ -49,6 +49,11 @@ def _axes(cause: str, x: tuple[int, int], y: tuple[int, int]) -> Mixup:
     return Mixup(f"axes: {cause}", undo)
 
 
+def _shift(axis: int, metres: int) -> Mixup:
+    cause = f"frame: the boxes are off by about {metres:+} m in {'xy'[axis]}, as if they had another origin"
+    return Mixup(cause, lambda boxes: boxes - np.eye(7)[axis] * metres)
+
+
 NONE = Mixup("", lambda boxes: boxes)
 DEGREES = Mixup("yaw is in degrees, not radians", lambda boxes: boxes * [*[1] * 6, math.pi / 180])
 MILLIMETRES, CENTIMETRES, FEET = _unit("millimetres", 1e-3), _unit("centimetres", 1e-2), _unit("feet", 0.3048)
@@ -72,6 +77,7 @@ AXES = (
     _axes("the boxes are turned by 180° about the origin", (-1, 0), (0, -1)),
     _axes("the boxes' x and y are swapped, and both mirrored", (0, -1), (-1, 0)),
 )
+SHIFTS = tuple(_shift(axis, metres) for axis in (0, 1) for metres in (-2, -1, 1, 2))
 NEGATED_YAW = Mixup("yaw has the wrong sign", lambda boxes: boxes * (1 - 2 * _YAW))
 QUARTER_YAW = Mixup("yaw is off by 90°", lambda boxes: boxes + _YAW * math.pi / 2)
 CAMERA_YAW = Mixup(
@@ -91,16 +97,11 @@ BOX_ORIGINS = (
 HEIGHTS = (
     *BOX_ORIGINS,
     Mixup(
-        f"frame: the boxes are about {SENSOR_HEIGHT_M:.1f} m too high, as if only their z began at the road",
+        f"frame: the boxes are about {SENSOR_HEIGHT_M:.1f} m too high, as if in the vehicle's frame",
         lambda boxes: boxes - _Z * SENSOR_HEIGHT_M,
     ),
     Mixup(
-        f"frame: the boxes are about {SENSOR_HEIGHT_M:.1f} m too low, as if only their z began at the sensor",
+        f"frame: the boxes are about {SENSOR_HEIGHT_M:.1f} m too low, as if in the sensor's frame",
         lambda boxes: boxes + _Z * SENSOR_HEIGHT_M,
-    ),
-    Mixup(
-        f"frame: the boxes are about {SENSOR_HEIGHT_M:.1f} m too high and 1 m too far along x, as if they "
-        "were in the vehicle's frame and the points in the sensor's",
-        lambda boxes: boxes - _Z * SENSOR_HEIGHT_M - np.eye(7)[0],
     ),
 )
