@@ -113,6 +113,24 @@ def _class_to_find(
     return max(names, key=lambda name: int((labels.objects.labels == name).sum()))
 
 
+def _convincing_hits(total: int) -> float:
+    """How many objects a fix must find to count as the explanation."""
+    return max(2, min(total / 5, _ENOUGH_OBJECTS) if total >= _ENOUGH_OBJECTS else total / 2)
+
+
+def _class_name_advice(
+    attempt: _Attempt, name: str, answered: Sequence[str] | None, labelled: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    """The cause, if class names are one, and the class map that mends it."""
+    class_map, [((label, answer), _)] = attempt.class_map(labelled), attempt.hits.most_common(1)
+    # No map helps where the labels have both names, as when the detector's classes are in another order.
+    pairs = class_map or ({label: answer} if label == name != answer else {})
+    if not (pairs and (attempt.causes or name in pairs)):
+        return [], {}
+    theirs, ours = ", ".join(answered or pairs.values()), ", ".join(labelled)
+    return [f"class names: it answers with {theirs}, and the dataset has {ours}"], class_map
+
+
 def check_setup(
     dataset: Dataset,
     labels: LabelTable,
@@ -135,28 +153,23 @@ def check_setup(
         if as_is.hits[name, name] > _PLENTY * total and not trial.needed.causes:
             return
 
-    found = as_is.hits[name, name]
-    convincing = max(2, min(total / 5, _ENOUGH_OBJECTS) if total >= _ENOUGH_OBJECTS else total / 2)
+    found, convincing = as_is.hits[name, name], _convincing_hits(total)
+    almost_nothing = found <= _ALMOST_NOTHING * total
     attempts = list(_attempts(trial.needed, targets, answers, min_score, most=2))
     for fixes in trial.fixes_by_turn():
         for fix in fixes:
             attempts += _attempts(fix, targets, list(trial.answers(fix)), min_score, most=1)
         best = max(attempts, key=lambda attempt: merit(attempt.hits.total(), attempt.causes))
-        if best.hits.total() >= convincing or found > _ALMOST_NOTHING * total:
+        if best.hits.total() >= convincing or not almost_nothing:
             break
     # Stopping an audit takes strong evidence. Where it stops anyway, the best fix is the best advice.
     if best.hits.total() < max(convincing, 0 if trial.needed.causes else 2 * as_is.hits.total()):
         best = as_is
 
     causes, class_map = best.causes, {}
-    if (causes or found <= _ALMOST_NOTHING * total) and best.hits.total() >= convincing:
-        class_map = best.class_map(labels.class_names)
-        confused = {
-            label: answer for (label, answer), _ in best.hits.most_common(1) if label == name != answer
-        }
-        if (pairs := class_map or confused) and (causes or name in pairs):
-            theirs, ours = ", ".join(card.classes or pairs.values()), ", ".join(labels.class_names)
-            causes.append(f"class names: it answers with {theirs}, and the dataset has {ours}")
+    if (causes or almost_nothing) and best.hits.total() >= convincing:
+        more, class_map = _class_name_advice(best, name, card.classes, labels.class_names)
+        causes += more
     bounds = np.array(card.bounds_m or [-np.inf] * 3 + [np.inf] * 3)
     beyond = int(((boxes[:, :2] < bounds[:2]) | (boxes[:, :2] > bounds[3:5])).any(axis=1).sum())
     problem = f"{card.name} found {found} of {total} {name} objects in {counted(len(targets), 'frame')}"
@@ -167,7 +180,7 @@ def check_setup(
             f"{problem} {advice(causes, best.hits.total(), best.fix.options(dataset, class_map))}"
         )
     knows_it = card.classes is None or find_class(name, card.classes)
-    if knows_it and found <= _ALMOST_NOTHING * total and total - beyond >= _ENOUGH_OBJECTS:
+    if knows_it and almost_nothing and total - beyond >= _ENOUGH_OBJECTS:
         raise InputError(
             f"{problem} The usual mistakes in axes, tilt, height, box origin, intensity and class names "
             "were tried, and none of them is the cause. Check its weights and point fields. To audit it as "

@@ -14,7 +14,14 @@ from askance.lidar.boxes import Objects
 from askance.lidar.datasets import Dataset, mixups
 from askance.lidar.datasets.adapted import AdaptedDataset
 from askance.lidar.datasets.kitti import KittiDataset
-from askance.lidar.datasets.label_readings import CLEAR_GAIN, GOOD_FIT, LabelledScan, Reading, ReadingSearch
+from askance.lidar.datasets.label_readings import (
+    CLEAR_GAIN,
+    GOOD_FIT,
+    MANY_LABELS,
+    LabelledScan,
+    Reading,
+    ReadingSearch,
+)
 from askance.lidar.datasets.mixups import NONE, Mixup, listed_causes, undone
 from askance.models.class_names import canonical_class
 from askance.text import counted
@@ -98,10 +105,9 @@ def _impossible_sizes(frames: Sequence[LabelledScan]) -> dict[Mixup, str]:
 
 def _misplaced(search: ReadingSearch, fits: Floats) -> bool:
     """Whether the labels fit little better than chance. Far and hidden ones lower both figures alike."""
-    if len(fits) < 20:
+    if len(fits) < MANY_LABELS:
         return len(fits) >= 3 and not fits.any()
-    # On real data, good labels fit at least 4 times as well as chance, and misplaced ones up to twice.
-    return bool(fits.mean() <= min(2.5 * search.chance_fit(), GOOD_FIT))
+    return fits.mean() < GOOD_FIT and not search.beats_chance(Reading())
 
 
 def _shifted(dataset: Dataset, frames: Sequence[LabelledScan], search: ReadingSearch) -> str | None:

@@ -13,6 +13,8 @@ from askance.lidar.datasets.mixups import AXES, DEGREES, HEIGHTS, NONE, SHIFTS, 
 
 #: Levels of `ScanGrid.fits`, and of its change for one box.
 GOOD_FIT, CLEAR_GAIN = 0.5, 0.15
+#: Enough for their mean fit to be trusted.
+MANY_LABELS = 20
 # The mean fit that one more cause must add, so that the simplest explanation wins.
 _COST_A_CAUSE = 0.025
 _PLACEMENTS_REFINED = 3
@@ -94,11 +96,13 @@ class ReadingSearch:
         sums = np.bincount(scans, self._grid.fits(scans, np.concatenate(boxes)), len(boxes))
         return np.asarray(sums / np.where(counts, counts, np.nan))
 
-    def chance_fit(self) -> float:
-        """The mean fit of the boxes when they are put beside their places, on whatever stands there."""
-        boxes = self.boxes(Reading())
+    def beats_chance(self, reading: Reading) -> bool:
+        """Whether the boxes fit far better than they do beside their places, on whatever stands there."""
+        boxes = self.boxes(reading)
         moves = ([x, y, 0, 0, 0, 0, 0] for x, y in product((-_BESIDE_M, _BESIDE_M), repeat=2))
-        return float(np.mean([self._grid.fits(self._indices, boxes + move) for move in moves]))
+        chance = np.mean([self._grid.fits(self._indices, boxes + move) for move in moves])
+        # On real data, good labels fit at least 4 times as well as chance, and misplaced ones up to twice.
+        return bool(self.fits(reading).mean() > 2.5 * chance)
 
     def best(self, base: Reading, scales: Sequence[Mixup], other_frame: Mixup) -> Reading:
         """The reading that fits best among those that clearly beat `base`, or else `base`."""
@@ -128,13 +132,13 @@ class ReadingSearch:
             merit(replace(place, angle=angle, yaw=yaw, height=height))
 
         def convinces(reading: Reading) -> bool:
-            changed, causes = _changed(self.boxes(reading), stated), len(reading.causes) - len(base.causes)
-            return _clearly_better(
-                tried[reading], before, changed, causes, suspected=reading.angle is DEGREES
-            )
+            fits, causes = tried[reading], len(reading.causes) - len(base.causes)
+            # A box that moves towards the sensor keeps its object's near face, so a few always gain by that.
+            least_gain = CLEAR_GAIN if len(fits) >= MANY_LABELS else GOOD_FIT
+            if reading.axes in SHIFTS and (fits - before).mean() < least_gain:
+                return False
+            changed = _changed(self.boxes(reading), stated)
+            better = _clearly_better(fits, before, changed, causes, suspected=reading.angle is DEGREES)
+            return better and self.beats_chance(reading)
 
-        return max(
-            filter(convinces, tried),
-            key=merit,
-            default=base,
-        )
+        return next(filter(convinces, sorted(tried, key=merit, reverse=True)), base)
