@@ -98,7 +98,13 @@ def test_box_files_label_some_of_a_logs_clouds(names, tmp_path):
     assert [(row.objects, row.recall) for row in rows] == [(6, 100), (6, 0)]
 
 
+def test_labels_in_a_bags_folder_are_used(tmp_path):
+    bag = labelled_log(tmp_path, ("0", "1", "2")).root.parent
+    (tmp_path / "boxes").rename(bag / "labels")
+    np.testing.assert_array_equal(lidar.open_dataset(bag).objects("000001").boxes, FRAMES[1].boxes)
+
+
 @pytest.mark.parametrize("names", [("1", "2", "3"), ("0", "00"), ("scan_0",)])
 def test_box_files_that_match_no_cloud_are_refused(names, tmp_path):
-    with pytest.raises(InputError, match="from 0 to 2, or by its stamp"):
+    with pytest.raises(InputError, match="from 0 to 2, or by the stamp"):
         labelled_log(tmp_path, names)
