@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from askance.arrays import Floats
+from askance.arrays import Array, Floats
 from askance.lidar.size_analysis import js_distance
 
 # The kernel's width, as a share of the spread of log sizes. It does not narrow as objects are added, or a
@@ -38,7 +38,7 @@ class Grid:
         return smoothed(below + np.bincount(cells + 1, beyond * weights, self.cells))
 
 
-def smoothed(values: Floats) -> Floats:
+def smoothed(values: Array) -> Floats:
     return np.asarray(scipy.ndimage.gaussian_filter1d(values, CELLS_PER_BANDWIDTH))
 
 

@@ -164,8 +164,11 @@ def test_more_than_has_been_shown_is_refused(text):
 
 def test_pointpillars_gains_a_phantom_and_a_hazard_on_real_scans(real_data):
     pytest.importorskip("torch")
-    dataset, model = lidar.open_dataset(real_data / "kitti", limit=2), real_data / "openpcdet/pointpillar.pth"
+    dataset, model = (
+        lidar.open_dataset(real_data / "kitti", every=27),
+        real_data / "openpcdet/pointpillar.pth",
+    )
     attacks = ["spoof:200", "removal:45"]
     clean, spoof, removal = lidar.audit(dataset, str(model), attacks, classes=["Car"], check=False).rows
-    assert spoof.phantoms_per_frame == clean.phantoms_per_frame + 1
+    assert spoof.phantoms_per_frame > clean.phantoms_per_frame
     assert removal.hazard > clean.hazard

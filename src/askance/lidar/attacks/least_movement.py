@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from askance.arrays import Floats
+from askance.arrays import Array, Floats
 from askance.errors import InputError
 from askance.lidar.size_analysis import js_distance
 from askance.lidar.size_density import CELLS_PER_BANDWIDTH, Grid, smoothed
@@ -34,7 +34,7 @@ class _Search:
         down, up = (int(np.log1p(sigma) / self._grid.step) for sigma in (-MAX_SIGMA, MAX_SIGMA))
         self._options = np.arange(down, up + 1)
 
-    def _abs_sigmas(self, moves: Floats) -> Floats:
+    def _abs_sigmas(self, moves: Array) -> Floats:
         return np.asarray(np.abs(np.expm1(moves * self._grid.step)))
 
     def _distance(self, moves: Floats) -> float:

@@ -43,8 +43,10 @@ class SpoofedCar:
         paint, noise_m = rng.uniform(0.05, 0.35), rng.uniform(0.01, 0.05)
         return None if box is None else cls(box, shape, paint, cell_m, noise_m)
 
-    def trace(self, sweep: Floats, origin: Floats, rng: np.random.Generator) -> tuple[Ints, Floats, Floats]:
-        """The rows of `sweep` to replace, the most useful first, with their new places and reflectivities."""
+    def trace(
+        self, sweep: Floats, origin: Floats, count: int, rng: np.random.Generator
+    ) -> tuple[Ints, Floats, Floats]:
+        """Up to `count` rows of `sweep` to replace, with their new places and reflectivities."""
         bearing = bearing_of(self.box, origin)
         rows = np.flatnonzero(in_sector(sweep, origin, bearing, 4 * WINDOW))
         rays = sweep[rows, :3] - origin
@@ -65,7 +67,9 @@ class SpoofedCar:
             1 + rng.normal(0, self.noise_m, (len(chosen), 1)) / np.linalg.norm(offsets, axis=1)[:, None]
         )
         reflectivities = np.where(reflectivities < 0, self.paint, reflectivities)[chosen]
-        return rows[chosen], origin + offsets, reflectivities + rng.uniform(-0.15, 0.15, len(chosen))
+        reflectivities += rng.uniform(-0.15, 0.15, len(chosen))
+        # Cut last, so that the same numbers are drawn at every count.
+        return rows[chosen[:count]], origin + offsets[:count], reflectivities[:count]
 
 
 def _best_window(azimuths: Floats, areas: Floats) -> Ints:
@@ -87,7 +91,7 @@ class Spoof(Condition):
         points = scene.points.copy()
         for span, _, origin in scene.each_sweep():
             sweep = points[span]
-            rows, places, brightness = (part[: int(self.amount)] for part in car.trace(sweep, origin, rng))
+            rows, places, brightness = car.trace(sweep, origin, int(self.amount), rng)
             sweep[rows, :3] = places
             if "intensity" in scene.fields and len(rows):
                 # Values from the scan itself have its range and its steps, whatever the sensor.
