@@ -166,7 +166,8 @@ def check_setup(
     if best.hits.total() < max(convincing, 0 if trial.needed.causes else 2 * as_is.hits.total()):
         best = as_is
 
-    causes, class_map = best.causes, {}
+    causes = best.causes
+    class_map: dict[str, str] = {}
     if (causes or almost_nothing) and best.hits.total() >= convincing:
         more, class_map = _class_name_advice(best, name, card.classes, labels.class_names)
         causes += more

@@ -114,7 +114,7 @@ def _shifted(dataset: Dataset, frames: Sequence[LabelledScan], search: ReadingSe
     """The fault, if the scans are fitted better by the labels of the frames before or after them."""
 
     def mean_fits(step: int) -> Floats:
-        boxes = [np.empty((0, 7))] * len(frames)
+        boxes: list[Floats] = [np.empty((0, 7))] * len(frames)
         for row, frame in enumerate(frames):
             if 0 <= (place := dataset.frame_ids.index(frame.frame_id) + step) < len(dataset):
                 with suppress(InputError):
