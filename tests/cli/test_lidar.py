@@ -24,7 +24,7 @@ def data(tmp_path):
     return write_toy_kitti(tmp_path / "my data", frames=8, drives=8)
 
 
-def test_an_audit_prints_json_alone_and_writes_three_files(run_cli, data, tmp_path):
+def test_an_audit_prints_json_alone_and_writes_four_files(run_cli, data, tmp_path):
     model = "python:tests.cli.test_lidar:chatty"
     run = run_cli(
         "lidar", "audit", data, "--model", model, "--attack", "blind:0.2", "--out", tmp_path / "out", "--json"
@@ -35,6 +35,7 @@ def test_an_audit_prints_json_alone_and_writes_three_files(run_cli, data, tmp_pa
         "objects.parquet",
         "report.html",
         "results.json",
+        "summary.md",
     ]
     row = document["rows"][1]
     assert {"model", "objects", "mean_abs_sigma", "queries_per_frame", "recall_ci", "asr_ci"} <= row.keys()
