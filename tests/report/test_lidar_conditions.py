@@ -143,6 +143,7 @@ def test_a_page_of_conditions_alone(dataset, tmp_path, open_page):
     assert lines == [[100, 0, 0, 0], [0, 0, 0, 1], [0, 100, 100, 100]]
     for text in (page.inner_text(".context"), (tmp_path / "out/summary.md").read_text("utf-8")):
         assert "toy fails already at −0.5 m of height. It seems to hold to +0.1 m of height." in text
+        assert "too little data to be sure" in text
     assert not [heading for heading in page.locator("h2").all_inner_texts() if "size" in heading]
     assert page.locator(".case").first.locator("[aria-label$=side]").count() == 2
     assert lidar.AuditResults.load(tmp_path / "out").resilience == audit.results.resilience

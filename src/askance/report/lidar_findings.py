@@ -9,7 +9,7 @@ from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.worst_cases import Case
 from askance.report import lidar_words as words
 from askance.report.first_screen import FirstScreen, Statement
-from askance.report.lidar_limits import ap_sentence, limit_sentences
+from askance.report.lidar_limits import ap_sentence, legend, limit_sentences
 from askance.report.lidar_ranking import family, phantom_score
 from askance.report.lidar_steps import next_steps
 from askance.report.lidar_words import percent
@@ -186,14 +186,20 @@ def _unjudged(results: AuditResults) -> Iterator[str]:
             )
 
 
+def _under_conditions(results: AuditResults) -> list[str | None]:
+    """For each model's first class, how far it holds and the AP that it keeps."""
+    leads = {found.model: found for found in reversed(results.resilience)}
+    shown = [leads[model] for model in results.judged_models if model in leads]
+    limits = [limit_sentences(results, found) for found in shown]
+    return [*limits, legend(limits), *map(ap_sentence, shown)]
+
+
 def first_screen(results: AuditResults, cases: Sequence[Case] = ()) -> FirstScreen:
     """With the audit's `cases`, the steps include a look at the worst of them."""
-    worst, context = _worst(results), list[str | None]()
+    worst, context = _worst(results), _under_conditions(results)
     for model in results.judged_models:
         # The page gives the other classes further down.
         lead = next(finding for finding in results.findings if finding.model == model)
-        for found in [each for each in results.resilience if each.model == model][:1]:
-            context += [limit_sentences(results, found), ap_sentence(found)]
         context += [
             words.hazard_range(results, model, lead.class_name),
             words.recall_sentence(results, lead),
@@ -203,5 +209,5 @@ def first_screen(results: AuditResults, cases: Sequence[Case] = ()) -> FirstScre
         steps=next_steps(
             results, [harm.row for harm in worst], sorted(cases, key=lambda case: case.harm, reverse=True)
         ),
-        context=[*words.comparison_sentences(results), *filter(None, context), *_unjudged(results)],
+        context=[*filter(None, context), *words.comparison_sentences(results), *_unjudged(results)],
     )

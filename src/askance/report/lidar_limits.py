@@ -1,6 +1,6 @@
 """Words for how far a LiDAR detector holds under weather, sensor faults, mounting errors and lasers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from askance.lidar.auditing.results import CLEAN, AuditResults, Limit, Resilience
@@ -86,16 +86,21 @@ def limit_sentences(results: AuditResults, found: Resilience) -> str:
             reaches[1:] = [reach.removeprefix("already at ") for reach in reaches[1:]]
             subject = "It" if sentences else f"For {found.class_name} objects, {found.model}"
             sentences.append(f"{subject} {verb} {_listed(reaches)}.")
-    if any(verb.startswith("seems") for verb in said):
-        sentences.append("Where it only seems to, there is too little data to be sure.")
-    if "about " in " ".join(reach for reaches in said.values() for reach in reaches):
-        sentences.append("“About” marks an interpolated limit.")
     if unjudged:
         where = "the other conditions" if sentences else "these conditions"
         sentences.append(
             f"There are too few {found.class_name} objects to say whether {found.model} holds under {where}."
         )
     return " ".join([*sentences, *([bounds(results, found)] if said else [])])
+
+
+def legend(sentences: Sequence[str]) -> str | None:
+    """Explains the words of caution that these `limit_sentences` use."""
+    meanings = {
+        " seems to ": "“Seems to” means that there is too little data to be sure.",
+        " to about ": "“About” marks an interpolated limit.",
+    }
+    return " ".join(text for word, text in meanings.items() if word in " ".join(sentences)) or None
 
 
 def ap_sentence(found: Resilience) -> str | None:

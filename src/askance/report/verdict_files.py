@@ -47,10 +47,10 @@ def _markdown(text: str) -> str:
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def _items(texts: Sequence[str], indent: str = "") -> Iterator[str]:
-    yield from (f"{indent}- {_markdown(text)}" for text in texts[:_MAX_ITEMS])
-    if len(texts) > _MAX_ITEMS:
-        yield f"{indent}- And {len(texts) - _MAX_ITEMS:,} more, in `results.json`."
+def _items(texts: Sequence[str], indent: str = "", most: int = _MAX_ITEMS) -> Iterator[str]:
+    yield from (f"{indent}- {_markdown(text)}" for text in texts[:most])
+    if len(texts) > most:
+        yield f"{indent}- And {len(texts) - most:,} more, in `results.json`."
 
 
 def _table(table: Table) -> Iterator[str]:
@@ -88,7 +88,8 @@ def _summary_lines(verdict: AuditVerdict, summary: Summary) -> Iterator[str]:
     screen = summary.screen
     findings = [*(f"{finding.claim} {finding.detail}" for finding in screen.findings), *screen.context]
     for title, texts in (("Findings", findings), ("Notes", summary.notes)):
-        yield from ("", f"### {title}", "", *_items(texts)) if texts else ()
+        # The last findings say what could not be judged, so two models' must all fit.
+        yield from ("", f"### {title}", "", *_items(texts, most=2 * _MAX_ITEMS)) if texts else ()
     for table in summary.tables:
         yield from _table(table)
     steps = list(screen.steps)
