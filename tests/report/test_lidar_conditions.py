@@ -161,7 +161,8 @@ def test_a_long_ranking_keeps_the_worst_of_each_attack(dataset):
 
 
 @pytest.mark.parametrize("attack", ["dropout:1", "dropout:1+blind:0.1", "removal:45"])
-def test_a_condition_is_never_sent_to_repair(dataset, attack):
+def test_a_condition_is_never_sent_to_repair(dataset, attack, run_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     audit = lidar.audit(dataset, lidar.load_detector("python:tests.support.toy_detector:rigid"), [attack])
     remedy, view, _ = first_screen(audit.results, audit.cases).steps
     assert attack in shlex.split(view.command)
@@ -171,3 +172,4 @@ def test_a_condition_is_never_sent_to_repair(dataset, attack):
         assert (remedy.command, "second sensor" in remedy.text) == (None, True)
     else:
         assert shlex.split(remedy.command)[2:6] == ["harden", str(dataset.root), "--attack", attack]
+        assert run_cli(*shlex.split(remedy.command)[1:], "--copies", 1, "--workers", 1).status == 0
