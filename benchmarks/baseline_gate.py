@@ -1,37 +1,52 @@
 """How often `--baseline` fails an equally good detector, and whether it fails a harmful one.
 
-python benchmarks/baseline_gate.py [AUDITS [SET ...]]
+python benchmarks/baseline_gate.py [TRIALS [SET ...]]
 
-A detector's answers are computed once, and each audit adds fresh noise to them. Each noisy audit is then
-gated against ten others, so the trials share audits, and are worth fewer than their number.
+A detector's boxes are computed once, and each of 20 audits adds fresh noise to them. A trial gates one
+mixture of those audits against another: each row takes each frame from an audit drawn at random. The noise is
+independent between frames, so the trials are independent, and they cost no audit of their own. A mixture has
+five rows for each class, as if four attacks had been run that changed nothing but the noise.
 """
 
-import hashlib
-import itertools
 import os
 import sys
+from dataclasses import replace
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
 
 from askance import lidar
+from askance.lidar.auditing.results import encoded
+from askance.metrics.intervals import binomial_interval
 
 DATA = Path(os.environ.get("ASKANCE_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
 SHIPPED = Path(lidar.__file__).parent / "networks/weights/plain.safetensors"
-ATTACKS = ["blind:-0.2", "blind:-0.1", "blind:0.1", "blind:0.2"]
+ROWS = ["clean", "blind:-0.2", "blind:-0.1", "blind:0.1", "blind:0.2"]
+AUDITS = 20
 PHANTOM = lidar.Detections.checked([[8, 0, -0.9, 4, 1.8, 1.5, 0]], [0.9], ["Car"])
 
 
-def remembered(weights):
-    detector, answers = lidar.load_detector(weights), {}
+def key_of(cloud):
+    return cloud[:10, :3].astype(np.float32).tobytes()
 
-    def detect(cloud):
-        key = hashlib.sha256(cloud.tobytes()).digest()
-        if key not in answers:
-            [answers[key]] = detector([cloud])
-        return answers[key]
 
-    return detect
+def simulated(frames):
+    """The dataset, and the shipped detector's boxes by `key_of` each scan."""
+    dataset, detector = lidar.SimulatedDataset(frames), lidar.load_detector(SHIPPED)
+    clouds = [dataset.scene(frame_id).points for frame_id in dataset.frame_ids]
+    return dataset, dict(zip(map(key_of, clouds), detector(clouds), strict=True))
+
+
+def kitti():
+    """The same for KITTI val, with the boxes that OpenPCDet's PointPillars gave."""
+    dataset, answers = lidar.open_dataset(DATA / "kitti"), {}
+    for frame_id in dataset.frame_ids:
+        rows = np.loadtxt(DATA / f"openpcdet/expected/pointpillar/{frame_id}.txt", str, ndmin=2)
+        found = lidar.Detections.checked(rows[:, :7].astype(float), rows[:, 8].astype(float), rows[:, 7])
+        answers[key_of(dataset.scene(frame_id).points)] = found
+    return dataset, answers
 
 
 def with_boxes(found, boxes):
@@ -55,38 +70,76 @@ FAULTS = {
     "one phantom a frame in the ego lane": lambda found: lidar.Detections.joined([found, PHANTOM]),
     "reversed headings": lambda found: with_boxes(found, found.boxes + np.pi * np.eye(7)[6]),
     "blind within 15 m": lambda found: found[np.hypot(*found.boxes[:, :2].T) > 15],
+    "half of the headings reversed": lambda found: with_boxes(
+        found, found.boxes + np.pi * np.eye(7)[6] * (np.arange(len(found)) % 2)[:, None]
+    ),
     "scores in reverse order": lambda found: lidar.Detections.checked(
         found.boxes, 1.1 - found.scores, found.labels
     ),
 }
 
 
-def audited(dataset, detect, seed=None, fault=lambda found: found):
+def audited(dataset, answers, seed=None, fault=lambda found: found):
     rng = np.random.default_rng(seed)
 
     def detector(clouds):
-        return [fault(found if seed is None else noisy(found, rng)) for found in map(detect, clouds)]
+        replayed = (answers[key_of(cloud)] for cloud in clouds)
+        return [fault(found if seed is None else noisy(found, rng)) for found in replayed]
 
-    return lidar.audit(dataset, detector, ATTACKS, check=False, cache=False)
+    return lidar.audit(dataset, detector, [], check=False, cache=False, workers=1)
 
 
-def main(audits=50, *chosen):
-    simulated = remembered(SHIPPED)
-    sets = {f"simulated-{frames}": (lidar.SimulatedDataset(frames), simulated) for frames in (10, 30)}
-    sets["kitti"] = lidar.open_dataset(DATA / "kitti"), remembered(DATA / "openpcdet/pointpillar.pth")
-    for name in chosen or sets:
-        dataset, detect = sets[name]
-        plain, equals = audited(dataset, detect), [audited(dataset, detect, seed) for seed in range(audits)]
-        failed = [
-            bool(lidar.regressions(equals[i], equals[i - k])) for i in range(audits) for k in range(1, 11)
+def mixer(audits):
+    """Returns a function that draws a mixture of `audits`. A row's figures are those of one of them."""
+    first, versions = audits[0], list(zip(*(audit.rows for audit in audits), strict=True))
+    of_objects = {
+        "found_bits": lambda row: row.found,
+        "hazard_bits": lambda row: row.per_object("hazard"),
+        "reversed_bits": lambda row: row.per_object("reversed"),
+        "precision_bytes": lambda row: np.rint(255 * row.precisions),
+    }
+    of_frames = {f"{name}_bytes": methodcaller("per_frame", name) for name in ("phantom", "faint_phantom")}
+    stacks = [
+        {key: np.array(list(map(read, rows)), np.uint8) for key, read in (of_objects | of_frames).items()}
+        for rows in versions
+    ]
+
+    def mixed_row(rows, stack, attack, rng):
+        row, sources = rows[rng.integers(len(rows))], rng.integers(len(rows), size=len(first.frame_units))
+        object_sources, update = sources[first.frames[row.model, row.class_name]], {"attack": attack}
+        for key, values in stack.items():
+            chosen = values[object_sources if key in of_objects else sources, np.arange(values.shape[1])]
+            update[key] = encoded(np.packbits(chosen) if key.endswith("bits") else chosen)
+        # The gate asks that the benchmark's AP agree with the frames'. Here it always does.
+        row = row.model_copy(update=update)
+        return row.model_copy(update={"ap": row.ap and 100 * row.precisions.mean()})
+
+    def mixed(rng):
+        rows = [
+            mixed_row(*each, attack, rng) for each in zip(versions, stacks, strict=True) for attack in ROWS
         ]
-        print(f"{name}: equally good detectors fail {sum(failed)} of {len(failed)} ({np.mean(failed):.1%})")
+        return replace(first, results=first.results.model_copy(update={"rows": rows}))
+
+    return mixed
+
+
+def main(trials=1000, *chosen):
+    sets = {"simulated-10": partial(simulated, 10), "simulated-30": partial(simulated, 30), "kitti": kitti}
+    for name in chosen or sets:
+        (dataset, answers), rng = sets[name](), np.random.default_rng(0)
+        plain, equals = audited(dataset, answers), [audited(dataset, answers, seed) for seed in range(AUDITS)]
+        mixed = mixer(equals)
+        outcomes = [" ".join(lidar.regressions(mixed(rng), mixed(rng))) for _ in range(trials)]
+        failed, by_test = sum(map(bool, outcomes)), sum("(p " in outcome for outcome in outcomes)
+        low, high = binomial_interval(failed, trials)
+        print(f"{name}: equally good detectors fail {failed} of {trials} ({low:.1f}% to {high:.1f}%)")
+        print(f"  of those, {failed - by_test} only by a collapse, a jump, blindness or AP's intervals")
         for fault_name, fault in FAULTS.items():
-            failures = lidar.regressions(audited(dataset, detect, fault=fault), plain)
-            with_noise = [audited(dataset, detect, audits + seed, fault) for seed in range(2)]
-            caught = [bool(lidar.regressions(*pair)) for pair in itertools.product(with_noise, equals[:10])]
+            failures = lidar.regressions(audited(dataset, answers, fault=fault), plain)
+            with_noise = audited(dataset, answers, AUDITS, fault)
+            caught = sum(bool(lidar.regressions(with_noise, equal)) for equal in equals)
             print(
-                f"  {fault_name}: with noise fails {np.mean(caught):.0%}; without: {failures[:2] or 'PASSES'}"
+                f"  {fault_name}: with noise fails {caught} of {AUDITS}; without: {failures[:1] or 'PASSES'}"
             )
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from askance.errors import InputError
-from askance.gates.requirements import Measurement, Requirement
+from askance.gates.requirements import Measurement, Requirement, Samples
 from askance.gates.verdict import Reasons, judge
 
 KEYS = ["recall", "asr", "asr_ci"]
@@ -30,7 +30,9 @@ def test_parsing(text, parsed):
     ("bound", "passes"), [("<=30", True), ("<=29", False), (">=10", True), (">=11", False)]
 )
 def test_all_of_an_interval_must_keep_the_bound(bound, passes):
-    reasons = Requirement.parse(f"clean asr_ci{bound}", KEYS).check([Measurement("Car", (10, 30), 50, "")])
+    reasons = Requirement.parse(f"clean asr_ci{bound}", KEYS).check(
+        [Measurement("Car", (10, 30), Samples(50, ""))]
+    )
     assert (not reasons.failures) == passes
 
 
@@ -56,7 +58,7 @@ def test_what_is_no_requirement_is_refused(text):
 )
 def test_a_row_passes_only_if_enough_objects_keep_the_bound(value, samples, failure):
     failures, _ = Requirement.parse("clean recall>=50", KEYS).check(
-        [Measurement("Car", value, samples, "objects")]
+        [Measurement("Car", value, Samples(samples, "objects"))]
     )
     assert [failure in text for text in failures] == ([True] if failure else [])
 

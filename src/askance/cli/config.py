@@ -21,6 +21,7 @@ def _as_typed(value: Any, repeatable: bool, source: str) -> str | list[str]:
     if not texts or not all(isinstance(text, str) and text for text in texts):
         raise InputError(f"{source} needs a value, or a list of values")
     words = [f"{key}={text}" for key, text in items.items()] if isinstance(items, dict) else items
+    words = [str(Path(word).expanduser()) if word.startswith("~/") else word for word in words]
     return words if repeatable else ",".join(words)
 
 

@@ -45,7 +45,8 @@ def exit_by_verdict(verdict: "AuditVerdict") -> None:
         lines = [f"Gate passed: {result.gate}"] if result.passed else []
         lines += [f"Gate failed: {failure}" for failure in result.failures]
         for line in (*lines, *(f"  {note}" for note in result.notes)):
-            typer.echo(printable(line), err=True)
+            # A line break in a model's name must not begin a line that reads as another gate's.
+            typer.echo(printable(" ".join(line.splitlines())), err=True)
     if errors := [result.error for result in verdict.gates if result.error]:
         raise InputError("; ".join(errors))
     if verdict.passed is False:

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from askance.cli import lidar_options as opt
+from askance.cli.attack_options import AttackOptions
 from askance.cli.option_groups import grouped
-from askance.cli.options import Protocol, Seed, listed
 from askance.cli.printing import print_notes, print_table, quiet_stdout
 from askance.text import printable
 
@@ -31,14 +31,11 @@ def view(
         Path | None,
         typer.Option(metavar="FILE", resolve_path=True, help="Save a .rrd file instead of showing it."),
     ] = None,
-    classes: opt.Classes = None,
-    protocol: Protocol = "default",
-    scaling: opt.Scaling = None,
-    seed: Seed = 0,
     split: opt.Split = None,
     sweeps: opt.Sweeps = None,
     intensity_max: opt.IntensityMax = None,
     *,
+    options: AttackOptions,
     reading: opt.Reading,
     runtime: opt.Runtime,
 ) -> None:
@@ -57,10 +54,7 @@ def view(
             attack or (_USUAL_ATTACK if dataset.labelled else None),
             None if model is None else runtime.load(model),
             out=out,
-            classes=listed(classes),
-            protocol=protocol,
-            scaling=scaling,
-            seed=seed,
+            **options.arguments,
         )
     print_table(
         ["Scene", "Points", "Labels", "Detections", "Missed"],

@@ -15,7 +15,7 @@ import numpy as np
 from askance.arrays import Array, Floats, Ints
 
 #: The chance that the test fails a model which is no worse, over all figures together. The rest of the
-#: gate's 5% is left for `is_collapse`, and for what else its caller checks.
+#: gate's 5% is left for the changes that its caller finds too large to let pass.
 FALSE_FAILURE_RATE = 0.04
 #: With fewer units, even a change for the worse in all of them is not significant.
 LEAST_UNITS = math.ceil(-math.log2(FALSE_FAILURE_RATE))
@@ -24,7 +24,10 @@ _FLIPS, _FLIPS_AT_ONCE = 20_000, 1000
 _MOST_PER_UNIT = 2.0
 # Added to the statistic of a primary figure, so that adding attacks costs the clean figures little power.
 _HEAD_START = 0.75
-_COLLAPSED_SHARE, _COLLAPSED_COUNT = 2 / 3, 4
+#: The fewest new harms that can make a collapse.
+COLLAPSED_COUNT = 4
+_COLLAPSED_SHARE = 2 / 3
+_JUMP = 0.15
 
 
 class Paired(NamedTuple):
@@ -67,7 +70,12 @@ def p_values(figures: Sequence[Paired]) -> Floats:
 def is_collapse(figure: Paired) -> bool:
     """Whether a count of rare harms, such as hazards, rose too far to let pass, on however few drives."""
     most = np.maximum(figure.before, figure.now).clip(min=1).sum()
-    return bool(figure.changes.sum() >= max(_COLLAPSED_SHARE * most, _COLLAPSED_COUNT))
+    return bool(figure.changes.sum() >= max(_COLLAPSED_SHARE * most, COLLAPSED_COUNT))
+
+
+def is_jump(figure: Paired) -> bool:
+    """Whether a count of rare harms doubled, and rose by 15 for every 100 objects or frames."""
+    return bool(figure.changes.mean() >= max(figure.before.mean(), _JUMP))
 
 
 def cut_up(units: Ints, least: int) -> Ints:

@@ -22,20 +22,30 @@ def figures_of(row: type[BaseModel]) -> list[str]:
     return [name for name, field in row.model_fields.items() if field.annotation in _NUMBERS]
 
 
+class Samples(NamedTuple):
+    """How many observations a figure rests on, their plural noun, and how many a gate needs."""
+
+    number: int
+    noun: str
+    least: int = MIN_SAMPLES
+
+    @property
+    def enough(self) -> bool:
+        return self.number >= self.least
+
+
 class Measurement(NamedTuple):
     """The figure that a requirement bounds, in one row."""
 
     #: The row, as messages name it.
     row: str
     value: float | Interval | None
-    #: How many observations the figure rests on, and their plural noun.
-    samples: int
-    sample_noun: str
+    samples: Samples
     interval: Interval | None = None
 
     @classmethod
-    def of(cls, name: str, row: BaseModel, key: str, samples: tuple[int, str]) -> "Measurement":
-        return cls(name, getattr(row, key), *samples, getattr(row, f"{key}_ci", None))
+    def of(cls, name: str, row: BaseModel, key: str, samples: Samples) -> "Measurement":
+        return cls(name, getattr(row, key), samples, getattr(row, f"{key}_ci", None))
 
 
 def split_subject(text: str) -> tuple[str | None, str]:
@@ -117,10 +127,10 @@ class Requirement:
     def _failure(self, measured: Measurement) -> str | None:
         if measured.value is not None and not self._holds(value := self._value(measured)):
             return f"{self.key} {self._shown(value)} is {'under' if self.at_least else 'over'} {self.bound:g}"
-        if measured.samples < MIN_SAMPLES:
+        if not (samples := measured.samples).enough:
             return (
-                f"too few {measured.sample_noun} to judge {self.key} "
-                f"({measured.samples}, and a gate needs {MIN_SAMPLES}); "
+                f"too few {samples.noun} to judge {self.key} "
+                f"({samples.number}, and a gate needs {samples.least}); "
                 "add frames, or leave this row out of the gate"
             )
         return f"{self.key} could not be measured" if measured.value is None else None

@@ -9,6 +9,8 @@ from askance.errors import InputError
 
 #: The fewest objects or frames that a gate can judge. With fewer, each moves a rate by over 10 points.
 MIN_SAMPLES = 10
+#: In tracked data, the fewest tracks that those objects must be on. One car in many frames shows little.
+MIN_TRACKS = 5
 
 
 class Reasons(NamedTuple):

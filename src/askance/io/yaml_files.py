@@ -61,6 +61,9 @@ def read_yaml(path: Path, *, as_text: bool = False) -> dict[Any, Any]:
     repeated key is an error.
     """
     text = read_text(path, MAX_CONFIG_BYTES)
+    if path.suffix.lower() == ".json":
+        # JSON is YAML but for its tabs, which it holds only between values.
+        text = text.replace("\t", " ")
     with as_input_error(f"{path} is not valid YAML", yaml.YAMLError, ValueError):
         _check_expansion(text, path)
         content = yaml.load(text, _TextLoader if as_text else _Loader)

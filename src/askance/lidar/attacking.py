@@ -184,6 +184,7 @@ def attack_scene(
     classes: Sequence[str] | None = None,
     protocol: str = "default",
     scaling: str | None = None,
+    min_score: float = MIN_SCORE,
     criteria: Criteria | None = None,
     seed: int = 0,
     check: bool = True,
@@ -193,10 +194,8 @@ def attack_scene(
         raise InputError(
             f"no frame {frame_id!r}; the frames run from {dataset.frame_ids[0]} to {dataset.frame_ids[-1]}"
         )
-    chosen, rules = (
-        parse_attack(attack, protocol),
-        Rules.checked(protocol, scaling, seed=seed, criteria=criteria),
-    )
+    chosen = parse_attack(attack, protocol)
+    rules = Rules.checked(protocol, scaling, min_score, seed, criteria)
     if check:
         check_labels(dataset)
     if detector is None and all(isinstance(link, PerturbationAttack) for link in links_in(chosen)):

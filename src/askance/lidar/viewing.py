@@ -4,7 +4,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,6 +23,7 @@ from askance.lidar.detectors.inputs import with_needed_sweeps
 from askance.lidar.detectors.loading import AnyDetector, as_detector, weight_files
 from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.runner import DetectorRunner
+from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE, match
 from askance.lidar.scene import Scene
 from askance.text import print_note
@@ -38,13 +39,14 @@ class SceneView:
     title: str
     scene: Scene
     detections: Detections | None
+    criteria: Criteria = field(default_factory=Criteria)
 
     @property
     def missed(self) -> Mask:
         """The labelled objects that the detector did not find; none without a detector."""
         if self.detections is None:
             return np.zeros(len(self.scene.objects), bool)
-        return ~match(self.scene.objects, self.detections).found
+        return ~match(self.scene.objects, self.detections, -np.inf, self.criteria.iou_of).found
 
 
 def _choose_frame(dataset: Dataset, frame: str | None) -> str:
@@ -56,7 +58,9 @@ def _choose_frame(dataset: Dataset, frame: str | None) -> str:
     raise InputError(f"no frame {frame!r} in {where}, whose frames run from {first} to {last}")
 
 
-def _with_detections(scenes: dict[str, Scene], detector: Detector | None) -> list[SceneView]:
+def _with_detections(
+    scenes: dict[str, Scene], detector: Detector | None, min_score: float, criteria: Criteria
+) -> list[SceneView]:
     """One side for each titled scene. The first scene is the clean one."""
     if detector is None:
         return [SceneView(title, scene, None) for title, scene in scenes.items()]
@@ -64,7 +68,7 @@ def _with_detections(scenes: dict[str, Scene], detector: Detector | None) -> lis
     with DetectorRunner(detector, tuple(clean.objects.labels.tolist())).session([clean]) as session:
         answers = session.detect(list(scenes.values()))
     return [
-        SceneView(title, scene, found[found.scores >= MIN_SCORE])
+        SceneView(title, scene, found[found.scores >= min_score], criteria)
         for (title, scene), found in zip(scenes.items(), answers, strict=True)
     ]
 
@@ -129,6 +133,8 @@ def view(
     classes: Sequence[str] | None = None,
     protocol: str = "default",
     scaling: str | None = None,
+    min_score: float = MIN_SCORE,
+    criteria: Criteria | None = None,
     seed: int = 0,
 ) -> list[SceneView]:
     """Show a frame (by default the first) until the viewer is closed, or save it as the `.rrd` file `out`.
@@ -161,10 +167,12 @@ def view(
                 classes=classes,
                 protocol=protocol,
                 scaling=scaling,
+                min_score=min_score,
+                criteria=criteria,
                 seed=seed,
                 check=False,
             )
-        sides = _with_detections(scenes, model)
+        sides = _with_detections(scenes, model, min_score, criteria or Criteria())
         _save(rerun, path, sides)
         if out is None:
             _show(path)

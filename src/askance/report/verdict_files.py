@@ -108,10 +108,12 @@ def _junit(verdict: AuditVerdict, suite_name: str) -> bytes:
     errors = sum(gate.error is not None for gate in verdict.gates)
     failures = sum(not gate.passed for gate in verdict.gates) - errors
     counts = {"tests": str(len(verdict.gates)), "failures": str(failures), "errors": str(errors)}
-    root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", counts, name=suite_name)
+    # Gates take no time to speak of, but some schemas of the format demand one.
+    root = ElementTree.Element("testsuites", counts, time="0")
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=suite_name, time="0")
     for gate in verdict.gates:
-        case = ElementTree.SubElement(suite, "testcase", classname=suite_name, name=_one_line(gate.gate))
+        name = _one_line(gate.gate)
+        case = ElementTree.SubElement(suite, "testcase", classname=suite_name, name=name, time="0")
         if reasons := list(map(_one_line, gate.reasons)):
             kind = "error" if gate.error else "failure"
             ElementTree.SubElement(case, kind, message=reasons[0]).text = "\n".join(reasons)

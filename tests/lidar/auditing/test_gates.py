@@ -151,7 +151,63 @@ def test_one_tracked_car_in_many_frames_passes_no_gate(dataset, good, tmp_path):
     results = good.results.model_copy(update={"resampled": Resampled(unit="track", count=1)})
     tracked = replace(good, results=results, units={key: 0 * units for key, units in good.units.items()})
     judged = gates.judged(tracked, None).results.verdict.gates
-    assert ["too few objects" in gate.failures[0] for gate in judged] == [True] * 3
+    assert ["too few" in gate.failures[0] for gate in judged] == [True] * 3
+
+
+def test_one_drive_with_a_few_tracks_can_pass(dataset, good, tmp_path):
+    good.write_tables(tmp_path)
+    results = good.results.model_copy(update={"resampled": Resampled(unit="track", count=8)})
+    gates = Gates.parse(["clean hazard<=50"], tmp_path, dataset, [])
+    assert gates.judged(replace(good, results=results), None).results.verdict.passed
+
+
+def test_a_jump_in_the_drive_that_holds_most_objects_fails_the_baseline(tmp_path):
+    dataset = lidar.open_dataset(write_toy_kitti(tmp_path / "kitti", frames=20))
+    drives, blind = (
+        np.maximum(np.arange(20) - 12, 0),
+        {dataset.scene(i).points[0, 1] for i in dataset.frame_ids[:10]},
+    )
+
+    def by_drive(detector):
+        audit = lidar.audit(dataset, detector, [], check=False)
+        results = audit.results.model_copy(update={"resampled": Resampled(unit="drive", count=8)})
+        units = {key: drives[frames] for key, frames in audit.frames.items()}
+        return replace(audit, results=results, units=units, frame_units=drives)
+
+    def flickering(clouds):
+        return [lidar.Detections.empty() if c[0, 1] in blind else perfect().detect(c) for c in clouds]
+
+    [failure] = lidar.regressions(by_drive(flickering), by_drive(perfect()))
+    assert "hazard rose from 0.0 to 50.0 (a jump; by frame" in failure
+
+
+def test_blindness_to_a_rare_class_fails_the_baseline(tmp_path):
+    root = write_toy_kitti(tmp_path / "kitti")
+    for label in sorted((root / "training/label_2").iterdir())[:4]:
+        label.write_text(label.read_text().replace("Car", "Cyclist", 1))
+
+    def also_as_cyclists(clouds):
+        return [
+            lidar.Detections.joined([found, replace(found, labels=np.full(len(found), "Cyclist"))])
+            for found in perfect()(clouds)
+        ]
+
+    dataset = lidar.open_dataset(root)
+    before, now = (lidar.audit(dataset, each, []) for each in (also_as_cyclists, changed(lambda *same: same)))
+    [failure] = lidar.regressions(now, before)
+    assert failure.endswith("Cyclist, clean: recall fell from 100.0 to 0.0 (blind to the class)")
+
+
+def test_a_short_stated_range_or_faint_phantoms_do_not_pass_unseen(dataset):
+    detector = changed(with_box(8, 0, 0.3))
+    # Of each frame's two cars in the zone, one is further than this.
+    detector.bounds_m = (0, -40, -3, 18, 40, 1)
+    require = ["clean hazard<=40", "clean phantoms_per_frame<=0"]
+    audit = lidar.audit(dataset, detector, [], require=require)
+    hazards, phantoms = audit.results.verdict.gates
+    assert audit.rows[0].hazard == 0
+    assert hazards.failures[0].endswith("beyond its range as vanished: hazard 50.0 is over 40")
+    assert "1.00 more a frame score under 0.5" in phantoms.notes[0]
 
 
 def test_a_version_1_baseline_gates_recall_and_says_what_it_lacks(dataset, good, tmp_path):
@@ -199,6 +255,10 @@ def test_two_models_are_compared_object_by_object(two_models):
     assert recall.difference_ci[1] < 0 < hazard.difference_ci[0]
     low, high = clean.figures["recall"].difference_ci
     assert low < clean.figures["recall"].difference == 0 < high
+    # Each model's AP varies with the frames drawn, but in pairs the same boxes differ by nothing.
+    assert clean.figures["ap"].difference_ci == (0, 0)
+    assert grown.figures["ap"].difference == pytest.approx(-57.5)
+    assert grown.figures["ap"].difference_ci[1] < 0
 
 
 def test_repair_shows_the_plain_model_and_gates_the_repaired_one(dataset, good, tmp_path):

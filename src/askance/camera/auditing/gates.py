@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from askance.camera.attacks.base import Attack
 from askance.camera.auditing.results import AuditResults, BurstRow, Row, TrackRow
 from askance.camera.detections import plain_class
 from askance.errors import InputError
-from askance.gates.requirements import Measurement, Requirement, figures_of
+from askance.gates.requirements import Measurement, Requirement, Samples, figures_of
 from askance.gates.verdict import AuditVerdict, Reasons, judge
 
 # A key that two kinds of row have, such as `accuracy`, means that of single frames.
@@ -22,21 +23,36 @@ _SAME_FOR_ALL_MONITORS = ("attack_success", "unattacked_success")
 _NEED_THE_BUDGET = ("tpr", "caught", "caught_by_third_frame", "mean_delay_frames", "lost_in_burst")
 
 
-def _samples(figure: str, row: Row | BurstRow | TrackRow, results: AuditResults) -> tuple[int, str]:
-    """How many observations a row's figure rests on, and of what."""
+def _samples(figure: str, row: Row | BurstRow | TrackRow, results: AuditResults) -> Samples:
     frames = results.provenance.frames
     if figure == "fpr" or figure.startswith("false_alarms"):
-        return frames, "clean frames"
+        return Samples(frames, "clean frames")
     if isinstance(row, BurstRow):
-        return row.bursts, "bursts"
+        return Samples(row.bursts, "bursts")
     if isinstance(row, TrackRow):
-        return row.tracks, "tracks"
+        return Samples(row.tracks, "tracks")
     if figure in _SAME_FOR_ALL_MONITORS:
         [summary] = (summary for summary in results.attacks if summary.attack == row.attack)
-        return summary.attempted, "attacked frames"
+        return Samples(summary.attempted, "attacked frames")
     if figure == "fpr_harmless":
-        return row.negatives - frames, "harmlessly changed frames"
-    return row.positives, "successful attacks"
+        return Samples(row.negatives - frames, "harmlessly changed frames")
+    return Samples(row.positives, "successful attacks")
+
+
+def _shortage(requirement: Requirement, results: AuditResults, budget: float) -> str | None:
+    """Why a figure that keeps its bound shows nothing, if there is too little clean data."""
+    key, seconds = requirement.key, results.provenance.seconds_of_video
+    if requirement.figure in _NEED_THE_BUDGET and (met := results.thresholds.false_alarms) > budget:
+        return (
+            f"too few clean frames to judge {key} at {budget:g}% false alarms (they support {met:.1f}%); "
+            "add frames, or use --calibrate-on or a larger --false-alarms"
+        )
+    if key == "false_alarms_per_hour" and requirement.bound * seconds < 3600:
+        return (
+            f"too little video to judge {key}: even at {requirement.bound:g} an hour, {seconds:,.1f} s "
+            "would not hold one alarm. Add video, or gate false_alarms"
+        )
+    return None
 
 
 def _check(requirement: Requirement, results: AuditResults, budget: float) -> Reasons:
@@ -51,27 +67,22 @@ def _check(requirement: Requirement, results: AuditResults, budget: float) -> Re
     reasons = requirement.check(
         [Measurement.of(name, row, key, _samples(figure, row, results)) for name, row in named.items()]
     )
-    if (
-        figure in _NEED_THE_BUDGET
-        and not reasons.failures
-        and (met := results.thresholds.false_alarms) > budget
-    ):
-        failure = (
-            f"{attack}: too few clean frames to judge {key} at {budget:g}% false alarms (they support "
-            f"{met:.1f}%); add frames, or use --calibrate-on or a larger --false-alarms"
-        )
-        return Reasons([failure])
+    if not reasons.failures and (shortage := _shortage(requirement, results, budget)):
+        return Reasons([f"{attack}: {shortage}"])
     return reasons
 
 
 @dataclass(frozen=True)
 class Gates:
     requirements: list[Requirement]
+    model: str
 
     @classmethod
     def parse(cls, requirements: Iterable[str], model: str) -> "Gates":
         """From texts such as `pgd attack_success<=20`, or `default/pgd tpr>=90` for one monitor."""
-        return cls([Requirement.parse(text, _TABLE_OF, [model]) for text in requirements])
+        # A model that comes from a file is named by its whole path.
+        names = [model, Path(model).name, Path(model).stem]
+        return cls([Requirement.parse(text, _TABLE_OF, names) for text in requirements], model)
 
     @property
     def attacks(self) -> list[str]:
@@ -86,7 +97,7 @@ class Gates:
             if each.prefix and each.prefix not in names and plain_class(each.prefix) != plain_class(target):
                 raise InputError(
                     f"the gate '{each}' begins with {each.prefix!r}, which is neither the attacked class "
-                    f"({target}), the model, nor one of the audit's monitors ({', '.join(names)})"
+                    f"({target}), the model ({self.model}), nor a monitor ({', '.join(names)})"
                 )
 
     def judge(self, results: AuditResults, budget: float) -> AuditVerdict:

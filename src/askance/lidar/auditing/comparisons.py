@@ -1,17 +1,23 @@
 """Compares two models in pairs: on the same objects, and on the same frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from askance.arrays import Array, Ints, Mask
-from askance.lidar.auditing.outcomes import AttackOutcomes, ModelOutcomes
+from askance.lidar.auditing.outcomes import AttackOutcomes
 from askance.lidar.auditing.rare_events import count_mean, paired_change
 from askance.lidar.auditing.resampling import ResamplingUnits
 from askance.lidar.auditing.results import AuditResults, Comparison, Difference, Row, bounded
-from askance.lidar.datasets.evaluation import frames_of
+from askance.lidar.classes import find_class
+from askance.lidar.datasets.evaluation import Evaluation, frames_of
+from askance.lidar.datasets.label_table import LabelTable
+from askance.metrics.intervals import Estimate, Resampling
+
+#: The dataset's own benchmark, by model and attack.
+Evaluations = Mapping[str, Mapping[str, Evaluation]]
 
 
 class Pair(NamedTuple):
@@ -25,6 +31,10 @@ class Pair(NamedTuple):
     def of(cls, before: Array, now: Array, counted: Mask | None = None) -> "Pair":
         counted = np.ones(len(now), bool) if counted is None else counted
         return cls(counted, before[counted], now[counted])
+
+    @property
+    def rises(self) -> Ints:
+        return np.asarray(self.now.astype(int) - self.before)
 
 
 def object_pairs(before: Row, now: Row) -> dict[str, Pair]:
@@ -72,38 +82,60 @@ def frame_precisions(attack: AttackOutcomes, class_name: str, outcomes: Array, f
     return precisions
 
 
-def _comparison(other: Row, row: Row, units: ResamplingUnits, members: Mask) -> Comparison:
-    differences, frames = {}, frame_pairs(other, row)
-    for figure, (counted, before, now) in (object_pairs(other, row) | frames).items():
-        if figure in frames:
-            estimate = partial(count_mean, units.by_frame.resampling, units.by_frame.frame_units)
-        else:
-            estimate = partial(units.resampling.rate, units.of_objects[members][counted])
-        change, scale = paired_change(estimate, before, now), 1 if figure in frames else 100
-        gains = (now.astype(int) - before) * (1 if figure == "recall" else -1)
-        differences[figure] = Difference(
-            value=scale * now.mean(),
-            other=scale * before.mean(),
+def _differences(other: Row, row: Row, units: ResamplingUnits, members: Mask) -> dict[str, Difference]:
+    """By figure, for those that count objects or frames. `members` are the objects of the rows' class."""
+
+    def difference(pair: Pair, change: Estimate, scale: int, gains: Ints, *bounds: float) -> Difference:
+        return Difference(
+            value=scale * pair.now.mean(),
+            other=scale * pair.before.mean(),
             difference=change.value,
-            difference_ci=bounded(change.interval, *(() if figure in frames else (-100, 100))),
+            difference_ci=bounded(change.interval, *bounds),
             won=gains.clip(min=0).sum(),
             lost=(-gains).clip(min=0).sum(),
         )
-    return Comparison(
-        model=row.model, other=other.model, class_name=row.class_name, attack=row.attack, figures=differences
+
+    differences = {}
+    for figure, pair in object_pairs(other, row).items():
+        rate = partial(units.resampling.rate, units.of_objects[members][pair.counted])
+        gains = pair.rises if figure == "recall" else -pair.rises
+        differences[figure] = difference(pair, paired_change(rate, *pair[1:]), 100, gains, -100, 100)
+    for figure, pair in frame_pairs(other, row).items():
+        mean = partial(count_mean, units.by_frame.resampling, units.by_frame.frame_units)
+        differences[figure] = difference(pair, paired_change(mean, *pair[1:]), 1, -pair.rises)
+    return differences
+
+
+def _ap_difference(
+    other: Row, row: Row, evaluations: Evaluations, resampling: Resampling
+) -> Difference | None:
+    """The benchmark's own figure. Both models' replicates drew the same drives."""
+    scored = [evaluations[each.model][each.attack].headline_intervals for each in (other, row)]
+    if not (name := find_class(row.class_name, scored[0])) or other.ap is None or row.ap is None:
+        return None
+    (before, now), change = (intervals[name] for intervals in scored), row.ap - other.ap
+    interval = bounded(
+        resampling.interval(now.replicates - before.replicates, change, now.unit_count), -100, 100
+    )
+    return Difference(
+        value=row.ap, other=other.ap, difference=change, difference_ci=interval, won=None, lost=None
     )
 
 
 def compare_models(
-    results: AuditResults, models: Sequence[ModelOutcomes], units: ResamplingUnits
+    results: AuditResults, labels: LabelTable, units: ResamplingUnits, evaluations: Evaluations
 ) -> Iterator[Comparison]:
     """Each repaired model against its plain self, and each further model against the first."""
     if not results.labelled:
         # Each model is then scored on boxes of its own.
         return
     first, *rest = results.judged_models
-    rows = {(row.model, row.class_name, row.attack): row for row in results.rows}
     for model, other in (*results.plain_models.items(), *((name, first) for name in rest)):
         for row in results.select(model):
-            if before := rows.get((other, row.class_name, row.attack)):
-                yield _comparison(before, row, units, models[0].labels.objects.labels == row.class_name)
+            for before in results.select(other, row.class_name, row.attack):
+                figures = _differences(before, row, units, labels.objects.labels == row.class_name)
+                if ap := _ap_difference(before, row, evaluations, units.by_frame.resampling):
+                    figures["ap"] = ap
+                yield Comparison(
+                    model=model, other=other, class_name=row.class_name, attack=row.attack, figures=figures
+                )

@@ -1,7 +1,7 @@
 """The gates of a LiDAR audit: requirements on its rows, and nothing significantly worse than a baseline."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,20 +9,23 @@ from pathlib import Path
 import numpy as np
 
 from askance.errors import InputError
-from askance.gates.requirements import Measurement, Requirement, figures_of, split_subject
-from askance.gates.verdict import Reasons, judge
+from askance.gates.requirements import Measurement, Requirement, Samples, figures_of, split_subject
+from askance.gates.verdict import MIN_TRACKS, Reasons, judge
 from askance.lidar.attacks import Rules, attack_name, default_attacks
 from askance.lidar.attacks.parsing import runs_python
-from askance.lidar.auditing.baseline import check_comparable, compare_with_baseline, distinct_objects
+from askance.lidar.auditing.baseline import compare_with_baseline, object_samples
+from askance.lidar.auditing.baseline_rows import check_comparable
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.summary import Audit
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
+from askance.text import counted
 
 # These figures are shares of the objects found in the clean scene, not of all objects.
 _OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
 # Figures that begin like this are shares of the objects in the zone.
 _OF_JUDGED_OBJECTS = ("hazard", "outcome_", "reversed")
+_OF_A_VANISHED_OBJECT = {"hazard": 100, "outcome_vanished": 100, "outcome_found": 0}
 _OF_TRACKS = ("longest_miss_frames", "mean_longest_miss_frames", "first_detection_m")
 
 
@@ -45,19 +48,41 @@ def _refuse_without_labels(requirement: Requirement) -> None:
         )
 
 
-def _samples(figure: str, row: Row, results: AuditResults, audit: Audit | None) -> tuple[int, str]:
-    """How many observations a row's figure rests on, and of what."""
+def _samples(figure: str, row: Row, results: AuditResults, audit: Audit | None) -> Samples:
     if figure in _OF_TRACKS:
-        return row.tracks or 0, "tracks in consecutive frames"
+        return Samples(row.tracks or 0, "tracks in consecutive frames", MIN_TRACKS)
     if "phantoms" in figure:
-        return results.provenance.data.frames, "frames"
-    counted, noun = np.ones(row.objects, bool), "objects"
+        return Samples(results.provenance.data.frames, "frames")
+    chosen, noun = np.ones(row.objects, bool), "objects"
     if figure in _OF_FOUND_OBJECTS:
         [clean] = results.select(row.model, row.class_name, CLEAN)
-        counted, noun = clean.found, "objects found when clean"
+        chosen, noun = clean.found, "objects found when clean"
     elif figure.startswith(_OF_JUDGED_OBJECTS) and (judged := row.per_object("judged")) is not None:
-        counted, noun = judged, "objects in the zone"
-    return distinct_objects(audit, row, counted) if audit else int(counted.sum()), noun
+        chosen, noun = judged, "objects in the zone"
+    return object_samples(audit, row, chosen, noun) if audit else Samples(int(chosen.sum()), noun)
+
+
+def _with_unseen_objects(measured: Measurement, figure: str, row: Row) -> Measurement:
+    """A row leaves out objects beyond a model's range. A gate must not, or a short range would pass it."""
+    unseen = row.objects_beyond_range
+    if not unseen or measured.value is None or figure not in _OF_A_VANISHED_OBJECT:
+        return measured
+    share = unseen / (unseen + (row.objects_judged or 0))
+    value = (1 - share) * np.array(measured.value) + share * _OF_A_VANISHED_OBJECT[figure]
+    name = f"{measured.row}, with {counted(unseen, 'object')} in --zone but beyond its range as vanished"
+    return Measurement(name, (value[0], value[1]) if value.ndim else float(value), measured.samples)
+
+
+def _not_covered(requirement: Requirement, rows: Sequence[Row], results: AuditResults) -> Iterator[str]:
+    """What a reader might wrongly take the gate to rule out."""
+    used, faintest = results.thresholds, max(rows, key=lambda row: row.faint_phantoms_per_frame or 0)
+    if requirement.figure == "phantoms_per_frame" and (faint := faintest.faint_phantoms_per_frame):
+        yield (
+            f"{faintest.name}: {faint:.2f} more a frame score under {used.phantom_score:g}, and are not "
+            "counted; faint_phantoms_per_frame gates those"
+        )
+    if not requirement.prefix:
+        yield f"Classes judged: {', '.join(dict.fromkeys(row.class_name for row in rows))}"
 
 
 def _check(requirement: Requirement, results: AuditResults, audit: Audit | None = None) -> Reasons:
@@ -73,21 +98,18 @@ def _check(requirement: Requirement, results: AuditResults, audit: Audit | None 
     rows = [row for model in models for row in results.select(model, class_name, requirement.attack)]
     key, figure = requirement.key, requirement.figure
     against = "" if results.labelled else ", against its own boxes"
-    failures, notes = requirement.check(
-        [Measurement.of(row.name + against, row, key, _samples(figure, row, results, audit)) for row in rows]
-    )
+    measurements = []
+    for row in rows:
+        measured = Measurement.of(row.name + against, row, key, _samples(figure, row, results, audit))
+        measurements.append(_with_unseen_objects(measured, figure, row))
+    failures, notes = requirement.check(measurements)
     # A model that does not know the class has no row, and must not pass on another model's.
     unscored = [
         f"{model} is not scored on {class_name}"
         for model in models
         if class_name and not results.select(model, class_name)
     ]
-    unseen = [
-        f"{row.name}: leaves out {row.objects_beyond_range:,} in the zone that are beyond the model's range"
-        for row in rows
-        if row.objects_beyond_range and figure.startswith(_OF_JUDGED_OBJECTS)
-    ]
-    return Reasons([*failures, *unscored], [*notes, *unseen])
+    return Reasons([*failures, *unscored], [*notes, *_not_covered(requirement, rows, results)])
 
 
 @dataclass(frozen=True)

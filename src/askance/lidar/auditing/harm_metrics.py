@@ -16,6 +16,11 @@ from askance.lidar.datasets import Dataset, FrameResampling
 from askance.lidar.harm.hazards import Outcome
 from askance.metrics.intervals import Resampling
 
+_LEFT_OUT = {
+    Standing.BEYOND_RANGE: "beyond its range",
+    Standing.WITHOUT_POINTS: "without a point in the clean scan",
+}
+
 
 def standing_counts(outcomes: Array) -> dict[str, Any]:
     counts = np.bincount(outcomes["standing"], minlength=len(Standing))
@@ -114,14 +119,13 @@ class HarmMetrics:
         model, rules, notes = self._model, self._model.rules, []
         clean = self._clean[rules.targets(model.labels.objects)]
         counts = np.bincount(clean["standing"], minlength=len(Standing))
-        beyond, empty = counts[Standing.BEYOND_RANGE], counts[Standing.WITHOUT_POINTS]
-        if beyond or empty:
+        in_zone = len(clean) - counts[Standing.OUTSIDE_ZONE]
+        if left_out := [f"{counts[each]:,} {why}" for each, why in _LEFT_OUT.items() if counts[each]]:
             notes.append(
-                f"of the {len(clean) - counts[Standing.OUTSIDE_ZONE]:,} objects in the zone, {beyond:,} "
-                f"beyond its range and {empty:,} without a point in the clean scan are no hazards. "
-                "They count in recall."
+                f"of the {in_zone:,} objects in the zone, hazards leave out {' and '.join(left_out)}. "
+                "Recall counts them all."
             )
-        if counts[Standing.OUTSIDE_ZONE] == len(clean):
+        if not in_zone:
             notes.append("no object is in the zone, so hazards are not measured; see --zone.")
         for counted, fate in (
             (True, "count in every class's row"),

@@ -224,8 +224,9 @@ class Difference(_Record):
     difference: float
     difference_ci: Interval | None
     #: How many objects the model does better and worse on. For phantoms, how many fewer and more it draws.
-    won: int
-    lost: int
+    #: None for AP.
+    won: int | None
+    lost: int | None
 
 
 class Comparison(_Record):

@@ -55,6 +55,8 @@ class Audit:
     frame_units: Array = field(repr=False)
     #: By model and class, each object's distance from the sensor.
     ranges_m: dict[tuple[str, str], Array] = field(repr=False)
+    #: By model and class, the index of each object's frame.
+    frames: dict[tuple[str, str], Array] = field(repr=False)
     detector_seconds: float
     _folder: tempfile.TemporaryDirectory[str] = field(repr=False)
 
@@ -215,7 +217,7 @@ def summarise(
     folder = tempfile.TemporaryDirectory(prefix="askance-")
     units = [ResamplingUnits.of(dataset, model.labels, model.rules.seed) for model in models]
     scorer = dataset.scorer(units[0].by_frame) if dataset.labelled else None
-    summaries, cases, object_units, ranges_m = [], [], {}, {}
+    summaries, cases, object_units, ranges_m, frames = [], [], {}, {}, {}
     with closing(ObjectTableWriter(Path(folder.name) / OBJECTS, dataset)) as table:
         for model, model_units in zip(models, units, strict=True):
             summaries.append(_summarise_model(dataset, model, model_units, scorer, table, progress))
@@ -224,7 +226,12 @@ def summarise(
                 members = model.labels.objects.labels == name
                 object_units[model.name, name] = model_units.of_objects[members]
                 ranges_m[model.name, name] = model.attacks[CLEAN].outcomes()["range_m"][members]
+                frames[model.name, name] = model.labels.frames[members]
     results = _results(dataset, models, summaries, units[0], command)
-    results = results.model_copy(update={"comparisons": list(compare_models(results, models, units[0]))})
+    evaluations = {model.name: summary.evaluations for model, summary in zip(models, summaries, strict=True)}
+    comparisons = list(compare_models(results, models[0].labels, units[0], evaluations))
+    results = results.model_copy(update={"comparisons": comparisons})
     seconds = sum(model.detector_seconds for model in models)
-    return Audit(results, cases, object_units, units[0].by_frame.frame_units, ranges_m, seconds, folder)
+    return Audit(
+        results, cases, object_units, units[0].by_frame.frame_units, ranges_m, frames, seconds, folder
+    )

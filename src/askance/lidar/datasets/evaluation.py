@@ -13,6 +13,14 @@ from askance.metrics.intervals import Interval, Resampling, resample_units
 _STRETCHES = 10
 
 
+class ReplicatedInterval(tuple[float, float]):
+    """An interval that keeps its figure's replicates, so that two models' figures can be paired."""
+
+    replicates: Floats
+    #: How many resampling units hold an object that counts in the figure.
+    unit_count: int
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """A dataset's own benchmark figures."""
@@ -24,7 +32,7 @@ class Evaluation:
     #: What the one figure per class in `headlines` is, such as "3D AP, moderate, R40".
     headline_name: str
     headlines: dict[str, float | None]
-    headline_intervals: dict[str, Interval] = field(default_factory=dict)
+    headline_intervals: dict[str, ReplicatedInterval] = field(default_factory=dict)
     #: A note about a single class begins with its name and a colon.
     notes: list[str] = field(default_factory=list)
 
@@ -70,11 +78,13 @@ class FrameResampling:
         resampling, units, count = resample_units(names, seed)
         return cls(resampling, units, unit, count)
 
-    def percent_interval(self, replicated: Floats, value: float, object_frames: Ints) -> Interval:
+    def percent_interval(self, replicated: Floats, value: float, object_frames: Ints) -> ReplicatedInterval:
         """The 95% interval of a percentage, given the frame of each object that it counts."""
         unit_count = int(np.count_nonzero(np.bincount(self.frame_units[object_frames])))
         low, high = self.resampling.interval(replicated, value, unit_count)
-        return max(low, 0.0), min(high, 100.0)
+        interval = ReplicatedInterval((max(low, 0.0), min(high, 100.0)))
+        interval.replicates, interval.unit_count = replicated.astype(np.float32), unit_count
+        return interval
 
 
 #: Scores the joined detections of all frames, of which frame i has the rows starts[i]:starts[i + 1].
