@@ -49,6 +49,17 @@ def kitti():
     return dataset, answers
 
 
+def drive():
+    """The same for KITTI's raw drive 0005, which has tracks. Its labels stand in for a detector's boxes."""
+    dataset, answers = lidar.open_dataset(DATA / "kitti-raw/2011_09_26/2011_09_26_drive_0005_sync"), {}
+    for scene in map(dataset.scene, dataset.frame_ids):
+        boxes, labels = scene.objects.boxes, scene.objects.labels
+        answers[key_of(scene.points)] = lidar.Detections.checked(
+            boxes, np.linspace(0.9, 0.6, len(boxes)), labels
+        )
+    return dataset, answers
+
+
 def with_boxes(found, boxes):
     return lidar.Detections.checked(boxes, found.scores, found.labels)
 
@@ -124,7 +135,8 @@ def mixer(audits):
 
 
 def main(trials=1000, *chosen):
-    sets = {"simulated-10": partial(simulated, 10), "simulated-30": partial(simulated, 30), "kitti": kitti}
+    sets = {f"simulated-{frames}": partial(simulated, frames) for frames in (10, 30)}
+    sets |= {"kitti": kitti, "drive": drive}
     for name in chosen or sets:
         (dataset, answers), rng = sets[name](), np.random.default_rng(0)
         plain, equals = audited(dataset, answers), [audited(dataset, answers, seed) for seed in range(AUDITS)]

@@ -1,10 +1,13 @@
 import json
 import shlex
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from askance import camera
+from askance.camera.auditing.gates import Gates
+from askance.camera.auditing.results import BurstRow
 from tests.support import camera as toy
 
 ATTACK = "python:tests.support.camera_attacks:Checkerboard"
@@ -82,6 +85,14 @@ def test_gates_from_a_file_reach_ci_and_the_rerun_command(audit, run_cli, tmp_pa
     assert "tpr_ci 73.5 is under 99" in (tmp_path / "out/summary.md").read_text()
     again = run_cli(*shlex.split(json.loads(first.out)["provenance"]["command"])[1:], "--json")
     assert (again.status, json.loads(again.out)) == (1, json.loads(first.out))
+
+
+@pytest.mark.parametrize(("seconds", "passed"), [(1.2, False), (400, True)])
+def test_a_rate_an_hour_needs_enough_video(seconds, passed):
+    bursts = [BurstRow(attack="pgd", monitor="default", rule="3of3", bursts=5, false_alarms_per_hour=0)]
+    provenance = SimpleNamespace(recipes={"default": ""}, frames=30, seconds_of_video=seconds)
+    gates = Gates.parse(["yolo/pgd false_alarms_per_hour<=10"], "/models/yolo.weights")
+    assert gates.judge(SimpleNamespace(rows=[], bursts=bursts, provenance=provenance), 1).passed == passed
 
 
 def test_the_address_of_a_stream_is_not_recorded(audit, tmp_path, monkeypatch):

@@ -20,7 +20,20 @@ _READING = (
     "--tf-frame",
     "--origin",
 )
-_VIEWING = (*_READING, "--split", "--classes", "--protocol", "--scaling", "--seed", "--device", "--precision")
+_VIEWING = (
+    *_READING,
+    "--split",
+    "--classes",
+    "--protocol",
+    "--scaling",
+    "--seed",
+    "--device",
+    "--precision",
+    "--min-score",
+    "--iou",
+    "--zone",
+    "--tolerance",
+)
 _DEFAULTS = (("--protocol", "default"), ("--scaling", "grounded"), ("--seed", "0"))
 _GATES = ("--require", "--fail-under", "--baseline")
 _AFTER_THE_DEMO = (

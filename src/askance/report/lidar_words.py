@@ -168,7 +168,7 @@ def comparison_sentences(results: AuditResults) -> list[str]:
             low, high = hazard.difference_ci or (-100, 100)
             said.append(
                 f"{class_name} hazards {when}: {percent(hazard.value)} for {model} and "
-                f"{percent(hazard.other)} for {other}, with {counted(hazard.won, 'object')} won and "
+                f"{percent(hazard.other)} for {other}, with {counted(hazard.won or 0, 'object')} won and "
                 f"{hazard.lost:,} lost. The difference is {hazard.difference:+.1f} points "
                 f"({low:+.1f} to {high:+.1f}){', which may be chance' if low <= 0 <= high else ''}."
             )

@@ -10,7 +10,7 @@ from askance.report.page import number
 from askance.report.verdict_files import Summary, Table, span
 from askance.text import counted
 
-_PAIRED = {"hazard": "Hazard", "recall": "Recall", "phantoms_per_frame": "Phantoms"}
+_PAIRED = {"hazard": "Hazard", "recall": "Recall", "phantoms_per_frame": "Phantoms", "ap": "AP"}
 
 
 def _figures(results: AuditResults) -> Table:
@@ -41,7 +41,7 @@ def _cells(figure: str, paired: Difference | None) -> list[str]:
         return [number(None)] * 3
     decimals = 2 if figure == "phantoms_per_frame" else 1
     difference = f"{paired.difference:+.{decimals}f}"
-    return [difference, span(paired.difference_ci, decimals), f"{paired.won:,}/{paired.lost:,}"]
+    return [difference, span(paired.difference_ci, decimals), f"{paired.won}/{paired.lost}"]
 
 
 def _comparisons(results: AuditResults) -> Iterator[Table]:
@@ -50,16 +50,17 @@ def _comparisons(results: AuditResults) -> Iterator[Table]:
         "Attack",
         *(cell for name in _PAIRED.values() for cell in (name, "95% interval", "Won/lost")),
     ]
+    # AP comes last, and has no objects won and lost.
     for (model, other), group in groupby(results.comparisons, lambda each: (each.model, each.other)):
         rows = [
             [
                 each.class_name,
                 each.attack,
                 *(cell for key in _PAIRED for cell in _cells(key, each.figures.get(key))),
-            ]
+            ][:-1]
             for each in group
         ]
-        yield Table(f"The change from {other} to {model}, in pairs", header, rows, text_columns=2)
+        yield Table(f"The change from {other} to {model}, in pairs", header[:-1], rows, text_columns=2)
 
 
 def summary(results: AuditResults) -> Summary:

@@ -150,7 +150,9 @@ def test_objects_that_cannot_be_seen_are_apart_but_one_that_an_attack_empties_is
         apart = row.objects_without_points, row.objects_beyond_range, row.objects_outside_zone
         assert (row.objects_judged, *apart) == (2, 1, 1, 1)
     assert (clean.recall, clean.hazard, erased.hazard, erased.hazard_change) == (40, 0, 100, 100)
-    assert any("of the 4 objects in the zone, 1 beyond its range and 1 without" in n for n in results.notes)
+    assert any(
+        "4 objects in the zone, hazards leave out 1 beyond its range and 1 w" in n for n in results.notes
+    )
 
 
 def test_labels_that_move_with_the_points_are_judged_where_they_now_are(one_car, monkeypatch):

@@ -170,7 +170,8 @@ def compare_with_baseline(audit: Audit, baseline: AuditResults, classes: Sequenc
         row.class_name for _, row in pairs if (row.model, row.class_name) not in testable
     ):
         notes.append(
-            f"{', '.join(few)}: too few objects or drives to test; only phantoms or a collapse would fail."
+            f"{', '.join(few)}: too few objects or drives to test; "
+            "only phantoms, a collapse or blindness would fail."
         )
     if cut:
         notes.append(
