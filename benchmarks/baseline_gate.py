@@ -18,6 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from askance import lidar
+from askance.gates.baseline import Paired, is_jump, p_values
+from askance.lidar.auditing.baseline import P_BY_FRAME
 from askance.lidar.auditing.results import encoded
 from askance.metrics.intervals import binomial_interval
 
@@ -134,9 +136,26 @@ def mixer(audits):
     return mixed
 
 
+def jumps_by_luck(sightings, trials, rng):
+    """How often equal models differ by a jump, if a car is a hazard in all of its `sightings` or in none.
+
+    As in KITTI val, one drive of 32 frames holds 150 of 202 objects, a tenth are hazards, and 27% are near.
+    """
+    cars, jumps = np.append(np.arange(150) // sightings, np.arange(150, 202)), 0
+    for _ in range(trials):
+        frames = np.append(rng.integers(32, size=150), 32 + np.arange(52) % 22)
+        before, now, near = (rng.random((3, 202)) < [[0.1], [0.1], [0.27]])[:, cars]
+        figures = Paired(before, now, frames), Paired(before[near], now[near], frames[near])
+        jumps += any(is_jump(figure) and p_values([figure])[0] <= P_BY_FRAME for figure in figures)
+    return jumps
+
+
 def main(trials=1000, *chosen):
     sets = {f"simulated-{frames}": partial(simulated, frames) for frames in (10, 30)}
     sets |= {"kitti": kitti, "drive": drive}
+    for sightings in (3, 10):
+        jumps = jumps_by_luck(sightings, trials, np.random.default_rng(0))
+        print(f"cars that keep their luck for {sightings} sightings: a jump in {jumps} of {trials}")
     for name in chosen or sets:
         (dataset, answers), rng = sets[name](), np.random.default_rng(0)
         plain, equals = audited(dataset, answers), [audited(dataset, answers, seed) for seed in range(AUDITS)]

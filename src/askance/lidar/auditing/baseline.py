@@ -30,8 +30,8 @@ _NEAR_HAZARD = f"hazard within {NEAR_M:g} m"
 _RARE_HARMS = ("hazard", _NEAR_HAZARD, "reversed", "phantoms_per_frame")
 # Data with fewer drives, tracks or frames than the first number is cut into the second number of parts.
 _ENOUGH_UNITS, _PARTS = 8, 12
-# Frames of one drive share their cars, so a test that takes them to be independent needs a wide margin.
-_P_BY_FRAME = 0.002
+#: Frames of one drive share their cars, so a test that takes them to be independent needs a wide margin.
+P_BY_FRAME = 0.002
 
 
 class _Test(NamedTuple):
@@ -109,7 +109,7 @@ def _proof(test: _Test, p: float) -> str | None:
     # One long drive may hold most of the objects, and yet it is a single coin.
     if test.is_rare_harm and test.frames is not None and is_jump(test.paired):
         [p_by_frame] = p_values([test.paired._replace(units=test.frames)])
-        return f"a jump; by frame, {_p_text(p_by_frame)}" if p_by_frame <= _P_BY_FRAME else None
+        return f"a jump; by frame, {_p_text(p_by_frame)}" if p_by_frame <= P_BY_FRAME else None
     return None
 
 
