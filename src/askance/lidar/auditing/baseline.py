@@ -40,7 +40,7 @@ class _Test(NamedTuple):
     row: Row
     figure: str
     paired: Paired
-    #: Such as "rose from 9.4 to 32.7".
+    #: Such as "rose from 9.4 to 32.7". Empty if the figure cannot fail, though it is one of those tested.
     change: str
     #: Each object's frame, if the figure counts objects and its units are drives.
     frames: Ints | None = None
@@ -88,12 +88,18 @@ def _tests(old: Row, row: Row, units: Ints, frame_units: Ints, audit: Audit) -> 
             frames = audit.frames[key][among] if audit.results.resampled.unit == "drive" else None
             yield _Test(row, figure, Paired(before, now, units[among], clean), f"rose {change}", frames)
     for figure, (_, before, now) in frame_pairs(old, row).items():
-        change = f"rose from {getattr(old, figure):.2f} to {getattr(row, figure):.2f}"
+        # A frame's stored count stops at 255, and the row's own figure does not.
+        change = f"rose from {before.mean():.2f} to {getattr(row, figure):.2f}"
         yield _Test(row, figure, Paired(before, now, frame_units, clean), change)
     if old.ap is not None and row.ap is not None and not (old.precisions is None or row.precisions is None):
-        paired = Paired(1 - old.precisions, 1 - row.precisions, units, clean)
-        # The test is on each frame's AP, and counts only if the benchmark's own figure agrees.
-        yield _Test(row, "ap", paired, f"fell from {old.ap:.1f} to {row.ap:.1f}" if row.ap < old.ap else "")
+        # The test is on each frame's AP. One false box lowers that for every track in its frame, and one lost
+        # car in every frame of its track. So the frames are tested, and the tracks and benchmark must agree.
+        paired = Paired(1 - old.precisions, 1 - row.precisions, frame_units[audit.frames[key]], clean)
+        agreed = row.ap < old.ap and (
+            audit.results.resampled.unit != "track"
+            or p_values([paired._replace(units=units)])[0] <= FALSE_FAILURE_RATE
+        )
+        yield _Test(row, "ap", paired, f"fell from {old.ap:.1f} to {row.ap:.1f}" if agreed else "")
 
 
 def _p_text(p: float) -> str:
