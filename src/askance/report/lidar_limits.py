@@ -80,7 +80,7 @@ def limit_sentences(results: AuditResults, found: Resilience) -> str:
         for words in (limit_words(each.condition, limit) for limit in each.limits):
             said.setdefault(words.verb, []).append(words.reach)
     unjudged = said.pop("cannot be judged", None)
-    sentences = []
+    sentences: list[str] = []
     for verb in ("fails", "holds", "seems to fail", "seems to hold"):
         if reaches := said.get(verb):
             reaches[1:] = [reach.removeprefix("already at ") for reach in reaches[1:]]
