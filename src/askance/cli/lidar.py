@@ -189,7 +189,7 @@ def attack(
     out: OutFolder,
     model: Annotated[
         str | None,
-        typer.Option(metavar="M", help=f"For model:SIGMA, or data without labels. {opt.MODEL_HELP}"),
+        typer.Option(metavar="M", help=f"For a search, or to stand in for labels. {opt.MODEL_HELP}"),
     ] = None,
     options: AttackOptions,
     scans: opt.Scans,

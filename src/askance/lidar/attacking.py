@@ -14,10 +14,19 @@ from askance.errors import InputError
 from askance.execution.options import RunArguments, RunOptions, run_context
 from askance.execution.progress import progress_bar
 from askance.io.output import output_folder
-from askance.lidar.attacks import Attack, PerturbationAttack, Rules, links_in, parse_attack, searches
+from askance.lidar.attacks import (
+    Attack,
+    PerturbationAttack,
+    Rules,
+    condition_of,
+    links_in,
+    parse_attack,
+    searches,
+)
 from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
 from askance.lidar.attacks.like import like_links
+from askance.lidar.boxes import Objects
 from askance.lidar.datasets import TRAINER_FILES, Dataset
 from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable, load_scene
@@ -29,6 +38,7 @@ from askance.lidar.export import Manifest, ManifestFrame, WrittenFrame, finish_e
 from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.perturbations import Perturbed
+from askance.lidar.perturbations.applying import missed_notes
 from askance.lidar.perturbations.scaling.boxes import abs_sigmas, size_ratios
 from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.scene import Scene
@@ -56,11 +66,18 @@ class _Attacker:
         return [write_frame(self.dataset, folder, perturbed) for perturbed in self.scenes(tasks)]
 
 
+def _chooses_no_objects(attack: Attack) -> bool:
+    """Whether the attack applies to whole scenes, whatever their labels and classes."""
+    return all(isinstance(link, PerturbationAttack) for link in links_in(attack))
+
+
 def _needed_detector(dataset: Dataset, attack: Attack, detector: AnyDetector | None) -> Detector | None:
     if dataset.labelled and not searches(attack):
         return None
     if detector is not None:
         return as_detector(detector)
+    if _chooses_no_objects(attack):
+        return None
     if dataset.labelled:
         raise InputError(f"{attack.name} queries a detector; name one with --model")
     raise InputError(
@@ -80,8 +97,12 @@ def _prepare(
 ) -> tuple[_Attacker, LabelTable]:
     """The attacker, and the labels: the dataset's or, if it has none, the detector's confident boxes."""
     if detector is None:
-        labels = LabelTable.of_labels(dataset, options.progress)
-        rules = replace(rules, classes=labels.classes(classes, dataset.usual_classes))
+        if dataset.labelled:
+            labels = LabelTable.of_labels(dataset, options.progress)
+        else:
+            labels = LabelTable.of(dict.fromkeys(dataset.frame_ids, Objects.empty()))
+        if len(labels.objects) or not _chooses_no_objects(attack):
+            rules = replace(rules, classes=labels.classes(classes, dataset.usual_classes))
         return _Attacker(dataset, attack, rules, None), labels
     given = LabelTable.of_labels(dataset, options.progress) if dataset.labelled else None
     names, card = given.class_names if given else (), detector.card
@@ -118,6 +139,20 @@ def _class_summaries(
     return summaries
 
 
+def _notes(attacker: _Attacker, labels: LabelTable) -> list[str]:
+    attack, classes = attacker.attack, attacker.rules.classes
+    if not _chooses_no_objects(attack):
+        likes = like_links([attack])
+        return [*labels.left_out_notes(classes), *(note for like in likes for note in like.notes(classes))]
+    conditions = [condition_of(link.name) for link in links_in(attack)]
+    if attacker.dataset.labelled or classes or all(each and each.kind != "lasers" for each in conditions):
+        return []
+    return [
+        f"The data has no labels, so {attack.name} knew of no objects. With --model, the detector's boxes "
+        "stand in for them, as they do in an audit."
+    ]
+
+
 def attack(
     dataset: Dataset,
     attack: str,
@@ -135,19 +170,17 @@ def attack(
 ) -> Manifest:
     """Write the scenes that `audit` would test for one attack, in the dataset's own format.
 
-    `detector` is needed by an attack that queries it, and to supply labels where the data has none.
+    `detector` is needed by an attack that queries it, and by a size attack on data without labels.
     `check` first refuses labels that do not fit their scans.
     """
-    chosen, rules = (
-        parse_attack(attack, protocol),
-        Rules.checked(protocol, scaling, min_score, seed, criteria),
-    )
+    chosen = parse_attack(attack, protocol)
+    rules = Rules.checked(protocol, scaling, min_score, seed, criteria)
     if check:
         check_labels(dataset)
     model = _needed_detector(dataset, chosen, detector)
     dataset = with_needed_sweeps(dataset, model.card) if model else dataset
-    likes = like_links([chosen])
-    inputs = [dataset.root, *(like.root for like in likes), *(weight_files(model) if model else [])]
+    others = [like.root for like in like_links([chosen])]
+    inputs = [dataset.root, *others, *(weight_files(model) if model else [])]
     with (
         run_context(run) as options,
         output_folder(Path(out), "lidar attack", inputs, derived=TRAINER_FILES) as folder,
@@ -162,14 +195,13 @@ def attack(
             for batch in options.pool.map(work, tasks, gpu=gpu):
                 written += batch
                 advance(len(batch))
+        missed = [frame.entry.source_frame_id for frame in written if frame.missed]
         settings = {
             "attack": chosen.name,
             "protocol": protocol,
             "classes": _class_summaries(labels, attacker.rules, [frame.entry for frame in written]),
-            "notes": [
-                *labels.left_out_notes(attacker.rules.classes),
-                *(note for like in likes for note in like.notes(attacker.rules.classes)),
-            ],
+            "notes": [*_notes(attacker, labels), *missed_notes(chosen.name, len(missed), len(written))],
+            **({"missed_frames": missed} if missed else {}),
         }
         models = [model_record(model)] if model else []
         return finish_export(dataset, folder, written, rules.scaling, settings, seed=seed, models=models)
@@ -198,8 +230,8 @@ def attack_scene(
     rules = Rules.checked(protocol, scaling, min_score, seed, criteria)
     if check:
         check_labels(dataset)
-    if detector is None and all(isinstance(link, PerturbationAttack) for link in links_in(chosen)):
-        # A condition can be looked at without labels, so none need stand in.
+    if detector is None and _chooses_no_objects(chosen):
+        # The other frames' labels need not be read.
         task = FrameTask(frame_id, dataset.objects(frame_id), {})
         return _Attacker(dataset, chosen, rules, None).scenes([task])[0].scene
     model = _needed_detector(dataset, chosen, detector)

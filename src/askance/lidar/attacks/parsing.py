@@ -97,6 +97,15 @@ def _not_an_attack(text: str) -> InputError:
     )
 
 
+def _bad_amount(text: str, kind: str) -> InputError:
+    if (condition := CONDITIONS.get(kind)) is None or "+" in text:
+        return _not_an_attack(text)
+    example = condition(condition.severities[1])
+    return InputError(
+        f"{text!r} is no attack: {kind} takes one number, as in {kind}:{example.amount:g} for {example.words}"
+    )
+
+
 def _split(text: str) -> tuple[str, str, tuple[Any, ...]]:
     """The attack's name in its usual spelling, its kind as registered, and the values after the colon."""
     given, _, amount = text.strip().partition(":")
@@ -117,12 +126,10 @@ def _split(text: str) -> tuple[str, str, tuple[Any, ...]]:
         # Adding 0 turns -0 into 0.
         values = tuple(float(number) + 0.0 for number in amount.split(",")) if amount else ()
     except ValueError:
-        raise _not_an_attack(text) from None
-    if not all(map(math.isfinite, values)) or (kind in ATTACKS and len(values) not in (1, 3)):
-        raise _not_an_attack(text)
-    if (condition := CONDITIONS.get(kind)) and len(values) != 1:
-        example = condition(condition.severities[1])
-        raise InputError(f"{kind} takes one number, as in {kind}:{example.amount:g} for {example.words}")
+        raise _bad_amount(text, kind) from None
+    counts = (1, 3) if kind in ATTACKS else (1,) if kind in CONDITIONS else (len(values),)
+    if not all(map(math.isfinite, values)) or len(values) not in counts:
+        raise _bad_amount(text, kind)
     if kind in ATTACKS and len(set(values)) == 1:
         values = values[:1]
     return f"{kind}:{','.join(f'{value:g}' for value in values)}".removesuffix(":"), kind, values

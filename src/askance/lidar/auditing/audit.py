@@ -26,6 +26,7 @@ from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
+from askance.lidar.perturbations.applying import missed_notes
 from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.repair import RepairedDetector
 
@@ -82,7 +83,7 @@ def audit(
         raise InputError("there is no detector to audit")
     dataset = with_needed_sweeps(dataset, *(detector.card for detector in named.values()))
     repaired = {name + REPAIRED: RepairedDetector(detector) for name, detector in named.items() if repair}
-    gates = Gates.parse(require, baseline, dataset, [*repaired, *named])
+    gates = Gates.parse(require, baseline, dataset, [*repaired, *named], protocol)
     asked, notes = (None, []) if attacks is None else with_sets_expanded(attacks, dataset, protocol)
     parsed_attacks = parse_attacks(gates.attacks_to_run(asked, rules, classes), protocol)
     usual_attacks = None if baseline else default_attacks(protocol)
@@ -113,7 +114,9 @@ def audit(
 
         for like in like_links(parsed_attacks):
             notes += like.notes(outcomes[0].rules.classes)
-        outcomes[0].notes += notes
+        for name, attack in outcomes[0].attacks.items():
+            notes += missed_notes(name, attack.missed_frames, len(dataset))
+        outcomes[0].notes += dict.fromkeys([*notes, *gates.notes])
 
         # 3. Outcomes -> figures -> verdict. `save_audit` then writes the report.
         command = rerun_command(dataset, rules, classes and outcomes[0].rules.classes, gates.flags, flags)

@@ -13,6 +13,7 @@ from askance.gates.requirements import Measurement, Requirement, Samples, figure
 from askance.gates.verdict import MIN_TRACKS, Reasons, judge
 from askance.lidar.attacks import Rules, attack_name, default_attacks
 from askance.lidar.attacks.parsing import runs_python
+from askance.lidar.attacks.sets import with_sets_expanded
 from askance.lidar.auditing.baseline import compare_with_baseline, object_samples
 from askance.lidar.auditing.baseline_rows import check_comparable
 from askance.lidar.auditing.results import CLEAN, AuditResults, Row
@@ -31,12 +32,6 @@ _OF_TRACKS = ("longest_miss_frames", "mean_longest_miss_frames", "first_detectio
 
 def _listed(texts: Iterable[str]) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
-
-
-def _with_usual_spelling(requirement: Requirement) -> Requirement:
-    """The requirement with its attack spelt as rows spell it: `blind:0.2` for `blind:+0.20`."""
-    attack = requirement.attack
-    return replace(requirement, attack=CLEAN if attack == CLEAN else attack_name(attack))
 
 
 def _refuse_without_labels(requirement: Requirement) -> None:
@@ -142,7 +137,8 @@ class RecallFloor:
 
     @property
     def requirement(self) -> Requirement:
-        return _with_usual_spelling(Requirement(self.attack, "recall", True, self.recall, self.class_name))
+        attack = CLEAN if self.attack == CLEAN else attack_name(self.attack)
+        return Requirement(attack, "recall", True, self.recall, self.class_name)
 
     def failures(self, results: AuditResults) -> list[str]:
         """One sentence for each row that is under the floor, or that has too few objects to judge."""
@@ -154,12 +150,22 @@ class Gates:
     requirements: list[Requirement]
     baseline: AuditResults | None
     baseline_path: Path | None
+    #: On the members of a required set that cannot apply to the data.
+    notes: list[str]
 
     @classmethod
     def parse(
-        cls, require: Iterable[str], baseline: Path | str | None, dataset: Dataset, models: Collection[str]
+        cls,
+        require: Iterable[str],
+        baseline: Path | str | None,
+        dataset: Dataset,
+        models: Collection[str],
+        protocol: str = "default",
     ) -> "Gates":
-        """From `--require` and `--baseline`. Refuses gates that `dataset` cannot answer."""
+        """From `--require` and `--baseline`. Refuses gates that `dataset` cannot answer.
+
+        A requirement on a set, such as `weather`, becomes one on each of its members.
+        """
         path = None if baseline is None else Path(baseline).absolute()
         earlier = AuditResults.load(path) if path else None
         if earlier and (data := earlier.provenance.data).frames != len(dataset):
@@ -167,14 +173,16 @@ class Gates:
                 f"the baseline scored {data.frames:,} frames (split {data.split or 'all'}), and this audit "
                 f"has {len(dataset):,}; use the same --split, --limit, --every and --sample"
             )
-        requirements = [
-            _with_usual_spelling(Requirement.parse(text, figures_of(Row), models))
-            for text in _listed(require)
-        ]
+        requirements, notes = [], []
+        for text in _listed(require):
+            requirement = Requirement.parse(text, figures_of(Row), models)
+            members, left_out = with_sets_expanded(requirement.attack, dataset, protocol)
+            requirements += [replace(requirement, attack=member) for member in members or [CLEAN]]
+            notes += left_out
         if not dataset.labelled:
             for requirement in requirements:
                 _refuse_without_labels(requirement)
-        return cls(requirements, earlier, path)
+        return cls(requirements, earlier, path, notes)
 
     @property
     def flags(self) -> list[tuple[str, object]]:

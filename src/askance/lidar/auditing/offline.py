@@ -32,6 +32,7 @@ from askance.lidar.detectors.runner import renamed
 from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
 from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
+from askance.lidar.perturbations.applying import missed_notes
 from askance.lidar.perturbations.scaling import scaled_objects
 from askance.lidar.scene import Scene
 from askance.models.record import ModelRecord
@@ -42,6 +43,7 @@ class _AttackSettings(BaseModel):
     protocol: str
     classes: dict[str, object]
     notes: list[str] = []
+    missed_frames: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,6 @@ def audit_predictions(
     """
     if CLEAN not in predictions:
         raise InputError(f"the predictions on the clean data are missing: add {CLEAN}=PATH")
-    gates = Gates.parse(require, baseline, dataset, [name])
     if check:
         check_labels(dataset)
     labels = LabelTable.of_labels(dataset, progress)
@@ -164,6 +165,7 @@ def audit_predictions(
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise InputError("two sets are given the same predictions; each needs those made on its own scans")
     protocol, scaling, scored = _shared_rules(list(sets.values()), labels, classes, dataset.usual_classes)
+    gates = Gates.parse(require, baseline, dataset, [name], protocol)
     rules = replace(Rules.checked(protocol, scaling, min_score, seed, criteria), classes=scored)
     rules.criteria.check_classes([*labels.class_names, *dataset.usual_classes])
 
@@ -177,6 +179,7 @@ def audit_predictions(
 
     record = ModelRecord(name=name, spec=None, weights_sha256=None)
     outcomes, scorers = ModelOutcomes(record, labels, rules, {}, attacked_points), {}
+    outcomes.notes += gates.notes
     with progress_bar("Reading scans", len(dataset), progress) as advance:
         for frame_id in dataset.frame_ids:
             scene = dataset.scene(frame_id)
@@ -195,6 +198,8 @@ def audit_predictions(
             if attacked_set:
                 # They say which sizes it took.
                 outcomes.notes += [note for note in attacked_set.settings.notes if note.startswith("like:")]
+                store.missed_frames = len(scorers.keys() & attacked_set.settings.missed_frames)
+                outcomes.notes += missed_notes(attack, store.missed_frames, len(dataset))
             for frame_id, scorer in scorers.items():
                 scene, scales = (
                     attacked_set.attacked(scorer.clean, rules) if attacked_set else (scorer.clean, None)

@@ -88,6 +88,8 @@ class AttackOutcomes:
         self.only_scaled = True
         #: The scenes that the attack showed the detector while it searched.
         self.queries = 0
+        #: The frames in which a condition found nothing to change.
+        self.missed_frames = 0
 
     def add(self, frame: FrameOutcomes) -> None:
         found, numbers = frame.detections, self._class_numbers

@@ -13,6 +13,8 @@ from askance.lidar.boxes import check_names
 from askance.limits import MAX_CONFIG_BYTES
 
 _SETTINGS_FILE = "askance.json"
+# Editors change its case or add a suffix. Ignoring such a file would drop its transform without a word.
+_MISNAMED = "[Aa][Ss][Kk]*"
 TRANSFORM, ORIGIN = "X,Y,Z,ROLL,PITCH,YAW", "X,Y,Z"
 # Points are float32, which resolves a millimetre up to about here.
 _MAX_NUMBER = 10_000
@@ -87,6 +89,9 @@ class Settings:
         for path in (root / _SETTINGS_FILE, root.parent / _SETTINGS_FILE)[: 1 + beside]:
             if path.is_file():
                 return validated(cls, read_json(path, MAX_CONFIG_BYTES), path)
+            for other in path.parent.glob(_MISNAMED):
+                if other.name.lower().removesuffix(".txt") in (_SETTINGS_FILE, f"{_SETTINGS_FILE}.json"):
+                    raise InputError(f"{other} is read only as a file called {_SETTINGS_FILE}; rename it")
         return cls()
 
     def write(self, root: Path) -> None:

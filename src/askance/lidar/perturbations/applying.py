@@ -13,6 +13,7 @@ from askance.lidar.boxes import Objects
 from askance.lidar.perturbations.condition import Condition
 from askance.lidar.perturbations.scaling import Scaling, scale_scene
 from askance.lidar.scene import ADDED, Scene
+from askance.text import counted
 
 #: It may move, remove or add points and move or resize labels. Labels keep their number, order and classes.
 Perturbation = Callable[[Scene, np.random.Generator], Scene]
@@ -25,6 +26,8 @@ class Perturbed:
     scene: Scene
     #: (N, 3): each object's factors for length, width and height, if the perturbation was a `Scaling`.
     scales: Floats | None
+    #: Whether a condition found nothing to change, as a spoofer does without free road.
+    missed: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,35 @@ def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> P
     if isinstance(perturbation, Scaling):
         return Perturbed(scale_scene(scene, perturbation.scales, perturbation.style), perturbation.scales)
     streams: list[str] = []
+    missed = False
     for link in perturbation.links if isinstance(perturbation, Chain) else [perturbation]:
         built_in = isinstance(link, Condition | Scaling)
         stream = type(link).__name__ if built_in else "perturbation"
         rng = rng_for(seed, stream, scene.frame_id, *["again"] * streams.count(stream))
         streams.append(stream)
         try:
-            scene = link(scene, rng) if built_in else _guarded(scene, link, rng)
+            before, scene = scene, link(scene, rng) if built_in else _guarded(scene, link, rng)
         except InputError as error:
             raise InputError(f"{name}, on frame {scene.frame_id}: {error}") from error
-    return Perturbed(scene.without_roof_points(), None)
+        if isinstance(link, Condition) and link.amount != link.clean:
+            missed |= _same_points(before, scene)
+    return Perturbed(scene.without_roof_points(), None, missed)
+
+
+def _same_points(one: Scene, other: Scene) -> bool:
+    # Most conditions change the first points too, which saves comparing them all.
+    return np.array_equal(one.points[:64], other.points[:64]) and np.array_equal(one.points, other.points)
+
+
+def missed_notes(name: str, missed_frames: int, frames: int) -> list[str]:
+    """A note on the frames that the attack `name` has `missed`, if there are any."""
+    if not missed_frames:
+        return []
+    cause = " Spoofing needs free road 5 to 8 m ahead." if "spoof:" in name else ""
+    return [
+        f"{name}{': one of its links' if '+' in name else ''} changed nothing in {missed_frames:,} of "
+        f"{counted(frames, 'frame')}, so those show nothing about a detector's robustness to it.{cause}"
+    ]
 
 
 def _guarded(scene: Scene, perturbation: Perturbation, rng: np.random.Generator) -> Scene:

@@ -42,10 +42,10 @@ class Condition(ABC):
     def __post_init__(self) -> None:
         least, most = self.limits
         if not least <= self.amount <= most or (self.whole and self.amount % 1):
-            span = f"at least {least:g}" if math.isinf(most) else f"from {least:g} to {most:g}"
+            span = f"{least:g} or more" if math.isinf(most) else f"from {least:g} to {most:g}"
             middle = self.severities[1]
             raise InputError(
-                f"{self.name}:{self.amount:g}: the amount must be {'a whole number ' * self.whole}{span}; "
+                f"the amount must be {'a whole number, ' * self.whole}{span}; "
                 f"{self.name}:{middle:g} means {self.wording.format(middle)}"
             )
 
