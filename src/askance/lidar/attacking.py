@@ -27,7 +27,7 @@ from askance.lidar.attacks.distribution import realised_phi
 from askance.lidar.attacks.frame_plans import FrameTask, frame_tasks, plans_for
 from askance.lidar.attacks.like import like_links
 from askance.lidar.boxes import Objects
-from askance.lidar.datasets import TRAINER_FILES, Dataset
+from askance.lidar.datasets import TRAINER_FILES, Dataset, remove_written_labels
 from askance.lidar.datasets.label_check import check_labels
 from askance.lidar.datasets.label_table import LabelTable, load_scene
 from askance.lidar.detectors.inputs import with_needed_sweeps
@@ -38,7 +38,7 @@ from askance.lidar.export import Manifest, ManifestFrame, WrittenFrame, finish_e
 from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
 from askance.lidar.perturbations import Perturbed
-from askance.lidar.perturbations.applying import missed_notes
+from askance.lidar.perturbations.applying import unchanged_notes
 from askance.lidar.perturbations.scaling.boxes import abs_sigmas, size_ratios
 from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.scene import Scene
@@ -195,16 +195,19 @@ def attack(
             for batch in options.pool.map(work, tasks, gpu=gpu):
                 written += batch
                 advance(len(batch))
-        missed = [frame.entry.source_frame_id for frame in written if frame.missed]
+        unchanged = [frame.entry.source_frame_id for frame in written if frame.unchanged]
         settings = {
             "attack": chosen.name,
             "protocol": protocol,
             "classes": _class_summaries(labels, attacker.rules, [frame.entry for frame in written]),
-            "notes": [*_notes(attacker, labels), *missed_notes(chosen.name, len(missed), len(written))],
-            **({"missed_frames": missed} if missed else {}),
+            "notes": _notes(attacker, labels) + unchanged_notes({chosen.name: len(unchanged)}, len(written)),
+            **({"unchanged_frames": unchanged} if unchanged else {}),
         }
         models = [model_record(model)] if model else []
-        return finish_export(dataset, folder, written, rules.scaling, settings, seed=seed, models=models)
+        manifest = finish_export(dataset, folder, written, rules.scaling, settings, seed=seed, models=models)
+        if not (dataset.labelled or model):
+            remove_written_labels(folder)
+        return manifest
 
 
 def attack_scene(

@@ -70,8 +70,8 @@ class WrittenFrame(NamedTuple):
     entry: ManifestFrame
     #: What the dataset's `finish_writing` needs for this frame.
     record: Any
-    #: See `Perturbed.missed`.
-    missed: bool = False
+    #: See `Perturbed.unchanged`.
+    unchanged: bool = False
 
 
 def write_frame(dataset: Dataset, folder: Path, perturbed: Perturbed, copy: int = 0) -> WrittenFrame:
@@ -85,7 +85,7 @@ def write_frame(dataset: Dataset, folder: Path, perturbed: Perturbed, copy: int 
         boxes=scene.objects.boxes.tolist() if scales is None else None,
         displacement=None if scene.displacement is None else scene.displacement.tolist(),
     )
-    return WrittenFrame(entry, dataset.write_scene(folder, scene, copy), perturbed.missed)
+    return WrittenFrame(entry, dataset.write_scene(folder, scene, copy), perturbed.unchanged)
 
 
 def finish_export(

@@ -11,8 +11,9 @@ from askance.errors import InputError
 from askance.lidar.attacks import attack_name, default_attacks, parse_attack
 from askance.lidar.attacks.parsing import links_of
 from askance.lidar.attacks.sets import with_sets_expanded
+from askance.lidar.datasets import remove_written_labels
 from askance.lidar.perturbations import CONDITIONS
-from tests.support.formats import write_kitti
+from tests.support.formats import WRITERS, toy_drives, write_custom, write_kitti
 from tests.support.spinning import spinning_drives
 from tests.support.toy_detector import perfect, rigid, write_toy_kitti
 
@@ -145,3 +146,52 @@ def test_no_file_can_hide_code_in_a_chain(toy, tmp_path):
         lidar.detect(toy, perfect(), tmp_path / folder)
     offline = lidar.audit_predictions(toy, {"clean": tmp_path / "a", tmp_path / "copy": tmp_path / "b"})
     assert offline.rows[1].attack == name
+
+
+def test_a_gate_on_a_set_is_a_gate_on_each_member(toy):
+    results = lidar.audit(toy, perfect(), [], require=["Car/Weather recall>=0", "clean recall>=0"]).results
+    members = with_sets_expanded("weather", toy)[0]
+    assert [row.attack for row in results.rows] == ["clean", *members]
+    assert len(results.verdict.gates) == len(members) + 1 == 10
+
+
+def test_frames_that_a_condition_leaves_unchanged_show_no_robustness(tmp_path):
+    # Nothing returns from the road here, so a spoofed car has nowhere to stand.
+    drives = toy_drives(frames=6)
+    dataset = lidar.open_dataset(write_custom(tmp_path / "data", drives))
+    attack, gate = "dropout:0+spoof:200", ["spoof:200 phantoms_per_frame<=1"]
+    results = lidar.audit(dataset, perfect(), [attack, "dropout:0"], require=gate, check=False).results
+    assert [row.unchanged_share for row in results.rows] == [0, 1, 0, 1]
+    assert any("12 for spoof:200" in note for note in results.notes)
+    assert not results.verdict.passed
+    assert not results.resilience
+
+    manifest = lidar.attack(dataset, "spoof:200", tmp_path / "copy", check=False)
+    assert manifest.settings["unchanged_frames"] == list(dataset.frame_ids)
+    for folder in ("a", "b"):
+        lidar.detect(dataset, perfect(), tmp_path / folder)
+    predictions = {"clean": tmp_path / "a", tmp_path / "copy": tmp_path / "b"}
+    assert not lidar.audit_predictions(dataset, predictions, require=gate, check=False).results.verdict.passed
+
+
+@pytest.mark.parametrize("form", ["kitti", "kitti-tracking", "kitti-raw", "npy", "mcap"])
+def test_a_condition_needs_no_labels_and_writes_none(form, tmp_path):
+    root = WRITERS[form](tmp_path / "data", toy_drives(drives=1))
+    remove_written_labels(tmp_path / "data")
+    dataset = lidar.open_dataset(root)
+    lidar.attack(dataset, "height:1", tmp_path / "copy")
+    copy = lidar.open_dataset(tmp_path / "copy")
+    assert (dataset.labelled, copy.labelled) == (False, False)
+    before, after = (each.scene(each.frame_ids[0]).points[:, 2] for each in (dataset, copy))
+    assert after.min() == pytest.approx(before.min() - 1, abs=1e-4)
+    with pytest.raises(InputError, match="name one with --model"):
+        lidar.attack(dataset, "blind:0.1", tmp_path / "copy")
+
+
+@pytest.mark.parametrize("name", ["ASKANCE.json.txt", "askance.json.txt", "askance.json.json"])
+def test_a_misnamed_settings_file_is_refused(name, tmp_path):
+    root = write_custom(tmp_path, toy_drives(drives=1))
+    (root / "askance.json").unlink(missing_ok=True)
+    (root / name).write_text("{}")
+    with pytest.raises(InputError, match="rename it"):
+        lidar.open_dataset(root)

@@ -7,13 +7,22 @@ from askance.errors import InputError
 from askance.lidar.attacks.parsing import CLEAN, SETS, attack_name, default_attacks, links_of
 from askance.lidar.datasets import Dataset
 from askance.lidar.perturbations import CONDITIONS
+from askance.lidar.scene import Scene
+
+
+def first_scan(dataset: Dataset) -> Scene:
+    """The first scene with points. It stands for the data when a set's members are chosen."""
+    for scene in map(dataset.scene, dataset.frame_ids):
+        if len(scene.points):
+            return scene
+    raise InputError(f"every scan of {dataset.root} is empty")
 
 
 def _members(text: str, dataset: Dataset, protocol: str, notes: list[str]) -> list[str]:
     if (kinds := SETS.get(text.lower())) is None:
         return [text]
     names = default_attacks(protocol) if "sizes" in kinds else []
-    scene = dataset.scene(dataset.frame_ids[0])
+    scene = first_scan(dataset)
     for name, condition in CONDITIONS.items():
         if condition.kind in kinds:
             try:

@@ -26,7 +26,6 @@ from askance.lidar.detectors.protocol import Detector
 from askance.lidar.detectors.runner import DetectorRunner
 from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
-from askance.lidar.perturbations.applying import missed_notes
 from askance.lidar.pseudo_labels import pseudo_labels
 from askance.lidar.repair import RepairedDetector
 
@@ -114,8 +113,6 @@ def audit(
 
         for like in like_links(parsed_attacks):
             notes += like.notes(outcomes[0].rules.classes)
-        for name, attack in outcomes[0].attacks.items():
-            notes += missed_notes(name, attack.missed_frames, len(dataset))
         outcomes[0].notes += dict.fromkeys([*notes, *gates.notes])
 
         # 3. Outcomes -> figures -> verdict. `save_audit` then writes the report.

@@ -132,6 +132,7 @@ class ClassMetrics:
             sigma=0.0 if is_clean else _sigma(attack.attack),
             objects=len(found),
             queries_per_frame=attack.queries / len(model.labels.frame_ids),
+            unchanged_share=attack.unchanged_frames / len(model.labels.frame_ids),
             ap=evaluation.headlines.get(scored_as) if evaluation else None,
             ap_ci=evaluation.headline_intervals.get(scored_as) if evaluation else None,
             by_range=self._by_range(found),

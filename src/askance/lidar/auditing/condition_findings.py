@@ -25,9 +25,14 @@ def severity(condition: Condition) -> float:
 
 
 def condition_sweeps(rows: Sequence[Row]) -> dict[str, dict[Condition, Row]]:
-    """By name, the built-in conditions among one model's rows of one class, in ascending `severity`."""
+    """By name, the built-in conditions among one model's rows of one class, in ascending `severity`.
+
+    The clean row comes first. A condition that left most frames unchanged counts only if it did harm anyway.
+    """
     sweeps: dict[str, dict[Condition, Row]] = {}
     for row in rows:
+        if row.mostly_unchanged and not any(fails(used[0]) for used in strains(row, rows[0]).values()):
+            continue
         if (condition := condition_of(row.attack)) and severity(condition):
             sweeps.setdefault(condition.name, {})[condition] = row
     return {

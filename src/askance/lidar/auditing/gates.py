@@ -76,6 +76,8 @@ def _not_covered(requirement: Requirement, rows: Sequence[Row], results: AuditRe
             f"{faintest.name}: {faint:.2f} more a frame score under {used.phantom_score:g}, and are not "
             "counted; faint_phantoms_per_frame gates those"
         )
+    if unchanged := max(row.unchanged_share for row in rows):
+        yield f"The attack left {unchanged:.0%} of frames unchanged, and they count in the figure"
     if not requirement.prefix:
         yield f"Classes judged: {', '.join(dict.fromkeys(row.class_name for row in rows))}"
 
@@ -104,7 +106,12 @@ def _check(requirement: Requirement, results: AuditResults, audit: Audit | None 
         for model in models
         if class_name and not results.select(model, class_name)
     ]
-    return Reasons([*failures, *unscored], [*notes, *_not_covered(requirement, rows, results)])
+    untested = [
+        f"{row.name}: cannot be judged, since the attack left {row.unchanged_share:.0%} of frames unchanged"
+        for row in rows
+        if row.mostly_unchanged
+    ]
+    return Reasons([*failures, *unscored, *untested], [*notes, *_not_covered(requirement, rows, results)])
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class _Batch:
     #: How many scenes each attack showed the detector while it searched.
     queries: Counter[str] = field(default_factory=Counter)
     #: In how many frames each attack's condition found nothing to change.
-    missed_frames: Counter[str] = field(default_factory=Counter)
+    unchanged_frames: Counter[str] = field(default_factory=Counter)
     #: The plans other than scales that searches and chains chose, by attack name and frame id.
     search_plans: dict[tuple[str, str], Plan] = field(default_factory=dict)
     detector_seconds: float = 0.0
@@ -74,7 +74,7 @@ class BatchMeasurer:
         def attack_and_score(name: str, plans: list[Plan], attempt: int) -> list[FrameOutcomes]:
             """Scene -> perturbation -> detector -> outcomes. Each `attempt` has its own cached answers."""
             attacked = [plan.apply(scene, rules, name) for scene, plan in zip(scenes, plans, strict=True)]
-            batch.missed_frames[name] = sum(each.missed for each in attacked)
+            batch.unchanged_frames[name] = sum(each.unchanged for each in attacked)
             detections = session.detect([each.scene for each in attacked], attempt)
             return [
                 scorer.score(after.scene, after.scales, found, plan.margins)
@@ -123,7 +123,7 @@ def measure_frames(
         for batch in options.pool.map(measurer, tasks, gpu=runner.on_gpu):
             for name, frames in batch.outcomes.items():
                 stores[name].queries += batch.queries[name]
-                stores[name].missed_frames += batch.missed_frames[name]
+                stores[name].unchanged_frames += batch.unchanged_frames[name]
                 for frame in frames:
                     stores[name].add(frame)
             for frame in batch.second_clean_pass:

@@ -32,7 +32,6 @@ from askance.lidar.detectors.runner import renamed
 from askance.lidar.export import MANIFEST, Manifest, ManifestFrame
 from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
-from askance.lidar.perturbations.applying import missed_notes
 from askance.lidar.perturbations.scaling import scaled_objects
 from askance.lidar.scene import Scene
 from askance.models.record import ModelRecord
@@ -43,7 +42,7 @@ class _AttackSettings(BaseModel):
     protocol: str
     classes: dict[str, object]
     notes: list[str] = []
-    missed_frames: list[str] = []
+    unchanged_frames: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -198,8 +197,7 @@ def audit_predictions(
             if attacked_set:
                 # They say which sizes it took.
                 outcomes.notes += [note for note in attacked_set.settings.notes if note.startswith("like:")]
-                store.missed_frames = len(scorers.keys() & attacked_set.settings.missed_frames)
-                outcomes.notes += missed_notes(attack, store.missed_frames, len(dataset))
+                store.unchanged_frames = len(scorers.keys() & attacked_set.settings.unchanged_frames)
             for frame_id, scorer in scorers.items():
                 scene, scales = (
                     attacked_set.attacked(scorer.clean, rules) if attacked_set else (scorer.clean, None)

@@ -89,7 +89,7 @@ class AttackOutcomes:
         #: The scenes that the attack showed the detector while it searched.
         self.queries = 0
         #: The frames in which a condition found nothing to change.
-        self.missed_frames = 0
+        self.unchanged_frames = 0
 
     def add(self, frame: FrameOutcomes) -> None:
         found, numbers = frame.detections, self._class_numbers

@@ -101,6 +101,8 @@ class Row(_Record):
     asr_per_sigma_ci: Interval | None = None
     #: The queries that the attack made to choose its perturbation.
     queries_per_frame: float
+    #: The share of frames, from 0 to 1, in which a condition found nothing to change.
+    unchanged_share: float = 0.0
     #: The dataset's own figure, which `AuditResults.ap_name` names.
     ap: float | None
     ap_ci: Interval | None
@@ -165,6 +167,11 @@ class Row(_Record):
     faint_phantom_bytes: str | None = None
     #: One byte an object: see `frame_precisions`.
     precision_bytes: str | None = None
+
+    @property
+    def mostly_unchanged(self) -> bool:
+        """If so, good figures do not show that the detector withstands the attack."""
+        return self.unchanged_share > 0.5
 
     @property
     def name(self) -> str:

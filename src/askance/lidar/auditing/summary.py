@@ -37,6 +37,7 @@ from askance.lidar.auditing.results import (
 from askance.lidar.auditing.worst_cases import Candidate, Case, candidates, worst_cases
 from askance.lidar.datasets import Dataset, Evaluation
 from askance.lidar.datasets.evaluation import Scorer
+from askance.lidar.perturbations.applying import unchanged_notes
 from askance.lidar.pseudo_labels import CONFIDENT_SCORE
 from askance.lidar.size_analysis import ClassSizes
 
@@ -141,6 +142,8 @@ def _notes(data: DataRecord, units: ResamplingUnits, rows: Sequence[Row]) -> lis
             "The data does not tell drives or tracks apart, so the intervals resample frames. "
             "They are too narrow if the same objects appear in many frames."
         )
+    unchanged = {row.attack: round(row.unchanged_share * data.frames) for row in rows}
+    notes += unchanged_notes(unchanged, data.frames)
     unsteady = {row.model: row for row in reversed(rows) if row.attack == CLEAN and row.asr}
     notes += [
         f"{model} answers differently on the same scan: a second clean pass lost {row.asr:.1f}% of the "

@@ -1,6 +1,7 @@
 """What every dataset format provides."""
 
 import copy
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -37,6 +38,14 @@ TRAINER_FILES = (
     "waymo_processed_data*",
     "kitti_format",
 )
+
+
+def remove_written_labels(out: Path) -> None:
+    """Make a copy that was just written unlabelled. Empty label files would say that its roads are empty."""
+    for folder in [*out.glob("labels"), *out.glob("training/label_*")]:
+        shutil.rmtree(folder)
+    for file in list(out.rglob("tracklet_labels.xml")):
+        file.unlink()
 
 
 class CameraImage(NamedTuple):

@@ -1,7 +1,7 @@
 """Applying a perturbation to a scene, and checking that the result can be scored and written."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,6 @@ from askance.lidar.boxes import Objects
 from askance.lidar.perturbations.condition import Condition
 from askance.lidar.perturbations.scaling import Scaling, scale_scene
 from askance.lidar.scene import ADDED, Scene
-from askance.text import counted
 
 #: It may move, remove or add points and move or resize labels. Labels keep their number, order and classes.
 Perturbation = Callable[[Scene, np.random.Generator], Scene]
@@ -27,7 +26,7 @@ class Perturbed:
     #: (N, 3): each object's factors for length, width and height, if the perturbation was a `Scaling`.
     scales: Floats | None
     #: Whether a condition found nothing to change, as a spoofer does without free road.
-    missed: bool = False
+    unchanged: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> P
     if isinstance(perturbation, Scaling):
         return Perturbed(scale_scene(scene, perturbation.scales, perturbation.style), perturbation.scales)
     streams: list[str] = []
-    missed = False
+    unchanged = False
     for link in perturbation.links if isinstance(perturbation, Chain) else [perturbation]:
         built_in = isinstance(link, Condition | Scaling)
         stream = type(link).__name__ if built_in else "perturbation"
@@ -58,9 +57,9 @@ def perturb(scene: Scene, perturbation: Perturbation, seed: int, name: str) -> P
             before, scene = scene, link(scene, rng) if built_in else _guarded(scene, link, rng)
         except InputError as error:
             raise InputError(f"{name}, on frame {scene.frame_id}: {error}") from error
-        if isinstance(link, Condition) and link.amount != link.clean:
-            missed |= _same_points(before, scene)
-    return Perturbed(scene.without_roof_points(), None, missed)
+        if isinstance(link, Condition) and link.amount != link.clean and len(before.points):
+            unchanged |= _same_points(before, scene)
+    return Perturbed(scene.without_roof_points(), None, unchanged)
 
 
 def _same_points(one: Scene, other: Scene) -> bool:
@@ -68,14 +67,14 @@ def _same_points(one: Scene, other: Scene) -> bool:
     return np.array_equal(one.points[:64], other.points[:64]) and np.array_equal(one.points, other.points)
 
 
-def missed_notes(name: str, missed_frames: int, frames: int) -> list[str]:
-    """A note on the frames that the attack `name` has `missed`, if there are any."""
-    if not missed_frames:
+def unchanged_notes(counts: Mapping[str, int], frames: int) -> list[str]:
+    """Given each attack's count of `unchanged` frames, a note on those that have any."""
+    if not (listed := ", ".join(f"{count:,} for {name}" for name, count in counts.items() if count)):
         return []
-    cause = " Spoofing needs free road 5 to 8 m ahead." if "spoof:" in name else ""
+    cause = " Spoofing needs free road 5 to 8 m ahead." if "spoof:" in listed else ""
     return [
-        f"{name}{': one of its links' if '+' in name else ''} changed nothing in {missed_frames:,} of "
-        f"{counted(frames, 'frame')}, so those show nothing about a detector's robustness to it.{cause}"
+        f"Frames in which a condition found nothing to change, of {frames:,}: {listed}. They "
+        f"count in its figures, and make it look milder.{cause}"
     ]
 
 
