@@ -113,6 +113,16 @@ def test_sets_fit_the_sensor(toy, tmp_path):
     ]
 
 
+def test_a_set_is_chosen_by_more_than_the_first_scan(tmp_path):
+    root = write_kitti(tmp_path, spinning_drives())
+    first, last = sorted(root.rglob("*.bin"))
+    first.write_bytes(b"")
+    assert "beams:16" in with_sets_expanded("sensor", lidar.open_dataset(root))[0]
+    first.write_bytes(last.read_bytes())
+    np.random.default_rng(0).uniform([5, -5, -2, 0], [40, 5, 0, 1], (3000, 4)).astype("f4").tofile(last)
+    assert "beams:16" not in with_sets_expanded("sensor", lidar.open_dataset(root))[0]
+
+
 def test_a_set_says_what_it_could_not_test(toy):
     results = lidar.audit(lidar.open_dataset(toy.root, limit=1), perfect(), ["sensor"], check=False).results
     assert not any(row.attack.startswith("beams") for row in results.rows)

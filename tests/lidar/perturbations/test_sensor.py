@@ -65,6 +65,15 @@ def test_beams_are_found_after_the_sensor_is_tilted():
     assert np.array_equal(beam_numbers(scene)[0], np.arange(len(scene.points)) % 32)
 
 
+def test_beams_are_found_among_noisy_positions():
+    scene = all_round()
+    ranges_m = np.linalg.norm(scene.points[:, :3], axis=1, keepdims=True)
+    noise_m = np.random.default_rng(0).normal(0, np.radians(0.05), (len(ranges_m), 3)) * ranges_m
+    beams, count = beam_numbers(scene.with_points(scene.points[:, :3] + noise_m))
+    assert count == 32
+    assert (beams == np.arange(len(beams)) % 32).mean() > 0.999
+
+
 @pytest.mark.parametrize("count", [1, 300, 30_000])
 def test_a_scan_without_beams_is_refused(count):
     points = np.random.default_rng(0).uniform([5, -20, -2, 0], [50, 20, 1, 1], (count, 4))
@@ -86,12 +95,15 @@ def test_real_beams_agree_with_the_order_of_kittis_files(real_data, folder, seen
             assert min(pairs.max(axis=0).sum(), pairs.max(axis=1).sum()) > 0.99 * len(beams)
 
 
-def test_nuscenes_needs_its_ring_field(real_data):
+def test_nuscenes_without_its_ring_field_is_refused_or_recovered(real_data):
     dataset = lidar.open_dataset(real_data / "nuscenes")
-    for scene in map(dataset.scene, dataset.frame_ids):
+    scenes = list(map(dataset.scene, dataset.frame_ids))
+    for scene in scenes:
         assert set(applied(scene, "beams:16").points[:, 5]) == set(range(1, 32, 2))
-        with pytest.raises(InputError, match="motion compensation"):
-            applied(replace(scene, fields=(*scene.fields[:5], "other")), "beams:16")
+    smeared, sharp = (replace(scene, fields=(*scene.fields[:5], "other")) for scene in scenes)
+    with pytest.raises(InputError, match="motion compensation"):
+        applied(smeared, "beams:16")
+    assert (beam_numbers(sharp)[0] == 31 - sharp.points[:, 5]).mean() > 0.99
 
 
 @pytest.mark.parametrize(("mild", "worse"), [("dropout:0.1", "dropout:0.3"), ("blocked:36", "blocked:108")])

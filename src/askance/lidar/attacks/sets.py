@@ -1,6 +1,7 @@
 """The named sets of attacks, such as `weather`, and the names that they stand for."""
 
 import itertools
+import math
 from collections.abc import Iterable
 
 from askance.errors import InputError
@@ -9,24 +10,27 @@ from askance.lidar.datasets import Dataset
 from askance.lidar.perturbations import CONDITIONS
 from askance.lidar.scene import Scene
 
+_SAMPLED_SCANS = 5
 
-def first_scan(dataset: Dataset) -> Scene:
-    """The first scene with points. It stands for the data when a set's members are chosen."""
-    for scene in map(dataset.scene, dataset.frame_ids):
-        if len(scene.points):
-            return scene
-    raise InputError(f"every scan of {dataset.root} is empty")
+
+def _sampled_scans(dataset: Dataset) -> list[Scene]:
+    """A few scans with points. A drive's first would not do: it often stands still, and shows its beams."""
+    scenes = map(dataset.scene, dataset.frame_ids[:: math.ceil(len(dataset) / _SAMPLED_SCANS)])
+    if not (scans := [scene for scene in scenes if len(scene.points)]):
+        raise InputError(f"the scans of {dataset.root} are empty")
+    return scans
 
 
 def _members(text: str, dataset: Dataset, protocol: str, notes: list[str]) -> list[str]:
     if (kinds := SETS.get(text.lower())) is None:
         return [text]
     names = default_attacks(protocol) if "sizes" in kinds else []
-    scene = first_scan(dataset)
+    scans = _sampled_scans(dataset)
     for name, condition in CONDITIONS.items():
         if condition.kind in kinds:
             try:
-                names += [f"{name}:{amount:g}" for amount in condition.amounts_for(scene)]
+                # An open road shows fewer beams than a street, and the least count suits both.
+                names += [f"{name}:{amount:g}" for amount in min(map(condition.amounts_for, scans))]
             except InputError as error:
                 notes.append(f"{name} was not tested: {error}.")
     return names

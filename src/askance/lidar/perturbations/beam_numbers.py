@@ -21,8 +21,10 @@ _USUAL_COUNTS = (16, 32, 40, 64, 80, 128)
 _HISTOGRAM_POINTS, _LASER_POINTS = 20_000, 2000
 # Slopes beyond this, 63°, fall into the outermost bins.
 _MAX_SLOPE = 2.0
-_MIN_REACH, _MIN_POINTS = 3, 8
-# KITTI's scans have over 95% of their points on cones, and nuScenes' motion-compensated ones under 80%.
+_MIN_POINTS = 8
+# A beam is so many bins wide: the first for exact angles, and the others for noisy or rounded positions.
+_WIDTHS = (3, 7, 15)
+# KITTI's scans have over 95% of their points on cones. Motion compensation takes them off.
 _MIN_SHARE_ON_BEAMS = 0.87
 
 
@@ -78,8 +80,10 @@ def _sample(count: int, size: int) -> Ints:
     return np.arange(count) if count <= size else (np.arange(size) * 0.6180339887 % 1 * count).astype(int)
 
 
-def _histogram(points: Floats, lasers: Lasers) -> Ints:
-    return np.convolve(np.bincount(_elevation_bins(points, lasers), minlength=3), np.ones(3, int), "same")
+def _histogram(points: Floats, lasers: Lasers, width: int = _WIDTHS[0]) -> Ints:
+    """For each bin, the points in the `width` bins around it."""
+    counts = np.bincount(_elevation_bins(points, lasers), minlength=width)
+    return np.convolve(counts, np.ones(width, int), "same")
 
 
 def _recovered(scene: Scene) -> tuple[Ints, int]:
@@ -94,15 +98,18 @@ def _recovered(scene: Scene) -> tuple[Ints, int]:
         (find_lasers(each[_sample(len(each), _LASER_POINTS)], np.zeros(3)) for each in (sampled, trusted)),
         key=lambda lasers: int(np.square(_histogram(sampled, lasers)).sum()),
     )
-    counts = _histogram(trusted, lasers)
-    peaks = _peaks(counts, _MIN_REACH)
-    if len(peaks) < 2 or counts[peaks].sum() < _MIN_SHARE_ON_BEAMS * len(trusted):
+    for width in _WIDTHS:
+        counts = _histogram(trusted, lasers, width)
+        peaks = _peaks(counts, width)
+        if len(peaks) > 1 and counts[peaks].sum() >= _MIN_SHARE_ON_BEAMS * len(trusted):
+            break
+    else:
         raise InputError(
             "the scan has no ring field, and its points do not lie on the cones of one spinning sensor, as "
             "after motion compensation, or if the sensor is not at the origin (see --origin)"
         )
     # A beam whose height is a little off falls into several peaks, much closer than the beams are.
-    peaks = _peaks(counts, max(int(0.45 * np.median(np.diff(peaks))), _MIN_REACH))
+    peaks = _peaks(counts, max(int(0.45 * np.median(np.diff(peaks))), width))
     count = min((each for each in _USUAL_COUNTS if each >= 0.95 * len(peaks)), default=len(peaks))
     peaks = np.sort(peaks[np.argsort(-counts[peaks])[:count]])
     bins = _elevation_bins(scene.sensor_coordinates(scene.points), lasers)
