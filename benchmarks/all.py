@@ -13,6 +13,7 @@ TIMINGS = (
     "networks_gpu",
     "rescan",
     "conditions",
+    "weather",
     "datasets_command",
     "datasets_nuscenes",
     "datasets_waymo",
