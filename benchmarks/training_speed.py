@@ -29,6 +29,7 @@ def seconds_a_step(dataset, steps, **options):
             Path(folder) / "timed.safetensors",
             steps=20 + steps,
             scar=0.4,
+            held_out_frames=0,
             on_losses=lambda *_: clock.append(time.perf_counter()),
             **options,
         )

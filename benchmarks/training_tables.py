@@ -34,9 +34,6 @@ ATTACKS = [
     "model:0.1",
     "model:0.2",
     "model:0.4",
-    "distribution:0.2",
-    "distribution:0.4",
-    "distribution:0.6",
     *BLIND,
 ]
 MODELS = [
@@ -60,6 +57,7 @@ def make(name, out, objects, compact_recipe):
             "objects": objects,
             "seed": int(seed),
             "loaders": 0,
+            "held_out_frames": 0,
             **start,
             **METHODS[method],
         }

@@ -13,6 +13,7 @@ from askance.geometry.containment import box_members, box_owners
 from askance.lidar.attacks import SizeAttack
 from askance.lidar.hardening import RandomAttacks
 from askance.report.hardening import hardening_page
+from tests.support.formats import LABELLED_WRITERS, toy_drives
 from tests.support.training import write_yard
 
 MODULE = "python:tests.lidar.hardening.test_random_attacks"
@@ -147,3 +148,16 @@ def test_an_export_holds_what_its_manifest_says(yard, tmp_path):
         assert (len(scene.points) < len(source.points)) == name.startswith("python")
         assert (counts(scene) > 0.9 * counts(source)).all()
     assert "Hardened against height:1" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("form", ["kitti-tracking", "kitti-raw", "nuscenes", "waymo-processed", "npy"])
+def test_frames_of_one_drive_are_each_tilted_with_their_labels(form, tmp_path):
+    source = lidar.open_dataset(LABELLED_WRITERS[form](tmp_path / "data", toy_drives(1, 3)))
+    attacks = "height:2+pitch:1+removal:45"
+    manifest = lidar.harden(source, tmp_path / "out", 0.2, attacks=attacks, clean_share=0, copies=1)
+    copy = lidar.open_dataset(tmp_path / "out", "all")
+    for frame in manifest.frames:
+        scene = copy.scene(frame.frame_id)
+        np.testing.assert_allclose(scene.objects.boxes[:, :6], np.array(frame.boxes)[:, :6], atol=0.02)
+        assert counts(scene).min() > 0
+    assert np.ptp([frame.boxes[0][2] for frame in manifest.frames]) > 0.5

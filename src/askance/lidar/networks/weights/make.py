@@ -48,6 +48,7 @@ def make(names: list[str]) -> None:
                 scar=_SCAR[name],
                 steps=_STEPS,
                 batch_size=_BATCH_SIZE,
+                held_out_frames=0,
                 progress=True,
             )
             save_network(load_network(run.path), Path(__file__).with_name(run.path.name), half=True)
