@@ -126,7 +126,7 @@ def test_a_set_is_chosen_by_more_than_the_first_scan(tmp_path):
 def test_a_set_says_what_it_could_not_test(toy):
     results = lidar.audit(lidar.open_dataset(toy.root, limit=1), perfect(), ["sensor"], check=False).results
     assert not any(row.attack.startswith("beams") for row in results.rows)
-    assert any(note.startswith("beams was not tested: the scan has no ring") for note in results.notes)
+    assert any(note.startswith("beams is left out of sensor: the scan has no ring") for note in results.notes)
 
 
 def test_gates_and_the_rerun_command(toy, tmp_path, run_cli, monkeypatch):

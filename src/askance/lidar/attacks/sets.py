@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from askance.errors import InputError
 from askance.lidar.attacks.parsing import CLEAN, SETS, attack_name, default_attacks, links_of
@@ -21,19 +21,26 @@ def _sampled_scans(dataset: Dataset) -> list[Scene]:
     return scans
 
 
+def conditions_of(set_name: str, scans: Sequence[Scene], notes: list[str]) -> list[list[str]]:
+    """For each condition of a set, its attacks' names, mildest first. One that cannot apply gets a note."""
+    members = []
+    for name, condition in CONDITIONS.items():
+        if condition.kind in SETS[set_name]:
+            try:
+                # An open road shows fewer beams than a street, and the least count suits both.
+                members.append([f"{name}:{amount:g}" for amount in min(map(condition.amounts_for, scans))])
+            except InputError as error:
+                notes.append(f"{name} is left out of {set_name}: {error}.")
+    if not members and "sizes" not in SETS[set_name]:
+        raise InputError(f"nothing in {set_name} applies to this data. {' '.join(notes)}")
+    return members
+
+
 def _members(text: str, dataset: Dataset, protocol: str, notes: list[str]) -> list[str]:
     if (kinds := SETS.get(text.lower())) is None:
         return [text]
-    names = default_attacks(protocol) if "sizes" in kinds else []
-    scans = _sampled_scans(dataset)
-    for name, condition in CONDITIONS.items():
-        if condition.kind in kinds:
-            try:
-                # An open road shows fewer beams than a street, and the least count suits both.
-                names += [f"{name}:{amount:g}" for amount in min(map(condition.amounts_for, scans))]
-            except InputError as error:
-                notes.append(f"{name} was not tested: {error}.")
-    return names
+    sizes = default_attacks(protocol) if "sizes" in kinds else []
+    return [*sizes, *itertools.chain(*conditions_of(text.lower(), _sampled_scans(dataset), notes))]
 
 
 def with_sets_expanded(
@@ -48,7 +55,5 @@ def with_sets_expanded(
     for text in [texts] if isinstance(texts, str) else texts:
         if text != CLEAN:
             choices = [_members(link, dataset, protocol, notes) for link in links_of(text)]
-            if not all(choices):
-                raise InputError(f"nothing in {text} applies to this data. {' '.join(notes)}")
             names += [attack_name("+".join(links)) for links in itertools.product(*choices)]
     return list(dict.fromkeys(names)), list(dict.fromkeys(notes))

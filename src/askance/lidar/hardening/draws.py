@@ -14,9 +14,10 @@ from askance.lidar.attacks import PerturbationAttack, Rules, SizeAttack, parse_a
 from askance.lidar.attacks.blind import BlindAttack
 from askance.lidar.attacks.model_aware import ModelAwareAttack
 from askance.lidar.attacks.parsing import SETS
+from askance.lidar.attacks.sets import conditions_of
 from askance.lidar.boxes import Objects
 from askance.lidar.hardening.transforms import rows_by_class
-from askance.lidar.perturbations import CONDITIONS, Condition, Perturbation, perturb
+from askance.lidar.perturbations import Condition, Perturbation, perturb
 from askance.lidar.perturbations.beam_numbers import beam_numbers
 from askance.lidar.perturbations.scaling import Scaling, as_scales
 from askance.lidar.perturbations.sensor.beams import Beams
@@ -147,13 +148,6 @@ def draws_for(link: str, scene: Scene, labels: Objects, rules: Rules, notes: lis
     """One draw, or one for each member of a set, up to its worst severity. `scene` stands for the data."""
     if (kinds := SETS.get(link)) is None:
         return (_draw_for(link, scene, labels, rules),)
-    draws = [_draw_for(_SIZES, scene, labels, rules)] if "sizes" in kinds else []
-    for name, condition in CONDITIONS.items():
-        if condition.kind in kinds:
-            try:
-                draws.append(_draw_for(f"{name}:{condition.amounts_for(scene)[2]:g}", scene, labels, rules))
-            except InputError as error:
-                notes.append(f"{name} is left out of {link}: {error}.")
-    if not draws:
-        raise InputError(f"nothing in {link} applies to this data. {' '.join(notes)}")
-    return tuple(draws)
+    # The third is the worst severity. Any after it are the same with the other sign.
+    worst = [names[2] for names in conditions_of(link, [scene], notes)]
+    return tuple(_draw_for(name, scene, labels, rules) for name in [_SIZES] * ("sizes" in kinds) + worst)

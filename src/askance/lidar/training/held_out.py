@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -25,7 +25,7 @@ class ScoredFrames(NamedTuple):
 
 
 def _validation_split(trained: Dataset) -> Dataset | None:
-    usual = {"split": None, "usual_split": "val", "limit": None, "every": 1, "sample": None}
+    usual: dict[str, Any] = {"split": None, "usual_split": "val", "limit": None, "every": 1, "sample": None}
     try:
         opened = open_dataset(trained.root, **asdict(trained.options) | usual)
     except InputError:
