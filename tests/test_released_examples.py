@@ -42,3 +42,11 @@ def test_a_squeezer_and_a_distance_entered_in_their_tables(monkeypatch):
     assert str(Recipe.parse("dim0.5+count")) == "dim0.5+count"
     monitor = camera.calibrate(list(images), finds_bright_images, recipe="dim0.5+count", false_alarms=10)
     assert monitor.update(images[0]).distance == 1
+
+
+def test_a_toy_detector_with_one_fixed_box_is_audited_on_labelled_images(real_data):
+    def bright_patch(images):
+        return [([[600, 300, 700, 380]], [image[300:380, 600:700].max() / 255], ["car"]) for image in images]
+
+    audit = camera.audit(real_data / "bdd100k", bright_patch, ["brightness"], monitors=["default"], limit=4)
+    assert audit.results.row("brightness", "default").attack_success == 100

@@ -148,7 +148,13 @@ def _meet_too_few(samples: Sequence[_Sample], met: int, fewest: int) -> bool:
     """Whether `met` is too small a share of the boxes that have a label of their class in their frame."""
     comparable = sum((_classes(found.labels) & _classes(own.names)).total() for found, own in samples)
     enough = len(samples) >= _FEWEST_FRAMES and comparable >= max(fewest, _FEWEST_FRAMES)
-    return enough and met < _LEAST_SHARE * comparable
+    return enough and met < _LEAST_SHARE * comparable and not _ignores_the_picture(samples)
+
+
+def _ignores_the_picture(samples: Sequence[_Sample]) -> bool:
+    """Whether the model's boxes stay put while the labels move. Its misses then say nothing of the labels."""
+    answers = {sample.found.boxes.tobytes() for sample in samples}
+    return len(answers) == 1 < len({sample.labels.boxes.tobytes() for sample in samples})
 
 
 def _plain(names: Names) -> Names:

@@ -13,7 +13,8 @@ from askance.lidar.perturbations import Perturbed
 
 MANIFEST = "manifest.json"
 
-_Factor = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+# Beyond these a volume may overflow, and only a damaged file has them.
+_Factor = Annotated[float, Field(ge=1e-9, le=1e9)]
 _MatrixRow = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 
 

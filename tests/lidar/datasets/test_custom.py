@@ -206,7 +206,7 @@ def test_a_bin_holds_the_fields_that_are_named(root, fields):
         ('{"feilds": []}', "feilds"),
         ('{"fields": ["x", "y", "y"]}', "different names"),
         ('{"intensity_max": 0}', "above 0"),
-        ('{"origin": [0, 0, NaN]}', "finite"),
+        ('{"origin": [0, 0, NaN]}', "takes X,Y,Z"),
         ('{"intensity_max": ' + "9" * 5000 + "}", "not valid JSON"),
     ],
     ids=range(5),
