@@ -205,3 +205,9 @@ def test_a_misnamed_settings_file_is_refused(name, tmp_path):
     (root / name).write_text("{}")
     with pytest.raises(InputError, match="rename it"):
         lidar.open_dataset(root)
+
+
+@pytest.mark.parametrize(("attack", "warned"), [("pitch:1+fog:100", True), ("pitch:1", False)])
+def test_an_audit_says_that_its_weather_is_mild(toy, attack, warned):
+    results = lidar.audit(lidar.open_dataset(toy.root, limit=1), perfect(), [attack], check=False).results
+    assert any("real weather" in note for note in results.notes) == warned

@@ -15,6 +15,7 @@ from askance.arrays import Array
 from askance.execution.hashing import fingerprint
 from askance.execution.progress import progress_bar
 from askance.gates.verdict import AuditVerdict
+from askance.lidar.attacks.parsing import links_of
 from askance.lidar.auditing.class_metrics import ClassMetrics
 from askance.lidar.auditing.comparisons import compare_models
 from askance.lidar.auditing.condition_findings import resilience
@@ -37,6 +38,7 @@ from askance.lidar.auditing.results import (
 from askance.lidar.auditing.worst_cases import Candidate, Case, candidates, worst_cases
 from askance.lidar.datasets import Dataset, Evaluation
 from askance.lidar.datasets.evaluation import Scorer
+from askance.lidar.perturbations import CONDITIONS
 from askance.lidar.perturbations.applying import unchanged_notes
 from askance.lidar.pseudo_labels import CONFIDENT_SCORE
 from askance.lidar.size_analysis import ClassSizes
@@ -141,6 +143,12 @@ def _notes(data: DataRecord, units: ResamplingUnits, rows: Sequence[Row]) -> lis
         notes.append(
             "The data does not tell drives or tracks apart, so the intervals resample frames. "
             "They are too narrow if the same objects appear in many frames."
+        )
+    named = {link.partition(":")[0] for row in rows for link in links_of(row.attack)}
+    if any(condition.kind == "weather" for name, condition in CONDITIONS.items() if name in named):
+        notes.append(
+            "The weather is simulated, and errs on the mild side: fog spares returns of intensity 0, snow "
+            "loses none, and there is no spray or wet road. A detector may fail sooner in real weather."
         )
     unchanged = {row.attack: round(row.unchanged_share * data.frames) for row in rows}
     notes += unchanged_notes(unchanged, data.frames)
