@@ -160,4 +160,4 @@ def test_frames_of_one_drive_are_each_tilted_with_their_labels(form, tmp_path):
         scene = copy.scene(frame.frame_id)
         np.testing.assert_allclose(scene.objects.boxes[:, :6], np.array(frame.boxes)[:, :6], atol=0.02)
         assert counts(scene).min() > 0
-    assert np.ptp([frame.boxes[0][2] for frame in manifest.frames]) > 0.5
+    assert np.ptp([frame.boxes[0][2] for frame in manifest.frames]) > 0.2

@@ -118,7 +118,9 @@ def _prepared_network(job: Job, device: torch.device) -> Network:
             layer.to(memory_format=torch.channels_last)
         elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
             # With OpenPCDet's momentum of 0.01, a short run's statistics would lag far behind its weights.
-            layer.momentum = max(layer.momentum or 0, min(20 / job.schedule.steps, 0.1))
+            # A short fine-tune hardly moves its weights, so a few batches would only add noise.
+            quick = min(20 / job.schedule.steps, 0.1) * job.state.rate_share
+            layer.momentum = max(layer.momentum or 0, quick)
     return network
 
 
