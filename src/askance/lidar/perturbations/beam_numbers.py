@@ -63,10 +63,12 @@ def _peaks(counts: Ints, reach: int) -> Ints:
 
 @kernel
 def _elevation_bins(points: Floats, lasers: Lasers) -> Ints:
-    """Each point's bin of slope as seen from its own laser, from the top down."""
-    (upper, lower, divide), bins = lasers, np.empty(len(points), np.intp)
+    """For (P, 3) points, each one's bin of slope as seen from its own laser, from the top down."""
+    (upper, lower, divide), bins = lasers, np.empty(len(points), np.int32)
+    # Numba uses SIMD only where it can see the stride.
+    values = points.ravel()
     for row in range(len(points)):
-        x, y, z = points[row, 0], points[row, 1], points[row, 2]
+        x, y, z = values[3 * row], values[3 * row + 1], values[3 * row + 2]
         range_m = math.sqrt(x * x + y * y + 1e-6)
         in_lower = z - upper <= divide * range_m
         slope = min(max((z - (lower if in_lower else upper)) / range_m, -_MAX_SLOPE), _MAX_SLOPE)
