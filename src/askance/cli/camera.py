@@ -12,6 +12,7 @@ from askance.cli.gates import Require, exit_by_verdict, print_results
 from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running
 from askance.cli.printing import print_json, quiet_stdout, quietly
+from askance.text import counted
 
 _ATTACK_HELP = (
     "cw, pgd, patch, adaptive or hijack (pgd:8 sets the bound); noise or brightness (:halve or :least); "
@@ -83,7 +84,9 @@ def attack(
     if json:
         print_json(manifest.model_dump(mode="json"))
     else:
-        typer.echo(f"{attack_sentence(manifest.summary)}\nWrote {len(manifest.frames):,} frames to {out}")
+        typer.echo(
+            f"{attack_sentence(manifest.summary)}\nWrote {counted(len(manifest.frames), 'frame')} to {out}"
+        )
 
 
 @app.command()

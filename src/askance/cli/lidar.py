@@ -11,6 +11,7 @@ from askance.cli.option_groups import grouped
 from askance.cli.options import Json, OutFolder, Running, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 from askance.errors import InputError
+from askance.text import counted
 
 if TYPE_CHECKING:
     from askance.lidar.size_comparison import SizeComparison
@@ -62,7 +63,7 @@ def _print_comparison(comparison: "SizeComparison") -> None:
     )
     print_notes(
         [
-            f"{comparison.frames:,} frames, split {comparison.split or 'all'}, against "
+            f"{counted(comparison.frames, 'frame')}, split {comparison.split or 'all'}, against "
             f"{comparison.other_frames:,}, split {comparison.other_split or 'all'}. φ is the Jensen-Shannon "
             "distance (at most 0.83) between their sizes; on few objects it is large by chance.",
             *comparison.notes,
@@ -123,8 +124,9 @@ def sizes(
     )
     print_notes(
         [
-            f"{analysis.frames:,} frames, split {analysis.split or 'all'}. Size is the cube root of volume. "
-            "JS is the Jensen-Shannon distance (at most 0.83) to the same objects with their lengths scaled."
+            f"{counted(analysis.frames, 'frame')}, split {analysis.split or 'all'}. Size is the cube root "
+            "of volume. JS is the Jensen-Shannon distance (at most 0.83) to the same objects with their "
+            "lengths scaled."
         ]
     )
 
@@ -152,7 +154,7 @@ def detect(
     if json:
         print_json({"out": str(out), "frames": len(found), "boxes": boxes})
     else:
-        typer.echo(f"Wrote {boxes:,} boxes in {len(found):,} frames to {out}")
+        typer.echo(f"Wrote {boxes:,} boxes in {counted(len(found), 'frame')} to {out}")
 
 
 @app.command()
@@ -220,4 +222,4 @@ def attack(
     ]
     if rows:
         print_table(["Class", "Objects", "Mean |sigma|", "Realised phi"], rows)
-    typer.echo(f"Wrote {len(manifest.frames):,} frames to {out}")
+    typer.echo(f"Wrote {counted(len(manifest.frames), 'frame')} to {out}")

@@ -15,7 +15,7 @@ from askance.cli.option_groups import grouped
 from askance.cli.options import Device, Json, OutFile, OutFolder, Protocol, Ray, Seed, listed
 from askance.cli.printing import print_json, print_notes, print_table, quiet_stdout
 from askance.errors import needs_extra
-from askance.text import printable
+from askance.text import counted, printable
 
 if TYPE_CHECKING:
     from askance.lidar.training import Training
@@ -101,7 +101,7 @@ def harden(
     if counts := settings.get("frames_by_attack"):
         print_table(["Attack", "Frames"], ([name, f"{count:,}"] for name, count in counts.items()))
     page = "Histograms" if sizes else "Summary"
-    typer.echo(printable(f"Wrote {len(manifest.frames):,} frames to {out}. {page}: {out / PAGE}"))
+    typer.echo(printable(f"Wrote {counted(len(manifest.frames), 'frame')} to {out}. {page}: {out / PAGE}"))
 
 
 @dataclass(frozen=True)
