@@ -27,7 +27,7 @@ from askance.lidar.scene import Scene
 Draw = Callable[[Scene, np.random.Generator, bool], tuple[str, Perturbation]]
 
 # The set `sizes` tests scales up to this far either way.
-_SIZES = "model:0.4"
+_SIZES_SIGMA = 0.4
 _KEPT_SIZES = 1024
 
 
@@ -148,6 +148,7 @@ def draws_for(link: str, scene: Scene, labels: Objects, rules: Rules, notes: lis
     """One draw, or one for each member of a set, up to its worst severity. `scene` stands for the data."""
     if (kinds := SETS.get(link)) is None:
         return (_draw_for(link, scene, labels, rules),)
+    sizes = [_SizesUpTo("sizes", (_SIZES_SIGMA,) * 3, -1, rules)] if "sizes" in kinds else []
     # The third is the worst severity. Any after it are the same with the other sign.
     worst = [names[2] for names in conditions_of(link, [scene], notes)]
-    return tuple(_draw_for(name, scene, labels, rules) for name in [_SIZES] * ("sizes" in kinds) + worst)
+    return (*sizes, *(_draw_for(name, scene, labels, rules) for name in worst))
