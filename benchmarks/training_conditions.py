@@ -24,6 +24,7 @@ LARGE_DRIVE = "2011_09_26_drive_0009_sync"
 MOUNTING = "pitch:1.5+roll:1.5+height:0.4"
 FAULTS = ("fog:50", "rain:50+jitter:0.1", "beams:24", "dropout:0.3+intensity:0.25+blocked:30")
 ARMS = {"plain": [], "hardened": [f"{fault}+{MOUNTING}" for fault in FAULTS]}
+ONE_AT_A_TIME = ["fog:50", "rain:100", "sensor"]
 LEFT_OUT = ("snow", "spoof", "removal")
 MIDDLE = {
     name: [f"{name}:{sign * each.severities[1]:g}" for sign in (1, -1)[: 1 + each.signed]]
@@ -44,13 +45,16 @@ def objects_of_training_drives(path):
     return database[np.flatnonzero([drives[frame] not in HELD_OUT for frame in frames])]
 
 
-def trained(arm, seed, options):
-    if not (weights := options.out / f"{arm}_{seed}.safetensors").exists():
+def trained(arm, seed, options, fine_tune=0):
+    if not (weights := options.out / f"{arm}_{seed}{f'_{fine_tune}' * bool(fine_tune)}.safetensors").exists():
+        if fine_tune:
+            attacks = ONE_AT_A_TIME if arm == "hardened" else []
+            init = trained("plain", seed, options)
+            recipe = {"init": init, "steps": fine_tune, "attacks": attacks, "learning_rate": 0.003}
+        else:
+            recipe = {"arch": "compact", "classes": ["Car"], "steps": options.steps, "attacks": ARMS[arm]}
         objects = objects_of_training_drives(options.objects)
-        recipe = {"classes": ["Car"], "steps": options.steps, "seed": seed, "attacks": ARMS[arm]}
-        lidar.train(
-            train_drives(False), weights, arch="compact", objects=objects, held_out_frames=0, **recipe
-        )
+        lidar.train(train_drives(False), weights, objects=objects, held_out_frames=0, seed=seed, **recipe)
     return weights
 
 
@@ -113,13 +117,17 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("condition-runs"))
     parser.add_argument("--frames", choices=["drives", "val"], default="val")
     parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--fine-tune", type=int, default=0, help="Steps for both arms, from the plain model")
     parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
     data = train_drives(True) if options.frames == "drives" else lidar.open_dataset(ROOT, "val")
-    seeds = range(options.seeds)
-    print_tables(
-        data, {arm: [found_cars(data, trained(arm, seed, options)) for seed in seeds] for arm in ARMS}
-    )
+    found = {
+        arm: [
+            found_cars(data, trained(arm, seed, options, options.fine_tune)) for seed in range(options.seeds)
+        ]
+        for arm in ARMS
+    }
+    print_tables(data, found)
 
 
 if __name__ == "__main__":
