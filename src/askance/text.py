@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -18,3 +19,8 @@ def print_note(note: str) -> None:
 def counted(count: int, noun: str) -> str:
     """Such as "1 frame" or "1,200 frames"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def as_list(texts: Iterable[str]) -> list[str]:
+    """A lone string is one item, and not its letters."""
+    return [texts] if isinstance(texts, str) else list(texts)

@@ -16,6 +16,7 @@ from askance.lidar.perturbations import CONDITIONS, PERTURBATIONS, Condition
 from askance.lidar.size_analysis import MAX_DISTANCE
 from askance.models.contract import is_user_code
 from askance.registry import PYTHON_PREFIX, Registry
+from askance.text import as_list
 
 #: What results call the scenes that no attack has touched.
 CLEAN = "clean"
@@ -198,5 +199,5 @@ def parse_attack(text: str, protocol: str = "default") -> Attack:
 
 def parse_attacks(texts: Iterable[str], protocol: str) -> list[Attack]:
     """Each attack once, in the order given."""
-    attacks = (parse_attack(text, protocol) for text in ([texts] if isinstance(texts, str) else texts))
+    attacks = (parse_attack(text, protocol) for text in as_list(texts))
     return list({attack.name: attack for attack in attacks}.values())

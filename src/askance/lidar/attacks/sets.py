@@ -9,6 +9,7 @@ from askance.lidar.attacks.parsing import CLEAN, SETS, attack_name, default_atta
 from askance.lidar.datasets import Dataset
 from askance.lidar.perturbations import CONDITIONS
 from askance.lidar.scene import Scene
+from askance.text import as_list
 
 _SAMPLED_SCANS = 5
 
@@ -52,7 +53,7 @@ def with_sets_expanded(
     """
     names: list[str] = []
     notes: list[str] = []
-    for text in [texts] if isinstance(texts, str) else texts:
+    for text in as_list(texts):
         if text != CLEAN:
             choices = [_members(link, dataset, protocol, notes) for link in links_of(text)]
             names += [attack_name("+".join(links)) for links in itertools.product(*choices)]

@@ -14,13 +14,18 @@ from askance.lidar.perturbations.scaling.boxes import size_ratios
 from askance.lidar.scene import Scene
 
 
+def beyond_range(boxes: Floats, bounds_m: tuple[float, ...] | None) -> Mask:
+    """Whether each box's centre is outside a model's range, seen from above. None is, if it states none."""
+    if bounds_m is None:
+        return np.zeros(len(boxes), bool)
+    return np.asarray(((boxes[:, :2] < bounds_m[:2]) | (boxes[:, :2] > bounds_m[3:5])).any(axis=1))
+
+
 def standings(clean: Scene, object_points: Ints, bounds_m: tuple[float, ...] | None, rules: Rules) -> Ints:
     """Each object's `Standing`. The clean scene settles it, so no attack can take an object out of count."""
     boxes = clean.objects.boxes
     standing = np.where(object_points > 0, Standing.JUDGED, Standing.WITHOUT_POINTS)
-    if bounds_m is not None:
-        beyond = (boxes[:, :2] < bounds_m[:2]) | (boxes[:, :2] > bounds_m[3:5])
-        standing[beyond.any(axis=1)] = Standing.BEYOND_RANGE
+    standing[beyond_range(boxes, bounds_m)] = Standing.BEYOND_RANGE
     standing[~rules.criteria.in_zone(boxes, clean.origin, clean.heading)] = Standing.OUTSIDE_ZONE
     return standing
 

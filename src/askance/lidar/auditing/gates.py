@@ -20,7 +20,7 @@ from askance.lidar.auditing.results import CLEAN, AuditResults, Row
 from askance.lidar.auditing.summary import Audit
 from askance.lidar.classes import find_class
 from askance.lidar.datasets import Dataset
-from askance.text import counted
+from askance.text import as_list, counted
 
 # These figures are shares of the objects found in the clean scene, not of all objects.
 _OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
@@ -28,10 +28,6 @@ _OF_FOUND_OBJECTS = ("asr", "mis_sized", "vanished", "asr_per_sigma")
 _OF_JUDGED_OBJECTS = ("hazard", "outcome_", "reversed")
 _OF_A_VANISHED_OBJECT = {"hazard": 100, "outcome_vanished": 100, "outcome_found": 0}
 _OF_TRACKS = ("longest_miss_frames", "mean_longest_miss_frames", "first_detection_m")
-
-
-def _listed(texts: Iterable[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def _refuse_without_labels(requirement: Requirement) -> None:
@@ -181,7 +177,7 @@ class Gates:
                 f"has {len(dataset):,}; use the same --split, --limit, --every and --sample"
             )
         requirements, notes = [], []
-        for text in _listed(require):
+        for text in as_list(require):
             requirement = Requirement.parse(text, figures_of(Row), models)
             members, left_out = with_sets_expanded(requirement.attack, dataset, protocol)
             requirements += [replace(requirement, attack=member) for member in members or [CLEAN]]
@@ -214,7 +210,7 @@ class Gates:
                     f"the baseline's attack {text} is Python code, which is run only if you name it. "
                     "Give each attack to run with --attack"
                 )
-        texts = [*_listed(usual if asked is None else asked), *required]
+        texts = [*as_list(usual if asked is None else asked), *required]
         names = list(dict.fromkeys(attack_name(text) for text in texts if text != CLEAN))
         if self.baseline is not None:
             check_comparable(self.baseline, names, replace(rules, classes=tuple(classes or ())))

@@ -1,15 +1,14 @@
 """Builds the command that repeats an audit, for its provenance."""
 
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Collection, Sequence
 
 from askance.lidar.attacks import Attack, Rules
 from askance.lidar.attacks.parsing import registered_by_user
 from askance.lidar.datasets import Dataset
+from askance.lidar.datasets.options import option_flags
 from askance.lidar.detectors.loading import LoadedDetector
 from askance.lidar.detectors.protocol import Detector
-from askance.lidar.harm.criteria import Criteria
 from askance.lidar.matching import MIN_SCORE
 
 #: Options with their values. None or False drops the option, and True gives it without a value.
@@ -45,16 +44,6 @@ def detector_flags(
     ]
 
 
-def _criteria_flags(criteria: Criteria) -> Iterator[tuple[str, object]]:
-    """Each field that is not at its default. Its option has its name, less the unit."""
-    for field in fields(criteria):
-        if (value := getattr(criteria, field.name)) != field.default:
-            if isinstance(value, Mapping):
-                value = tuple(f"{name}={number}" for name, number in value.items())
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else value
-            yield f"--{field.name.removesuffix('_m').replace('_', '-')}", text
-
-
 def rerun_command(
     dataset: Dataset, rules: Rules, classes: Sequence[str] | None, gates: Flags, flags: Flags | None
 ) -> str | None:
@@ -70,7 +59,7 @@ def rerun_command(
         ("--protocol", rules.protocol),
         ("--scaling", rules.scaling),
         ("--min-score", rules.min_score != MIN_SCORE and rules.min_score),
-        *_criteria_flags(rules.criteria),
+        *option_flags(rules.criteria),
         ("--seed", rules.seed),
         *gates,
         # The baseline may well be in `out`, which could then not be written.

@@ -11,6 +11,7 @@ import numpy as np
 from askance.errors import InputError
 from askance.geometry.boxes3d import best_matches
 from askance.geometry.containment import box_owners
+from askance.lidar.auditing.frame_scoring import beyond_range
 from askance.lidar.boxes import Detections, Objects
 from askance.lidar.classes import find_class, iou_threshold
 from askance.lidar.datasets import Dataset, mixups
@@ -171,8 +172,7 @@ def check_setup(
     if (causes or almost_nothing) and best.hits.total() >= convincing:
         more, class_map = _class_name_advice(best, name, card.classes, labels.class_names)
         causes += more
-    bounds = np.array(card.bounds_m or [-np.inf] * 3 + [np.inf] * 3)
-    beyond = int(((boxes[:, :2] < bounds[:2]) | (boxes[:, :2] > bounds[3:5])).any(axis=1).sum())
+    beyond = int(beyond_range(boxes, card.bounds_m).sum())
     problem = f"{card.name} found {found} of {total} {name} objects in {counted(len(targets), 'frame')}"
     problem += f"; {beyond} of them are beyond its range." if beyond else "."
     if causes:

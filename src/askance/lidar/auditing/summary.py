@@ -15,7 +15,7 @@ from askance.arrays import Array
 from askance.execution.hashing import fingerprint
 from askance.execution.progress import progress_bar
 from askance.gates.verdict import AuditVerdict
-from askance.lidar.attacks.parsing import links_of
+from askance.lidar.attacks.parsing import condition_of, links_of
 from askance.lidar.auditing.class_metrics import ClassMetrics
 from askance.lidar.auditing.comparisons import compare_models
 from askance.lidar.auditing.condition_findings import resilience
@@ -38,7 +38,6 @@ from askance.lidar.auditing.results import (
 from askance.lidar.auditing.worst_cases import Candidate, Case, candidates, worst_cases
 from askance.lidar.datasets import Dataset, Evaluation
 from askance.lidar.datasets.evaluation import Scorer
-from askance.lidar.perturbations import CONDITIONS
 from askance.lidar.perturbations.applying import unchanged_notes
 from askance.lidar.pseudo_labels import CONFIDENT_SCORE
 from askance.lidar.size_analysis import ClassSizes
@@ -144,8 +143,8 @@ def _notes(data: DataRecord, units: ResamplingUnits, rows: Sequence[Row]) -> lis
             "The data does not tell drives or tracks apart, so the intervals resample frames. "
             "They are too narrow if the same objects appear in many frames."
         )
-    named = {link.partition(":")[0] for row in rows for link in links_of(row.attack)}
-    if any(condition.kind == "weather" for name, condition in CONDITIONS.items() if name in named):
+    conditions = filter(None, (condition_of(link) for row in rows for link in links_of(row.attack)))
+    if any(condition.kind == "weather" for condition in conditions):
         notes.append(
             "The weather is simulated, and errs on the mild side: fog spares returns of intensity 0, snow "
             "loses none, and there is no spray or wet road. A detector may fail sooner in real weather."
@@ -233,10 +232,11 @@ def summarise(
         for model, model_units in zip(models, units, strict=True):
             summaries.append(_summarise_model(dataset, model, model_units, scorer, table, progress))
             cases += worst_cases(model, models, dataset, summaries[-1].candidates)
+            clean_ranges_m = model.attacks[CLEAN].outcomes()["range_m"]
             for name in model.rules.classes:
                 members = model.labels.objects.labels == name
                 object_units[model.name, name] = model_units.of_objects[members]
-                ranges_m[model.name, name] = model.attacks[CLEAN].outcomes()["range_m"][members]
+                ranges_m[model.name, name] = clean_ranges_m[members]
                 frames[model.name, name] = model.labels.frames[members]
     results = _results(dataset, models, summaries, units[0], command)
     evaluations = {model.name: summary.evaluations for model, summary in zip(models, summaries, strict=True)}

@@ -147,13 +147,18 @@ class DatasetOptions:
     @property
     def flags(self) -> list[tuple[str, object]]:
         """The command line's options, with their values, that read a split in the same way."""
-        flags: list[tuple[str, object]] = []
-        for option in fields(self):
-            value = getattr(self, option.name)
-            if option.name in ("split", "usual_split", "labels_only") or value == option.default:
-                continue
-            if isinstance(value, dict):
-                value = tuple(f"{old}={new}" for old, new in value.items())
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else value
-            flags.append((f"--{option.name.replace('_', '-')}", text))
-        return flags
+        return option_flags(self, skip=("split", "usual_split", "labels_only"))
+
+
+def option_flags(settings: Any, skip: tuple[str, ...] = ()) -> list[tuple[str, object]]:
+    """Each field of a dataclass that is not at its default, as an option: its name, less any unit."""
+    flags: list[tuple[str, object]] = []
+    for option in fields(settings):
+        value = getattr(settings, option.name)
+        if option.name in skip or value == option.default:
+            continue
+        if isinstance(value, Mapping):
+            value = tuple(f"{key}={each}" for key, each in value.items())
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else value
+        flags.append((f"--{option.name.removesuffix('_m').replace('_', '-')}", text))
+    return flags

@@ -26,6 +26,7 @@ from askance.lidar.perturbations import Perturbed
 from askance.lidar.perturbations.scaling import as_scales, scale_scene
 from askance.lidar.size_analysis import Histogram
 from askance.registry import PYTHON_PREFIX
+from askance.text import as_list
 
 PAGE = "report.html"
 _SIGMA = 0.4
@@ -115,12 +116,12 @@ def harden(
         check: First refuse labels that do not fit their scans.
     """
     rules, options = Rules.checked(protocol, scaling, seed=seed), RunOptions(**run)
-    texts = [attacks] if isinstance(attacks, str) else list(attacks)
+    texts = as_list(attacks)
     sigma = _SIGMA if sigma is None and not texts else sigma
     count = len(copy_scales(_SIGMA if sigma is None else sigma, copies))
     if check:
         check_labels(dataset)
-    asked, drawn = None if classes is None else [classes] if isinstance(classes, str) else list(classes), None
+    asked, drawn = None if classes is None else as_list(classes), None
     if texts:
         drawn = RandomAttacks.fit(
             dataset, texts, clean_share=clean_share, classes=asked, style=rules.scaling, seed=seed

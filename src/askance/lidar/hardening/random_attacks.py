@@ -23,6 +23,7 @@ from askance.lidar.hardening.transforms import transformed_arrays
 from askance.lidar.perturbations import perturb
 from askance.lidar.perturbations.scaling import ScalingStyle
 from askance.lidar.scene import XYZI, Scene
+from askance.text import as_list
 
 CLEAN_SHARE = 0.25
 
@@ -70,7 +71,7 @@ class RandomAttacks:
             clean_share: The share of frames that get none of them.
             classes: Those that size attacks scale. By default, the ones that the benchmark scores.
         """
-        texts = [attacks] if isinstance(attacks, str) else attacks
+        texts = as_list(attacks)
         if not (names := tuple(dict.fromkeys(map(_usual_spelling, texts)))):
             raise InputError("name at least one attack, such as fog:100")
         if not 0 <= clean_share < 1:

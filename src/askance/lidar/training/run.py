@@ -36,7 +36,7 @@ from askance.lidar.training.samples import Samples
 from askance.lidar.training.scoring import Validation, validate
 from askance.models.devices import Runtime, has_bfloat16, resolve_device
 from askance.models.specs import ModelSpec
-from askance.text import print_note
+from askance.text import as_list, print_note
 
 _MAX_LOADERS = 8
 # A run is scored on as many frames as it trained on, within these bounds.
@@ -170,7 +170,7 @@ def train(
     check_suffix(out)
     if check:
         check_labels(dataset)
-    asked = None if classes is None else [classes] if isinstance(classes, str) else list(classes)
+    asked = None if classes is None else as_list(classes)
 
     inputs = [] if source is None else [source.target]
     with output_file(out, "lidar train", inputs) if _is_main_process() else nullcontext(out) as partial:
