@@ -66,7 +66,7 @@ class FrameScorer:
         outcomes["box"], outcomes["score"] = matches.boxes, matches.scores
         outcomes["iou"], outcomes["found"] = matches.ious, matches.found
         outcomes["range_m"] = np.hypot(*(before[:, :2] - self.clean.origin[:2]).T)
-        outcomes["cover_box"], outcomes["cover_score"] = cover.boxes, cover.scores
+        outcomes["cover_score"] = cover.scores
         outcomes["error_m"], outcomes["standing"] = cover.errors_m, self.standings
         outcomes["reversed"] = reversed_headings(objects, matches)
         outcomes["outcome"] = outcomes_of(matches, cover, outcomes["reversed"], rules.criteria.tolerance_m)

@@ -40,8 +40,7 @@ OUTCOME = np.dtype(
         ("iou", "f4"),
         ("found", "?"),
         ("range_m", "f4"),  # from the sensor to its centre, in the clean scene
-        ("cover_box", "f4", 7),  # these three are its `Cover`, of any class; NaN if it vanished
-        ("cover_score", "f4"),
+        ("cover_score", "f4"),  # these two are of its `Cover`, of any class; NaN if it vanished
         ("error_m", "f4"),
         ("reversed", "?"),  # also where a worse outcome applies
         ("outcome", "u1"),  # an `Outcome`
